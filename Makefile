@@ -1,0 +1,31 @@
+PYTHON ?= python3
+UV := .tools/bin/uv
+BIN := .venv/bin
+
+.PHONY: run test lint soak
+
+run: .venv/installed
+	$(BIN)/threadgate dev
+
+test: .venv/installed
+	$(BIN)/pytest -q -n 3
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+RUNS ?= 10000
+FAULTS ?= 100
+SEED ?= 1
+soak: .venv/installed
+	$(BIN)/python -m tests.soak --runs $(RUNS) --faults $(FAULTS) --seed $(SEED)
+
+$(UV):
+	$(PYTHON) -m venv .tools
+	.tools/bin/pip install --quiet uv
+
+.venv/installed: pyproject.toml uv.lock | $(UV)
+	$(UV) sync --quiet --locked --all-extras --compile-bytecode --python .tools/bin/python
+	touch $@

@@ -1,0 +1,343 @@
+-- Each function is called as one autocommit statement, so a frozen process holds no lock. Whatever changes a
+-- thread's runs locks the thread's row first, and threads in the order of their ids.
+-- The planner settings pin index lookups: a plan made while a table was empty would otherwise scan it for ever.
+
+-- A decision whose run never started has not been used.
+CREATE FUNCTION reopen_unused_decisions(thread text, run uuid) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE approvals
+    SET status = 'pending', decided_by = NULL, decided_at = NULL, decision_value = NULL, comment = NULL, run_id = NULL
+    WHERE thread_id = thread AND open AND run_id = run;
+END $$;
+
+-- Ends runs that have never started, and asks the workers of the others to. Returns the ids of both.
+CREATE FUNCTION cancel_runs(thread text, wanted uuid[], action text) RETURNS SETOF uuid LANGUAGE plpgsql AS $$
+DECLARE
+    run record;
+BEGIN
+    PERFORM FROM threads WHERE thread_id = thread FOR NO KEY UPDATE;
+    FOR run IN
+        SELECT run_id, attempt FROM runs
+        WHERE thread_id = thread AND (status = 'pending' OR status = 'running')
+          AND (wanted IS NULL OR run_id = ANY (wanted))
+    LOOP
+        IF run.attempt > 0 THEN
+            UPDATE runs SET cancel = CASE WHEN cancel = 'rollback' THEN cancel ELSE action END WHERE run_id = run.run_id;
+        ELSE
+            PERFORM reopen_unused_decisions(thread, run.run_id);
+            UPDATE threads
+            SET open_runs = open_runs - 1, updated_at = now(), discard_at = CASE WHEN temporary THEN now() END
+            WHERE thread_id = thread;
+            IF action = 'rollback' THEN
+                DELETE FROM runs WHERE run_id = run.run_id;
+            ELSE
+                UPDATE runs SET status = 'interrupted', cancel = action, private = NULL, updated_at = now()
+                WHERE run_id = run.run_id;
+            END IF;
+        END IF;
+        RETURN NEXT run.run_id;
+    END LOOP;
+END $$;
+
+-- The quota that one more run would exceed, or NULL. The caller holds the tenant's advisory lock.
+CREATE FUNCTION exceeded_quota(tenant text, person text, limits jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    quota record;
+    whole_tenant boolean;
+    used bigint;
+    frees_at timestamptz;
+    today date := (now() AT TIME ZONE 'UTC')::date;
+BEGIN
+    FOR quota IN SELECT key AS name, value::bigint AS allowed FROM jsonb_each_text(limits) LOOP
+        whole_tenant := starts_with(quota.name, 'tenant_');
+        CASE replace(quota.name, 'tenant_', '')
+        WHEN 'runs_per_minute' THEN
+            SELECT runs, started_at + interval '1 minute' INTO used, frees_at FROM rate_windows
+            WHERE tenant_id = tenant AND user_id = CASE WHEN whole_tenant THEN '' ELSE person END
+              AND started_at > now() - interval '1 minute';
+        WHEN 'concurrent_runs' THEN
+            SELECT count(*), NULL INTO used, frees_at FROM runs
+            WHERE tenant_id = tenant AND (whole_tenant OR user_id = person)
+              AND (status = 'pending' OR status = 'running');
+        WHEN 'tokens_per_day' THEN
+            SELECT sum(input_tokens + output_tokens), (today + 1)::timestamp AT TIME ZONE 'UTC' INTO used, frees_at
+            FROM usage WHERE tenant_id = tenant AND day = today AND (whole_tenant OR user_id = person);
+        END CASE;
+        IF coalesce(used, 0) >= quota.allowed THEN
+            RETURN jsonb_build_object('refused', 'quota', 'quota', quota.name, 'allowed', quota.allowed,
+                'retry_after', greatest(1, ceil(extract(epoch FROM frees_at - now()))));
+        END IF;
+    END LOOP;
+    RETURN NULL;
+END $$;
+
+CREATE FUNCTION count_against_rate(tenant text, person text, limits jsonb) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO rate_windows AS old
+    SELECT tenant, who, now(), 1
+    FROM (VALUES (person, 'runs_per_minute'), ('', 'tenant_runs_per_minute')) AS counted (who, quota)
+    WHERE limits ? quota
+    ON CONFLICT (tenant_id, user_id) DO UPDATE SET
+        runs = CASE WHEN old.started_at > now() - interval '1 minute' THEN old.runs + 1 ELSE 1 END,
+        started_at = CASE WHEN old.started_at > now() - interval '1 minute' THEN old.started_at ELSE now() END
+$$;
+
+-- Accepts a run, and starts it on worker_id if one is given and the thread is free. A refusal changes nothing.
+CREATE FUNCTION admit_run(item jsonb, payload bytea) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    run_key uuid := item ->> 'run_id';
+    thread_key text := item ->> 'thread_id';
+    tenant text := item ->> 'tenant_id';
+    person text := item ->> 'user_id';
+    strategy text := item ->> 'strategy';
+    worker uuid := item ->> 'worker_id';
+    thread record;
+    earlier record;
+    found_thread boolean;
+    refusal jsonb;
+    accepted_at timestamptz;
+    new_fence bigint;
+BEGIN
+    SELECT tenant_id, user_id, open_runs, status, graph_id, temporary INTO thread
+    FROM threads WHERE thread_id = thread_key FOR NO KEY UPDATE;
+    found_thread := FOUND;
+
+    -- The connection broke during an earlier try, which may have committed.
+    IF item ? 'again' AND EXISTS (SELECT FROM runs WHERE run_id = run_key) THEN
+        RETURN jsonb_build_object('created_at', (SELECT created_at FROM runs WHERE run_id = run_key));
+    END IF;
+    IF item ? 'key' THEN
+        PERFORM pg_advisory_xact_lock(hashtextextended(jsonb_build_array(tenant, person, item -> 'key')::text, 1));
+        IF EXISTS (SELECT FROM idempotency_keys WHERE (tenant_id, user_id, key) = (tenant, person, item ->> 'key')) THEN
+            RETURN '{"refused": "repeated"}';
+        END IF;
+    END IF;
+
+    IF NOT found_thread AND (NOT item ? 'create' OR has_checkpoints(thread_key))
+       OR found_thread AND (thread.tenant_id, thread.user_id) <> (tenant, item ->> 'owner_id') THEN
+        RETURN '{"refused": "no_thread"}';
+    END IF;
+    IF item ? 'decisions' AND jsonb_array_length(item -> 'decisions') <> (
+        SELECT count(*) FROM jsonb_array_elements(item -> 'decisions') AS decision
+        JOIN approvals ON approval_id = (decision ->> 'approval_id')::uuid
+        WHERE thread_id = thread_key AND open AND approval_status(status, expires_at) = 'pending'
+    ) THEN
+        RETURN '{"refused": "approval_closed"}';
+    END IF;
+    IF thread.open_runs > 0 THEN
+        IF strategy = 'reject' THEN
+            RETURN '{"refused": "busy"}';
+        END IF;
+        SELECT count(*) FILTER (WHERE status = 'pending') AS waiting, bool_or(start_at <= clock_timestamp()) AS due
+        INTO earlier FROM runs WHERE thread_id = thread_key AND (status = 'pending' OR status = 'running');
+        IF strategy = 'enqueue' AND earlier.waiting >= (item ->> 'thread_queue')::bigint THEN
+            RETURN '{"refused": "thread_queue"}';
+        END IF;
+        IF earlier.due THEN
+            worker := NULL;
+        END IF;
+    END IF;
+    IF worker IS NULL THEN
+        IF (SELECT count(*) FROM runs WHERE tenant_id = tenant AND status = 'pending')
+           >= (item ->> 'tenant_queue')::bigint THEN
+            RETURN '{"refused": "tenant_queue"}';
+        END IF;
+    END IF;
+    IF item ? 'limits' THEN
+        refusal := exceeded_quota(tenant, person, item -> 'limits');
+        IF refusal IS NOT NULL THEN
+            RETURN refusal;
+        END IF;
+    END IF;
+
+    IF NOT found_thread THEN
+        INSERT INTO threads (thread_id, tenant_id, user_id, temporary)
+        VALUES (thread_key, tenant, person, item ->> 'create' = 'temporary') ON CONFLICT DO NOTHING;
+        IF NOT FOUND THEN
+            RETURN admit_run(item - 'create', payload);  -- another request has just made it
+        END IF;
+    END IF;
+    IF item ? 'limits' THEN
+        PERFORM count_against_rate(tenant, person, item -> 'limits');
+    END IF;
+    IF thread.open_runs > 0 AND strategy IN ('interrupt', 'rollback') THEN
+        PERFORM cancel_runs(thread_key, NULL, strategy);
+    END IF;
+
+    accepted_at := clock_timestamp();  -- read under the thread's lock, so it orders the thread's runs
+    UPDATE threads SET
+        open_runs = open_runs + 1,
+        fence = CASE WHEN worker IS NULL THEN fence ELSE nextval('fences') END,
+        graph_id = coalesce(graph_id, item ->> 'graph_id'),
+        metadata = metadata || jsonb_build_object('graph_id', item -> 'graph_id', 'assistant_id', item -> 'assistant_id'),
+        updated_at = accepted_at
+    WHERE thread_id = thread_key RETURNING fence INTO new_fence;
+    INSERT INTO runs (
+        run_id, thread_id, tenant_id, user_id, graph_id, assistant_id, strategy, metadata, kwargs, private,
+        status, worker_id, attempt, started_at, start_at, created_at, updated_at
+    ) VALUES (
+        run_key, thread_key, tenant, person, item ->> 'graph_id', (item ->> 'assistant_id')::uuid, strategy,
+        item -> 'metadata', slice(payload, (item ->> 'base')::integer, item -> 'kwargs'),
+        slice(payload, (item ->> 'base')::integer, item -> 'private'),
+        CASE WHEN worker IS NULL THEN 'pending' ELSE 'running' END, worker, (worker IS NOT NULL)::integer,
+        CASE WHEN worker IS NOT NULL THEN accepted_at END,
+        accepted_at + make_interval(secs => (item ->> 'delay')::float8), accepted_at, accepted_at
+    );
+    IF item ? 'decisions' THEN
+        UPDATE approvals SET
+            status = decision ->> 'status', comment = decision ->> 'comment', run_id = run_key,
+            decision_value = slice(payload, (item ->> 'base')::integer, decision -> 'value'),
+            decided_by = person, decided_at = accepted_at
+        FROM jsonb_array_elements(item -> 'decisions') AS decision
+        WHERE approval_id = (decision ->> 'approval_id')::uuid;
+    END IF;
+    IF item ? 'audit' THEN
+        PERFORM record_audit(item -> 'audit');
+    END IF;
+    IF item ? 'key' THEN
+        INSERT INTO idempotency_keys VALUES (tenant, person, item ->> 'key', item ->> 'digest', thread_key, run_key);
+    END IF;
+    RETURN jsonb_build_object(
+        'created_at', accepted_at, 'fence', CASE WHEN worker IS NOT NULL THEN new_fence END,
+        'thread_status', coalesce(thread.status, 'idle'), 'thread_graph_id', thread.graph_id
+    );
+END $$;
+
+CREATE FUNCTION admit_runs(batch jsonb, payload bytea) RETURNS TABLE (number bigint, result jsonb) LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    item jsonb;
+BEGIN
+    -- Quotas are counted under these locks, so they hold across replicas.
+    PERFORM pg_advisory_xact_lock(hashtextextended(tenant, 0)) FROM (
+        SELECT DISTINCT value ->> 'tenant_id' AS tenant FROM jsonb_array_elements(batch)
+        WHERE value ? 'limits' ORDER BY 1
+    ) AS limited;
+    FOR item, number IN
+        SELECT value, ordinality FROM jsonb_array_elements(batch) WITH ORDINALITY ORDER BY value ->> 'thread_id', 2
+    LOOP
+        result := admit_run(item, payload);
+        RETURN NEXT;
+    END LOOP;
+END $$;
+
+CREATE FUNCTION is_next_on_its_thread(run uuid, thread text, due_at timestamptz) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN NOT EXISTS (SELECT FROM runs WHERE thread_id = thread AND status = 'running')
+       AND NOT EXISTS (
+           SELECT FROM runs WHERE thread_id = thread AND status = 'pending' AND (start_at, run_id) < (due_at, run)
+       );
+END $$;
+
+-- Starts up to `room` waiting runs on a worker. The tenant with the fewest running runs goes first.
+CREATE FUNCTION claim_runs(worker uuid, graphs text[], room integer, last_try integer)
+RETURNS TABLE (
+    run_id uuid, thread_id text, graph_id text, assistant_id uuid, metadata jsonb, kwargs bytea, private bytea,
+    attempt integer, crashes integer, breaks integer, broken boolean, begun boolean, approved text, cancel text,
+    seconds_used float8, seconds_waited float8, last_event_id bigint, fence bigint, thread_status text,
+    thread_graph_id text
+) LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_column
+DECLARE
+    candidate record;
+    thread record;
+BEGIN
+    FOR candidate IN
+        WITH RECURSIVE waiting (tenant_id) AS (  -- steps from tenant to tenant, however many runs each has
+            SELECT min(tenant_id) FROM runs WHERE status = 'pending'
+            UNION ALL
+            SELECT (SELECT min(tenant_id) FROM runs WHERE status = 'pending' AND tenant_id > waiting.tenant_id)
+            FROM waiting WHERE tenant_id IS NOT NULL
+        ), load AS MATERIALIZED (
+            SELECT tenant_id, (SELECT count(*) FROM runs WHERE status = 'running' AND tenant_id = waiting.tenant_id)
+                AS running, random() AS luck
+            FROM waiting WHERE tenant_id IS NOT NULL
+        )
+        SELECT due.* FROM load, LATERAL (
+            SELECT run_id, thread_id, start_at, crashes FROM runs
+            WHERE status = 'pending' AND tenant_id = load.tenant_id AND start_at <= now() AND graph_id = ANY (graphs)
+              AND is_next_on_its_thread(run_id, thread_id, start_at)
+              AND (crashes <> last_try OR cancel IS NOT NULL OR (SELECT has_room_for_suspect(worker, last_try)))
+            ORDER BY start_at LIMIT room
+        ) AS due
+        ORDER BY load.running + row_number() OVER (PARTITION BY load.tenant_id ORDER BY due.start_at), load.luck
+        LIMIT room
+    LOOP
+        SELECT status, graph_id INTO thread FROM threads WHERE thread_id = candidate.thread_id
+        FOR NO KEY UPDATE SKIP LOCKED;
+        CONTINUE WHEN NOT FOUND;
+        CONTINUE WHEN NOT is_next_on_its_thread(candidate.run_id, candidate.thread_id, candidate.start_at);
+        RETURN QUERY
+        WITH taken AS (
+            UPDATE runs SET status = 'running', worker_id = worker, attempt = attempt + 1,
+                started_at = coalesce(started_at, now()), updated_at = now()
+            WHERE run_id = candidate.run_id AND status = 'pending'
+              AND (crashes <> last_try OR cancel IS NOT NULL OR has_room_for_suspect(worker, last_try))
+            RETURNING *
+        ), fenced AS (
+            UPDATE threads SET fence = nextval('fences')
+            WHERE thread_id = candidate.thread_id AND EXISTS (SELECT FROM taken) RETURNING fence
+        )
+        SELECT run_id, thread_id, graph_id, assistant_id, metadata, kwargs, private,
+            attempt, crashes, breaks, broken, begun, approved, cancel,
+            extract(epoch FROM now() - started_at)::float8, extract(epoch FROM now() - start_at)::float8,
+            (SELECT coalesce(max(last_id), 0) FROM run_events WHERE run_id = taken.run_id),
+            fenced.fence, thread.status, thread.graph_id
+        FROM taken, fenced;
+    END LOOP;
+END $$;
+
+-- A run on its last try may be what kills workers. Such runs go one at a time on each worker, so that only the guilty
+-- one is blamed. A long line of them moves in groups, whose crashes blame nobody.
+CREATE FUNCTION has_room_for_suspect(worker uuid, last_try integer) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT count(*) FROM runs WHERE status = 'running' AND worker_id = worker AND crashes = last_try)
+        <= (SELECT count(*) FROM runs WHERE status = 'pending' AND crashes = last_try) / 16;
+END $$;
+
+-- Puts a running run back in the queue. From here on, its worker's writes are refused.
+CREATE FUNCTION requeue_run(run uuid, worker uuid, broke boolean, blamed boolean) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    thread text := (SELECT thread_id FROM runs WHERE run_id = run);
+BEGIN
+    PERFORM FROM threads WHERE thread_id = thread FOR NO KEY UPDATE;
+    UPDATE runs SET status = 'pending', worker_id = NULL, updated_at = now(), crashes = crashes + blamed::integer,
+        breaks = breaks + broke::integer, broken = broken OR broke
+    WHERE run_id = run AND status = 'running' AND worker_id = worker;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    UPDATE threads SET fence = nextval('fences') WHERE thread_id = thread;
+    RETURN true;
+END $$;
+
+-- Renews a worker's lease, and takes the runs of expired workers back. No row: this worker itself has expired.
+CREATE FUNCTION heartbeat(worker uuid, last_try integer) RETURNS TABLE (requeued integer) LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    me workers;
+    orphan record;
+BEGIN
+    UPDATE workers SET seen_at = now(),
+        steady_since = CASE WHEN seen_at < now() - lease / 2 THEN now() ELSE steady_since END
+    WHERE worker_id = worker RETURNING * INTO me;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    requeued := 0;
+    -- After an outage every lease looks expired. Judge others only when they too have had time to renew.
+    IF me.steady_since < now() - me.lease * 0.55 THEN
+        DELETE FROM workers WHERE worker_id IN (
+            SELECT worker_id FROM workers WHERE seen_at < now() - lease FOR UPDATE SKIP LOCKED
+        );
+        FOR orphan IN
+            SELECT run_id, worker_id, crashes < last_try
+                OR count(*) FILTER (WHERE crashes = last_try) OVER (PARTITION BY worker_id) = 1 AS blamed
+            FROM runs WHERE status = 'running' AND worker_id NOT IN (SELECT worker_id FROM workers)
+            ORDER BY thread_id
+        LOOP
+            requeued := requeued + requeue_run(orphan.run_id, orphan.worker_id, true, orphan.blamed)::integer;
+        END LOOP;
+    END IF;
+    RETURN NEXT;
+END $$;

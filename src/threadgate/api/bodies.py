@@ -1,0 +1,83 @@
+"""Reads a JSON body within the limits, and refuses values that could not be stored as they were sent."""
+
+import asyncio
+import json
+import math
+from typing import Any
+
+from starlette.requests import ClientDisconnect, Request
+
+from threadgate.encoding import INTEGER_RANGE
+from threadgate.errors import BodyTooLarge, InvalidRequest
+
+# A larger body is parsed on a thread, so that other requests get their turns meanwhile.
+_LARGE_BYTES = 256 * 1024
+
+
+async def read_body(request: Request, max_bytes: int) -> bytes:
+    too_large = f"The request body is over the limit of {max_bytes} bytes."
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and int(declared) > max_bytes:
+        raise BodyTooLarge(too_large)
+    chunks, size = [], 0
+    try:
+        async for chunk in request.stream():
+            size += len(chunk)
+            if size > max_bytes:
+                raise BodyTooLarge(too_large)
+            chunks.append(chunk)
+    except ClientDisconnect:
+        raise InvalidRequest("The connection closed before the body was complete.") from None
+    return b"".join(chunks)
+
+
+async def parse_body(body: bytes, max_depth: int) -> Any:
+    if len(body) > _LARGE_BYTES:
+        return await asyncio.to_thread(_parse, body, max_depth)
+    return _parse(body, max_depth) if body else {}
+
+
+class _BadValue(Exception):
+    def __init__(self, problem: str) -> None:
+        self.problem, self.path = problem, list[str]()
+
+
+def _parse(body: bytes, max_depth: int) -> Any:
+    # Not orjson, which turns a large integer into a float without a word.
+    try:
+        value = json.loads(body)
+    except RecursionError:
+        raise InvalidRequest(f"The body is nested more than {max_depth} levels deep.") from None
+    except ValueError as error:
+        raise InvalidRequest(f"The body is not valid JSON: {error}.") from None
+    try:
+        _check(value, max_depth)
+    except _BadValue as bad:
+        field = ".".join(bad.path[::-1][:8]).encode(errors="replace").decode()[:200] or "The body"
+        raise InvalidRequest(f"{field} {bad.problem.format(max_depth)}.") from None
+    return value
+
+
+def _check(value: Any, levels_left: int) -> None:
+    kind = type(value)
+    if kind is str:
+        if not value.isascii():
+            try:
+                value.encode()
+            except UnicodeEncodeError:
+                raise _BadValue("holds half of a surrogate pair, which is not text") from None
+    elif kind is dict or kind is list:
+        if levels_left == 0:
+            raise _BadValue("is nested more than {} levels deep")
+        for key, item in value.items() if kind is dict else enumerate(value):
+            try:
+                if isinstance(key, str) and not key.isascii():
+                    _check(key, 0)
+                _check(item, levels_left - 1)
+            except _BadValue as bad:
+                bad.path.append(str(key))
+                raise
+    elif kind is int and value not in INTEGER_RANGE:
+        raise _BadValue("is an integer of more than 64 bits; send it as a string")
+    elif kind is float and not math.isfinite(value):
+        raise _BadValue("is not a finite number")

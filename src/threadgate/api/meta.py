@@ -1,0 +1,45 @@
+"""What anyone may know: whether the server is up, and what it speaks."""
+
+import asyncio
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import Depends, Response
+
+from threadgate.api.responses import reply
+from threadgate.api.routing import Services, guarded_router, public
+from threadgate.errors import Unavailable
+
+router = guarded_router("meta")
+_INFO = {
+    "version": version("threadgate"),
+    "langgraph_py_version": version("langgraph"),
+    "flags": {"assistants": True, "crons": False, "langsmith": False},
+    "host": {"kind": "self-hosted"},
+}
+
+
+@router.get("/ok", dependencies=[Depends(public)], response_model=dict[str, bool])
+async def alive() -> Response:
+    """The process is up. Use it as the liveness probe."""
+    return reply({"ok": True})
+
+
+@router.get("/ready", dependencies=[Depends(public)], response_model=dict[str, bool])
+async def ready(gateway: Services) -> Response:
+    """The process can serve requests. Use it as the readiness probe."""
+    if gateway.worker.draining:
+        raise Unavailable("This replica is shutting down.")
+    if not await gateway.authenticator.ready():
+        raise Unavailable("The identity provider's signing keys cannot be fetched.")
+    try:
+        async with asyncio.timeout(3):
+            await asyncio.shield(gateway.db.fetch("SELECT 1"))
+    except TimeoutError:
+        raise Unavailable from None
+    return reply({"ok": True})
+
+
+@router.get("/info", dependencies=[Depends(public)], response_model=dict[str, Any])
+async def info() -> Response:
+    return reply(_INFO)

@@ -1,0 +1,73 @@
+"""The outermost layer: a request id, one log line, and one shape for every error."""
+
+import re
+import secrets
+import time
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from threadgate.api.responses import BreakConnection, error_response, reply
+from threadgate.api.routing import gateway_of
+from threadgate.errors import Denied, GatewayError, InvalidRequest, MethodNotAllowed, NotFound
+from threadgate.fields import describe
+from threadgate.logs import Ids, current_ids, log
+
+_REQUEST_ID = re.compile(rb"[\w.:=-]{1,128}")
+
+
+class RequestContext:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        given = next((value for name, value in scope["headers"] if name == b"x-request-id"), b"")
+        request_id = given.decode() if _REQUEST_ID.fullmatch(given) else secrets.token_hex(16)
+        ids = Ids(request_id=request_id).bind()
+        started, status = time.perf_counter(), None
+
+        async def send_with_id(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id.encode())]
+            await send(message)
+
+        try:
+            await self._app(scope, receive, send_with_id)
+        except BreakConnection:
+            log.info("connection_broken_for_reconnect")
+        except Exception:
+            log.exception("request_failed")
+            if status is None:
+                await error_response(GatewayError())(scope, receive, send_with_id)
+        finally:
+            duration_ms = round(1000 * (time.perf_counter() - started), 2)
+            log.info(
+                "request", method=scope["method"], route=_route(scope), status=status, duration_ms=duration_ms, _ids=ids
+            )
+
+
+def _route(scope: Scope) -> str | None:
+    """The pattern, not the path: a path may hold a user's words."""
+    return getattr(scope.get("route"), "path", None)
+
+
+async def handle_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        known = {404: NotFound, 405: MethodNotAllowed}.get(error.status_code, GatewayError)
+        detail = known.__doc__ if known is not GatewayError and _route(request.scope) is None else error.detail
+        code = "http_error" if known is GatewayError else known.code
+        body = {"detail": detail, "code": code, "request_id": current_ids().request_id}
+        return reply(body, error.status_code, error.headers)
+    if isinstance(error, RequestValidationError):
+        error = InvalidRequest(f"{describe(error.errors())}.")
+    assert isinstance(error, GatewayError)
+    if isinstance(error, Denied):
+        await gateway_of(request).audit.denied(error, f"{request.method} {_route(request.scope)}")
+    return error_response(error)

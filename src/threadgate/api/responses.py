@@ -1,0 +1,98 @@
+"""JSON answers, and the long answers that follow a run."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from threadgate.encoding import dumps
+from threadgate.errors import GatewayError
+from threadgate.logs import current_ids
+
+KEEP_ALIVE_SECONDS = 5
+EVENT_STREAM: dict[int | str, dict[str, Any]] = {
+    200: {"content": {"text/event-stream": {"schema": {"type": "string"}}}}
+}
+_UNBUFFERED = {"cache-control": "no-store", "x-accel-buffering": "no"}
+
+
+def reply(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(dumps(value), status, headers, "application/json")
+
+
+def no_content() -> Response:
+    return Response(status_code=204)
+
+
+def page(rows: Sequence[Any], limit: int, offset: int) -> Response:
+    """`rows` has one more than `limit` if there are more."""
+    headers = {"x-pagination-total": str(offset + len(rows))}
+    if len(rows) > limit:
+        headers["x-pagination-next"] = str(offset + limit)
+    return reply(rows[:limit], headers=headers)
+
+
+def error_response(error: GatewayError) -> Response:
+    headers = {"retry-after": str(error.retry_after)} if error.retry_after else {}
+    if error.status == 401:
+        headers["www-authenticate"] = "Bearer"
+    body = {"detail": error.detail, "code": error.code, "request_id": current_ids().request_id}
+    return reply(body, error.status, headers)
+
+
+class BreakConnection(Exception):
+    """Ends a response unfinished, which is what makes a client that waits for JSON reconnect."""
+
+
+class LongResponse(Response):
+    """Sends its headers at once, then `chunks`. An empty chunk is a chance to send `keep_alive`."""
+
+    def __init__(
+        self,
+        chunks: AsyncGenerator[bytes],
+        media_type: str,
+        keep_alive: bytes,
+        headers: Mapping[str, str],
+        on_disconnect: Callable[[], Awaitable[None]] | None = None,
+        on_delivered: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        self.status_code, self.media_type, self.background = 200, media_type, None
+        self.init_headers({**headers, **_UNBUFFERED})
+        self._chunks, self._keep_alive = chunks, keep_alive
+        self._on_disconnect, self._on_delivered = on_disconnect, on_delivered
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        try:
+            async with asyncio.timeout(None) as connection, aclosing(self._chunks):
+                watcher = asyncio.create_task(_expire_on_disconnect(receive, connection))
+                try:
+                    await self._send_chunks(send)
+                finally:
+                    watcher.cancel()
+        except TimeoutError:
+            if not connection.expired():
+                raise
+            if self._on_disconnect:
+                await self._on_disconnect()
+            return
+        if self._on_delivered:
+            await self._on_delivered()
+        await send({"type": "http.response.body"})
+
+    async def _send_chunks(self, send: Send) -> None:
+        sent_at = time.monotonic()
+        async for chunk in self._chunks:
+            if chunk or time.monotonic() - sent_at > KEEP_ALIVE_SECONDS - 0.5:
+                await send({"type": "http.response.body", "body": chunk or self._keep_alive, "more_body": True})
+                sent_at = time.monotonic()
+
+
+async def _expire_on_disconnect(receive: Receive, connection: asyncio.Timeout) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    connection.reschedule(0)

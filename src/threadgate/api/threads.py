@@ -1,0 +1,118 @@
+"""Threads, and who they are shared with."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import Request, Response
+
+from threadgate.api import shapes
+from threadgate.api.responses import no_content, page, reply
+from threadgate.api.routing import Key, Services, caller_with, guarded_router, requires
+from threadgate.auth.blocks import MAX_STALENESS_SECONDS
+from threadgate.auth.caller import Caller, Permission
+from threadgate.db.idempotency import at_most_once
+from threadgate.db.pool import Row
+from threadgate.errors import InvalidRequest, ThreadExists
+from threadgate.fields import Name, check_size
+from threadgate.logs import current_ids
+from threadgate.threads import grants
+from threadgate.threads.access import ThreadAccess
+from threadgate.threads.models import Grant, ThreadCreate, ThreadFilter, ThreadPatch, ThreadSearch
+from threadgate.threads.queries import thread_json
+from threadgate.threads.search import count_threads, search_threads
+
+router = guarded_router("threads")
+Reader = Annotated[Caller, caller_with(Permission.READ)]
+Runner = Annotated[Caller, caller_with(Permission.RUN)]
+Reading = Annotated[ThreadAccess, requires(Permission.READ)]
+Running = Annotated[ThreadAccess, requires(Permission.RUN)]
+
+
+@router.post("/threads", response_model=shapes.Thread)
+async def create_thread(caller: Runner, body: ThreadCreate, key: Key, gateway: Services) -> Response:
+    check_size("metadata", body.metadata, gateway.settings.max_metadata_bytes)
+    _refuse_unsupported(body)
+
+    async def existing(thread_id: str) -> Row:
+        current_ids().thread_id = thread_id
+        access = await gateway.access.find(caller, thread_id)
+        if access is None or Permission.READ not in access.allowed:
+            raise ThreadExists
+        return await gateway.threads.get(access)
+
+    async def create() -> Row:
+        access = gateway.access.to_create(caller, body.thread_id)
+        if row := await gateway.threads.create(access, body.metadata, key):
+            return row
+        if body.if_exists == "raise":
+            raise ThreadExists
+        return await existing(access.thread_id)
+
+    row = await at_most_once(gateway.db, key, create, lambda earlier: existing(earlier["thread_id"]))
+    return reply(thread_json(row, readable=Permission.READ in caller.permissions))
+
+
+@router.put("/tasks/{business_type}/{task_id:path}", response_model=shapes.Thread)
+async def thread_for_task(caller: Runner, business_type: Name, task_id: Name, gateway: Services) -> Response:
+    """The caller's one thread for this task, created if needed."""
+    row = await gateway.threads.for_task(caller, business_type, task_id)
+    current_ids().thread_id = row["thread_id"]
+    return reply(thread_json(row, readable=Permission.READ in caller.permissions))
+
+
+@router.post("/threads/search", response_model=list[shapes.Thread])
+async def search(caller: Reader, body: ThreadSearch, gateway: Services) -> Response:
+    return page(await search_threads(gateway.db, caller, body), body.limit, body.offset)
+
+
+@router.post("/threads/count", response_model=int)
+async def count(caller: Reader, body: ThreadFilter, gateway: Services) -> Response:
+    return reply(await count_threads(gateway.db, caller, body))
+
+
+@router.get("/threads/{thread_id}", response_model=shapes.Thread)
+async def get_thread(access: Reading, gateway: Services) -> Response:
+    return reply(thread_json(await gateway.threads.get(access)))
+
+
+@router.patch("/threads/{thread_id}", response_model=shapes.Thread, responses={204: {"description": "Minimal"}})
+async def update_thread(access: Running, body: ThreadPatch, request: Request, gateway: Services) -> Response:
+    _refuse_unsupported(body)
+    row = await gateway.threads.merge_metadata(access, body.metadata, gateway.settings.max_metadata_bytes)
+    if "return=minimal" in request.headers.get("prefer", ""):
+        return no_content()
+    return reply(thread_json(row, readable=access.may(Permission.READ)))
+
+
+@router.delete("/threads/{thread_id}", status_code=204)
+async def delete_thread(
+    access: Annotated[ThreadAccess, requires(Permission.DELETE, Permission.ADMIN)], gateway: Services
+) -> Response:
+    await gateway.threads.delete(access)
+    if access.busy:
+        gateway.worker.wake()
+    return no_content()
+
+
+@router.get("/threads/{thread_id}/grants", response_model=list[shapes.Grant])
+async def list_grants(access: Reading, gateway: Services) -> Response:
+    return reply(await grants.list_grants(gateway.db, access))
+
+
+@router.put("/threads/{thread_id}/grants/{user_id:path}", response_model=shapes.Grant)
+async def share_thread(access: Running, user_id: Name, body: Grant, gateway: Services) -> Response:
+    """The owner shares the thread with a user of the same tenant. Every grant includes `read`."""
+    return reply(await grants.put_grant(gateway.db, access, user_id, list(body.permissions)))
+
+
+@router.delete("/threads/{thread_id}/grants/{user_id:path}", status_code=204)
+async def stop_sharing_thread(access: Running, user_id: Name, gateway: Services) -> Response:
+    await grants.revoke_grant(gateway.db, access, user_id)
+    await asyncio.sleep(MAX_STALENESS_SECONDS)  # after this, no open stream sends the grantee another event
+    return no_content()
+
+
+def _refuse_unsupported(body: ThreadCreate | ThreadPatch) -> None:
+    for field in ("ttl", "supersteps"):
+        if getattr(body, field, None):
+            raise InvalidRequest(f"{field} is not supported by this server.")

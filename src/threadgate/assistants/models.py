@@ -1,0 +1,51 @@
+"""What clients send about assistants."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field
+
+from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, Text
+from threadgate.registry.invocation import ConfigRequest
+
+
+def _valid_config(config: dict[str, Any]) -> dict[str, Any]:
+    return ConfigRequest.model_validate(config).model_dump(exclude_unset=True)
+
+
+class AssistantPatch(RequestModel):
+    graph_id: Name | None = None
+    name: Name | None = None
+    description: Text | None = None
+    config: Annotated[JsonObject, AfterValidator(_valid_config)] | None = None
+    context: JsonObject | None = None
+    metadata: JsonObject | None = None
+
+
+class AssistantCreate(AssistantPatch):
+    graph_id: Name
+    assistant_id: Name | None = None
+    if_exists: Literal["raise", "do_nothing"] = "raise"
+
+
+class AssistantFilter(RequestModel):
+    graph_id: Name | None = None
+    name: Name | None = None
+    metadata: JsonObject | None = None
+
+
+class AssistantSearch(AssistantFilter):
+    limit: Limit = 10
+    offset: Offset = 0
+    sort_by: Literal["assistant_id", "graph_id", "name", "created_at", "updated_at"] = "created_at"
+    sort_order: Literal["asc", "desc"] = "desc"
+    select: list[Name] | None = None
+
+
+class VersionSearch(RequestModel):
+    metadata: JsonObject | None = None
+    limit: Limit = 10
+    offset: Offset = 0
+
+
+class VersionChoice(RequestModel):
+    version: Annotated[int, Field(ge=1, lt=2**31)]

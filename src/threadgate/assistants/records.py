@@ -1,0 +1,267 @@
+"""An assistant is a graph with a config. A user's own are private until an admin shares them."""
+
+import uuid
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from threadgate import audit
+from threadgate.assistants.defaults import default_assistant_id
+from threadgate.assistants.models import (
+    AssistantCreate,
+    AssistantFilter,
+    AssistantPatch,
+    AssistantSearch,
+    VersionSearch,
+)
+from threadgate.auth.caller import Caller, Permission
+from threadgate.db.idempotency import IdempotencyKey
+from threadgate.db.pool import Database, Row
+from threadgate.encoding import dumps
+from threadgate.errors import AssistantExists, AssistantNotFound, InvalidRequest, NotAllowed
+from threadgate.fields import canonical_uuid, require_uuid
+from threadgate.policy import Policy
+from threadgate.registry.graphs import Graphs
+from threadgate.registry.invocation import without_secrets
+
+_COLUMNS = """
+    assistant_id::text, graph_id, name, description, config, context, metadata, version, created_at, updated_at,
+    user_id, shared
+"""
+_CURRENT = "assistants JOIN assistant_versions USING (assistant_id, version)"
+_VISIBLE = "tenant_id = %(tenant_id)s AND (user_id = %(user_id)s OR shared)"
+# Default assistants have no row, and every replica must say the same of them.
+_ALWAYS = datetime(2024, 1, 1, tzinfo=UTC)
+
+
+@dataclass(frozen=True, slots=True)
+class Assistant:
+    """What a run takes from one."""
+
+    assistant_id: str
+    graph_id: str
+    values: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+def assistant_json(row: Row, caller: Caller) -> dict[str, Any]:
+    shown = {name: value for name, value in row.items() if name != "user_id"}
+    if row["user_id"] != caller.user_id:
+        shown |= {"config": without_secrets(row["config"]), "context": without_secrets(row["context"])}
+    return shown
+
+
+class Assistants:
+    def __init__(self, db: Database, graphs: Graphs, policy: Policy) -> None:
+        self._db, self._graphs, self._policy = db, graphs, policy
+        self._defaults = {default_assistant_id(graph_id): graph_id for graph_id in graphs.ids}
+
+    async def resolve(self, caller: Caller, name: str) -> Assistant:
+        """By a graph's name or an assistant's id. Whether the caller may use its graph is checked with the run."""
+        if name in self._graphs:
+            return Assistant(default_assistant_id(name), name)
+        row = await self._find(caller, name)
+        self._require_graph(row["graph_id"])
+        options = dict(row["config"])
+        return Assistant(
+            row["assistant_id"], row["graph_id"], options.pop("configurable", {}) | row["context"], options
+        )
+
+    async def get(self, caller: Caller, name: str) -> Row:
+        row = await self._find(caller, name)
+        self._policy.require_use(caller, row["graph_id"])
+        return row
+
+    async def create(self, caller: Caller, wanted: AssistantCreate, key: IdempotencyKey | None) -> Row:
+        self._require_graph(wanted.graph_id)
+        self._policy.require_use(caller, wanted.graph_id)
+        assistant_id = require_uuid("assistant_id", wanted.assistant_id) if wanted.assistant_id else str(uuid.uuid4())
+        created = assistant_id not in self._defaults and await self._db.fetch(
+            """
+            WITH created AS (
+                INSERT INTO assistants (assistant_id, tenant_id, user_id)
+                VALUES (%(assistant_id)s, %(tenant_id)s, %(user_id)s) ON CONFLICT DO NOTHING RETURNING assistant_id
+            ), remembered AS (
+                INSERT INTO idempotency_keys SELECT %(tenant_id)s, %(user_id)s, %(key)s, %(digest)s, NULL, assistant_id
+                FROM created WHERE %(key)s::text IS NOT NULL
+            )
+            INSERT INTO assistant_versions
+            SELECT assistant_id, 1, %(graph_id)s, coalesce(%(name)s, 'Untitled'), %(description)s,
+                coalesce(%(config)s::jsonb, '{}'), coalesce(%(context)s::jsonb, '{}'),
+                coalesce(%(metadata)s::jsonb, '{}')
+            FROM created RETURNING 1
+            """,
+            _fields(wanted)
+            | caller.key()
+            | {"assistant_id": assistant_id, "key": None, "digest": None}
+            | (key.fields() if key else {}),
+        )
+        if not created and wanted.if_exists == "raise":
+            raise AssistantExists
+        try:
+            return await self.get(caller, assistant_id)
+        except AssistantNotFound:
+            raise AssistantExists from None
+
+    async def update(self, caller: Caller, name: str, patch: AssistantPatch) -> Row:
+        assistant_id = await self._own(caller, name)
+        if patch.graph_id:
+            self._require_graph(patch.graph_id)
+            self._policy.require_use(caller, patch.graph_id)
+        await self._db.fetch(
+            """
+            WITH previous AS (
+                SELECT version FROM assistants WHERE assistant_id = %(assistant_id)s FOR NO KEY UPDATE
+            ), raised AS (
+                UPDATE assistants SET version = last_version + 1, last_version = last_version + 1, updated_at = now()
+                WHERE assistant_id = %(assistant_id)s AND EXISTS (SELECT FROM previous) RETURNING version
+            )
+            SELECT add_assistant_version(%(assistant_id)s, previous.version, raised.version, %(patch)s::jsonb)
+            FROM previous, raised
+            """,
+            {"assistant_id": assistant_id, "patch": dumps(patch.model_dump(exclude_none=True)).decode()},
+        )
+        return await self.get(caller, assistant_id)
+
+    async def choose_version(self, caller: Caller, name: str, version: int) -> Row:
+        params = {"assistant_id": await self._own(caller, name), "version": version}
+        if not await self._db.fetch(
+            """
+            UPDATE assistants SET version = %(version)s, updated_at = now()
+            WHERE assistant_id = %(assistant_id)s AND %(version)s <= last_version RETURNING 1
+            """,
+            params,
+        ):
+            raise AssistantNotFound(f"The assistant has no version {version}.")
+        return await self.get(caller, name)
+
+    async def versions(self, caller: Caller, name: str, search: VersionSearch) -> list[Row]:
+        current = await self.get(caller, name)
+        if current["user_id"] != caller.user_id:  # what was shared is the current version
+            return [current][search.offset :]
+        return await self._db.fetch(
+            """
+            SELECT assistant_id::text, graph_id, name, description, config, context, metadata, version,
+                saved_at AS created_at, %(user_id)s::text AS user_id
+            FROM assistant_versions WHERE assistant_id = %(assistant_id)s AND metadata @> %(metadata)s::jsonb
+            ORDER BY version DESC LIMIT %(limit)s OFFSET %(offset)s
+            """,
+            search.model_dump()
+            | caller.key()
+            | {"assistant_id": current["assistant_id"], "metadata": dumps(search.metadata or {}).decode()},
+        )
+
+    async def delete(self, caller: Caller, name: str) -> str:
+        assistant_id = await self._own(caller, name)
+        await self._db.fetch(
+            """
+            WITH deleted AS (DELETE FROM assistants WHERE assistant_id = %(assistant_id)s RETURNING 1)
+            SELECT record_audit(%(audit)s::jsonb) FROM deleted
+            """,
+            {"assistant_id": assistant_id, "audit": audit.entries("assistant_deleted", assistant_id=assistant_id)},
+        )
+        return assistant_id
+
+    async def set_shared(self, admin: Caller, name: str, shared: bool) -> None:
+        assistant_id = require_uuid("assistant_id", name)
+        action = "assistant_shared" if shared else "assistant_unshared"
+        if not await self._db.fetch(
+            """
+            WITH changed AS (
+                UPDATE assistants SET shared = %(shared)s
+                WHERE assistant_id = %(assistant_id)s AND tenant_id = %(tenant_id)s RETURNING 1
+            )
+            SELECT record_audit(%(audit)s::jsonb) FROM changed
+            """,
+            admin.key()
+            | {
+                "assistant_id": assistant_id,
+                "shared": shared,
+                "audit": audit.entries(action, assistant_id=assistant_id),
+            },
+        ):
+            raise AssistantNotFound
+
+    async def search(self, caller: Caller, search: AssistantSearch) -> list[Row]:
+        """One more than `limit`, if there are more."""
+        tail = f"ORDER BY {search.sort_by} {search.sort_order}, name, assistant_id LIMIT %(limit)s OFFSET %(offset)s"
+        return await self._matching(caller, search, "*", tail, {"limit": search.limit + 1, "offset": search.offset})
+
+    async def count(self, caller: Caller, wanted: AssistantFilter) -> int:
+        return int((await self._matching(caller, wanted, "count(*)", "", {}))[0]["count"])
+
+    async def _matching(
+        self, caller: Caller, wanted: AssistantFilter, columns: str, tail: str, params: dict[str, Any]
+    ) -> list[Row]:
+        usable = [graph_id for graph_id in self._graphs.ids if self._policy.may_use(caller, graph_id)]
+        return await self._db.fetch(
+            f"""
+            SELECT {columns} FROM (
+                SELECT {_COLUMNS} FROM {_CURRENT} WHERE {_VISIBLE}
+                UNION ALL SELECT * FROM jsonb_to_recordset(%(defaults)s::jsonb) AS defaults (
+                    assistant_id text, graph_id text, name text, description text, config jsonb, context jsonb,
+                    metadata jsonb, version integer, created_at timestamptz, updated_at timestamptz, user_id text,
+                    shared boolean
+                )
+            ) AS visible
+            WHERE graph_id = ANY (%(graphs)s) AND strpos(lower(name), lower(%(name)s)) > 0
+              AND metadata @> %(metadata)s::jsonb {tail}
+            """,
+            params
+            | caller.key()
+            | {
+                "defaults": dumps([self._default(graph_id) for graph_id in usable]).decode(),
+                "graphs": [graph_id for graph_id in usable if wanted.graph_id in (None, graph_id)],
+                "name": wanted.name or "",
+                "metadata": dumps(wanted.metadata or {}).decode(),
+            },
+        )
+
+    async def _find(self, caller: Caller, name: str) -> Row:
+        if name in self._graphs:
+            return self._default(name)
+        assistant_id = canonical_uuid(name)
+        if assistant_id is None:
+            usable = [graph_id for graph_id in self._graphs.ids if self._policy.may_use(caller, graph_id)]
+            raise InvalidRequest(f"assistant_id must be a UUID, or one of the graphs: {', '.join(usable)}.")
+        if assistant_id in self._defaults:
+            return self._default(self._defaults[assistant_id])
+        row = await self._db.fetch_one(
+            f"SELECT {_COLUMNS} FROM {_CURRENT} WHERE assistant_id = %(assistant_id)s AND {_VISIBLE}",
+            caller.key() | {"assistant_id": assistant_id},
+        )
+        if row is None:
+            raise AssistantNotFound
+        return row
+
+    async def _own(self, caller: Caller, name: str) -> str:
+        row = await self._find(caller, name)
+        if row["user_id"] != caller.user_id:
+            raise NotAllowed("Only its creator can change an assistant, and nobody a graph's default one.")
+        if row["shared"] and Permission.ADMIN not in caller.permissions:
+            raise NotAllowed("The whole tenant uses this assistant. An administrator must stop sharing it first.")
+        return str(row["assistant_id"])
+
+    def _default(self, graph_id: str) -> Row:
+        return {
+            "assistant_id": default_assistant_id(graph_id),
+            "graph_id": graph_id,
+            "name": graph_id,
+            "description": self._graphs.descriptions[graph_id],
+            "config": {},
+            "context": {},
+            "metadata": {"created_by": "system"},
+            "version": 1,
+            "created_at": _ALWAYS,
+            "updated_at": _ALWAYS,
+            "user_id": None,
+            "shared": True,
+        }
+
+    def _require_graph(self, graph_id: str) -> None:
+        if graph_id not in self._graphs:
+            raise AssistantNotFound(f"There is no graph named {graph_id}.")
+
+
+def _fields(wanted: AssistantPatch) -> dict[str, Any]:
+    return {name: dumps(value).decode() if isinstance(value, dict) else value for name, value in vars(wanted).items()}

@@ -1,0 +1,112 @@
+"""Reads one thread's checkpoints. This package alone uses the stock saver's tables and private methods."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+from typing import Any, Self, cast
+
+import orjson
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from psycopg import AsyncCursor
+from psycopg.rows import DictRow
+
+from threadgate.checkpoints.serde import StrictSerializer
+from threadgate.db.batch import Batcher, in_order
+from threadgate.db.pool import Connection, Database, Row, retrying
+
+# Each value is found by its primary key, so a read costs the same however long the history is.
+_COLUMNS = """
+    c.thread_id, c.checkpoint_ns, c.checkpoint_id, c.parent_checkpoint_id, c.checkpoint, c.metadata,
+    (SELECT array_agg(ARRAY[convert_to(v.key, 'UTF8'), convert_to(b.type, 'UTF8'), b.blob])
+     FROM jsonb_each_text(c.checkpoint -> 'channel_versions') AS v, LATERAL (
+         SELECT type, blob FROM checkpoint_blobs
+         WHERE (thread_id, checkpoint_ns, channel, version) = (c.thread_id, c.checkpoint_ns, v.key, v.value) LIMIT 1
+     ) AS b) AS channel_values,
+    (SELECT array_agg(ARRAY[convert_to(w.task_id, 'UTF8'), convert_to(w.channel, 'UTF8'), convert_to(w.type, 'UTF8'),
+                            w.blob, convert_to(w.task_path, 'UTF8'), convert_to(w.idx::text, 'UTF8')])
+     FROM checkpoint_writes AS w
+     WHERE (w.thread_id, w.checkpoint_ns, w.checkpoint_id) = (c.thread_id, c.checkpoint_ns, c.checkpoint_id)
+    ) AS pending_writes
+"""
+_NEWEST = f"""
+    SELECT wanted.number, {_COLUMNS}
+    FROM jsonb_array_elements(%(wanted)s::jsonb) WITH ORDINALITY AS wanted (key, number), LATERAL (
+        SELECT * FROM checkpoints WHERE thread_id = wanted.key ->> 0 AND checkpoint_ns = wanted.key ->> 1
+        ORDER BY checkpoint_id DESC LIMIT 1
+    ) AS c
+"""
+
+
+async def create_tables(conn: Connection) -> None:
+    await AsyncPostgresSaver(conn).setup()
+
+
+class Checkpoints:
+    """What the savers of one process share."""
+
+    def __init__(self, db: Database, serde: StrictSerializer) -> None:
+        self.db, self.serde = db, serde
+        self.lenient_serde = SimpleNamespace(loads_typed=serde.loads_for_display, dumps_typed=serde.dumps_typed)
+        self.newest: Batcher[tuple[str, str], Row | None] = Batcher(self._read_newest)
+
+    async def _read_newest(self, wanted: Sequence[tuple[str, str]]) -> list[Row | None]:
+        rows = await self.db.fetch(_NEWEST, {"wanted": orjson.dumps(wanted).decode()})
+        return in_order(rows, len(wanted))
+
+
+class ThreadReader(AsyncPostgresSaver):
+    """A saver that sees one thread, whatever a config names, and cannot write."""
+
+    SELECT_SQL = f"SELECT {_COLUMNS} FROM checkpoints AS c "
+    aput = BaseCheckpointSaver.aput
+    aput_writes = BaseCheckpointSaver.aput_writes
+    adelete_thread = BaseCheckpointSaver.adelete_thread
+    aprune = BaseCheckpointSaver.aprune
+
+    def __init__(self, checkpoints: Checkpoints, thread_id: str) -> None:
+        # The stock constructor only sets up a connection, which `_cursor` replaces.
+        self.serde = cast(SerializerProtocol, checkpoints.lenient_serde)
+        self.loop = asyncio.get_running_loop()
+        self.thread_id = thread_id
+        self._checkpoints = checkpoints
+
+    def with_allowlist(self, extra_allowlist: Any) -> Self:
+        return self  # the serializer has its own
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        wanted = self._own(config)
+        if not wanted.get("checkpoint_id"):
+            key = self.thread_id, wanted.get("checkpoint_ns", "")
+            row = await retrying(lambda: self._checkpoints.newest.submit(key))
+            if row is None:
+                return None
+            if row["checkpoint"]["v"] >= 4:  # older formats need the stock saver's second query
+                return await self._load_checkpoint_tuple(row)
+        return await retrying(lambda: AsyncPostgresSaver.aget_tuple(self, config))
+
+    async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
+        config = config or {"configurable": {"thread_id": self.thread_id}}
+        self._own(config)
+        # Read to the end first: the stock generator holds its connection while it is suspended.
+        for saved in [saved async for saved in super().alist(config, **options)]:
+            yield saved
+
+    async def _load_checkpoint_tuple(self, value: DictRow) -> CheckpointTuple:
+        # The stock method hops to a thread for the writes, which costs more than decoding them.
+        saved = await super()._load_checkpoint_tuple(value | {"pending_writes": None})
+        return saved._replace(pending_writes=self._load_writes(value["pending_writes"]))
+
+    @asynccontextmanager
+    async def _cursor(self, *, pipeline: bool = False) -> AsyncIterator[AsyncCursor[DictRow]]:
+        async with self._checkpoints.db.connection() as conn, conn.cursor(binary=True) as cursor:
+            yield cursor
+
+    def _own(self, config: RunnableConfig) -> dict[str, Any]:
+        configurable = config["configurable"]
+        if configurable["thread_id"] != self.thread_id:
+            raise PermissionError("A graph can use the checkpoints of its own thread only.")
+        return configurable

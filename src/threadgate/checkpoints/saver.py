@@ -1,0 +1,260 @@
+"""The saver that graphs run on: the stock tables and formats, written through a lease."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from datetime import UTC, datetime
+from typing import Any, cast
+
+import orjson
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal._constants import ERROR, INTERRUPT, NO_WRITES, NULL_TASK_ID, RESUME
+from langgraph.checkpoint.base import WRITES_IDX_MAP, ChannelVersions, Checkpoint, CheckpointMetadata, CheckpointTuple
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
+from langgraph.constants import START
+
+from threadgate.checkpoints.reader import Checkpoints, ThreadReader
+from threadgate.db.lease import Lease
+from threadgate.errors import UnstorableValue
+
+__all__ = ["NULL_TASK_ID", "FencedSaver"]
+
+Writes = Sequence[tuple[str, Any]]
+# How long finished work may wait for a commit that it can share.
+_LINGER_SECONDS = 0.05
+_MAX_CLOCK_SKEW_SECONDS = 60
+
+
+class FencedSaver(ThreadReader):
+    """Writing only queues rows on the lease. Whoever runs the graph calls `make_durable` before each node."""
+
+    def __init__(self, checkpoints: Checkpoints, lease: Lease, labels: dict[str, Any]) -> None:
+        super().__init__(checkpoints, lease.thread_id)
+        self.serde = cast(SerializerProtocol, checkpoints.serde)
+        self.lease = lease
+        # With LangGraph's own keys, this is all of a checkpoint's metadata. The stock saver adds config, secrets too.
+        self.labels = labels
+        self.newest_id: str | None = None
+        self.touched = False
+        self.failure: Exception | None = None
+        self.on_first_checkpoint: dict[str, Any] = {}
+        self._results = self._durable_results = 0
+        self._activity = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._pauses: dict[tuple[str, str, str], tuple[Writes, str]] = {}
+
+    @property
+    def has_results(self) -> bool:
+        return self._results > 0
+
+    @property
+    def raised_interrupts(self) -> set[str]:
+        """The interrupts that this run raised, unlike answered ones that a checkpoint may still list."""
+        raised = [value for writes, _ in self._pauses.values() for channel, value in writes if channel == INTERRUPT]
+        return {interrupt.id for interrupts in raised for interrupt in interrupts}
+
+    async def make_durable(self) -> None:
+        # The input's own checkpoints are not waited for: the run's row can produce them again.
+        if self._durable_results < self._results:
+            await self.lease.commit()
+        self._check()
+
+    def write_pauses(self) -> None:
+        """Interrupts are held back until now, so that they commit together with their approval records."""
+        pauses, self._pauses = self._pauses, {}
+        for (namespace, checkpoint_id, task_id), (writes, task_path) in pauses.items():
+            self._queue_writes(namespace, checkpoint_id, task_id, task_path, writes)
+
+    def forget_pauses(self) -> None:
+        self._pauses.clear()
+
+    def seal(self) -> None:
+        """The graph is over. Nodes that outlive it cannot write, and its state is read only to be shown."""
+        self.failure = self.failure or RuntimeError("The run has ended.")
+        self.serde = cast(SerializerProtocol, self._checkpoints.lenient_serde)
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        await self._see_own_writes()
+        saved = await super().aget_tuple(config)
+        if saved is None:
+            return None
+        place = saved.config["configurable"]
+        if not place["checkpoint_ns"] and not config["configurable"].get("checkpoint_id"):
+            self.newest_id = place["checkpoint_id"]
+            # Ids come from the clock and the greatest is the newest, so a replica whose clock is behind must wait.
+            ahead = (datetime.fromisoformat(saved.checkpoint["ts"]) - datetime.now(UTC)).total_seconds()
+            if ahead > 0:
+                await asyncio.sleep(min(ahead, _MAX_CLOCK_SKEW_SECONDS) + 0.001)
+        for (namespace, checkpoint_id, task_id), (writes, _) in self._pauses.items():
+            if (namespace, checkpoint_id) == (place["checkpoint_ns"], place["checkpoint_id"]):
+                replaced = {(task_id, channel) for channel, _ in writes}
+                kept = [write for write in saved.pending_writes or () if write[:2] not in replaced]
+                saved = saved._replace(pending_writes=kept + [(task_id, *write) for write in writes])
+        return saved
+
+    async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
+        await self._see_own_writes()
+        async for saved in super().alist(config, **options):
+            yield saved
+
+    async def aget_delta_channel_history(self, **options: Any) -> Any:
+        await self._see_own_writes()
+        return await super().aget_delta_channel_history(**options)
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        place = self._own(config)
+        namespace = place["checkpoint_ns"]
+        inline, blobs = {}, []
+        for channel, value in checkpoint["channel_values"].items():
+            if _fits_jsonb(value):
+                inline[channel] = value
+                continue
+            if isinstance(value, _DeltaSnapshot):
+                inline[channel] = True  # the stock saver's marker
+            # The stock saver may have kept an unchanged scalar inline, and then there is no blob of it yet.
+            if channel in new_versions or isinstance(value, str | int | float):
+                version = new_versions.get(channel) or checkpoint["channel_versions"][channel]
+                blobs.append((channel, str(version), *self._serialize(channel, value)))
+        self._check()
+        changes = self.lease.changes
+        for channel, version, kind, data in blobs:
+            changes.put(
+                "blobs", (namespace, channel, version), (namespace, channel, version, kind, changes.attach(data))
+            )
+        document = orjson.Fragment(orjson.dumps({**checkpoint, "channel_values": inline}))
+        labels = orjson.Fragment(orjson.dumps({**metadata, **self.labels}))
+        row = (namespace, checkpoint["id"], place.get("checkpoint_id"), document, labels)
+        changes.put("checkpoints", row[:2], row)
+        self._wrote()
+        if self._results:
+            self._count_result()
+        if namespace:
+            await self.make_durable()  # a subgraph may run on another thread's loop, where the node gate cannot wait
+        else:
+            self.newest_id = checkpoint["id"]
+            changes.fields.update(self.on_first_checkpoint)
+            self.on_first_checkpoint = {}
+        return {
+            "configurable": {"thread_id": self.thread_id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint["id"]}
+        }
+
+    def aput_writes(
+        self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = ""
+    ) -> Coroutine[Any, Any, None]:
+        # Not a coroutine function: the rows must be queued before LangGraph reports the task as finished.
+        try:
+            place = self._own(config)
+            self._accept_writes(place["checkpoint_ns"], place["checkpoint_id"], task_id, task_path, writes)
+        except Exception as error:
+            return _outcome(error)
+        return _outcome(None)
+
+    def put_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
+        async def on_the_loop() -> None:
+            await self.aput_writes(config, writes, task_id, task_path)
+
+        asyncio.run_coroutine_threadsafe(on_the_loop(), self.loop).result()
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        self._own({"configurable": {"thread_id": thread_id}})
+        await self.lease.commit(erase=True)
+
+    def _accept_writes(self, namespace: str, checkpoint_id: str, task_id: str, task_path: str, writes: Writes) -> None:
+        self._check()
+        channels = {channel for channel, _ in writes}
+        if INTERRUPT in channels:
+            for channel, value in writes:
+                self._serialize(channel, value)  # fail now, not when the pause is written
+            self._pauses[namespace, checkpoint_id, task_id] = writes, task_path
+            self.touched = True
+            return
+        self._pauses.pop((namespace, checkpoint_id, task_id), None)
+        if ERROR in channels:
+            # A stored answer would let a retry pass its interrupt unasked. The error's text is for the log alone.
+            writes = [
+                (channel, type(value).__name__ if isinstance(value, BaseException) else value)
+                for channel, value in writes
+                if channel not in (RESUME, NO_WRITES)
+            ]
+        self._queue_writes(namespace, checkpoint_id, task_id, task_path, writes)
+        if task_id != NULL_TASK_ID and not task_path.endswith(START):
+            self._count_result()
+
+    def _count_result(self) -> None:
+        self._results = count = self._results + 1
+        self.lease.changes.after_commit.append(lambda: setattr(self, "_durable_results", count))
+
+    def _queue_writes(self, namespace: str, checkpoint_id: str, task_id: str, task_path: str, writes: Writes) -> None:
+        encoded = [(channel, *self._serialize(channel, value)) for channel, value in writes]
+        self.lease.check()
+        changes = self.lease.changes
+        table = "marks" if all(channel in WRITES_IDX_MAP for channel, _ in writes) else "writes"
+        for position, (channel, kind, data) in enumerate(encoded):
+            index = WRITES_IDX_MAP.get(channel, position)
+            row = (namespace, checkpoint_id, task_id, task_path, index, channel, kind, changes.attach(data))
+            changes.put(table, (namespace, checkpoint_id, task_id, index), row)
+        self._wrote()
+
+    def _serialize(self, channel: str, value: Any) -> tuple[str, bytes]:
+        try:
+            return self.serde.dumps_typed(value)
+        except Exception as error:
+            what = {INTERRUPT: "An interrupt's value", START: "The input"}.get(channel, f"The state key {channel!r}")
+            self.failure = UnstorableValue(f"{what} holds a value that cannot be stored.")
+            raise self.failure from error
+
+    def _check(self) -> None:
+        if self.failure:
+            raise self.failure
+        self.lease.check()
+
+    async def _see_own_writes(self) -> None:
+        if self.touched:
+            await self.lease.commit()
+
+    def _wrote(self) -> None:
+        self.touched = True
+        self._activity += 1
+        self.lease.cancel_timer()
+        if self._timer is None:
+            self._timer = self.loop.call_later(_LINGER_SECONDS, self._flush_when_quiet, self._activity)
+
+    def _flush_when_quiet(self, activity_before: int) -> None:
+        """Flushing right after a write could part it from its stream event, which is still on its way."""
+        self._timer = None
+        if self.lease.lost:
+            return
+        if activity_before == self._activity:
+            self.lease.flush()
+        else:
+            self._timer = self.loop.call_later(_LINGER_SECONDS, self._flush_when_quiet, self._activity)
+
+
+async def _outcome(error: Exception | None) -> None:
+    if error:
+        raise error
+
+
+def _fits_jsonb(value: Any) -> bool:
+    """Whether the value comes back from jsonb exactly as it went in."""
+    kind = type(value)
+    if kind is str:
+        return "\x00" not in value and (value.isascii() or not _has_surrogate(value))
+    if kind is float:
+        return bool(abs(value) < 1e15 and (value != 0 or math.copysign(1, value) > 0))
+    return value is None or kind is bool or (kind is int and -(2**63) <= value < 2**63)
+
+
+def _has_surrogate(text: str) -> bool:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return True
+    return False

@@ -1,0 +1,123 @@
+"""`threadgate serve`."""
+
+import asyncio
+import functools
+import gc
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+import uvloop
+from fastapi import FastAPI
+from uvicorn.supervisors import Multiprocess
+
+from threadgate.app import create_app
+from threadgate.errors import StartupError
+from threadgate.logs import capture_all_output, log
+from threadgate.settings import Settings, load_settings
+
+_BACKLOG = 4096
+
+
+def run_server(config: Path, host: str, port: int, workers: int) -> None:
+    capture_all_output()
+    with _reporting_failure():
+        settings = load_settings()
+        if workers == 1:
+            serve_on((host, port), settings, config)
+            return
+        asyncio.run(_rehearse(_build(settings, config)))  # so that a mistake stops the start, not each worker in turn
+        factory = functools.partial(_build, settings, config)
+        server_config = uvicorn.Config(factory, factory=True, workers=workers, **_server_options(settings))
+        Multiprocess(server_config, sockets=[_announce(listen(host, port))]).run()
+
+
+def serve_on(
+    address: socket.socket | tuple[str, int], settings: Settings, config: Path, for_people: bool = False
+) -> None:
+    async def serve() -> None:
+        # The lifespan is entered here, not by uvicorn, which would bury a StartupError in a traceback.
+        async with app.state.gateway.running():
+            listener = listen(*address) if isinstance(address, tuple) else address
+            server = _Server(uvicorn.Config(app, lifespan="off", **_server_options(settings)))
+            server.on_exit = functools.partial(loop.call_soon_threadsafe, app.state.gateway.begin_shutdown)
+            _announce(listener)
+            await server.serve([listener])
+
+    with _reporting_failure():
+        app = _build(settings, config, for_people)
+        loop = uvloop.new_event_loop()
+        loop.run_until_complete(serve())
+    log.info("stopped")
+    if not for_people and isinstance(address, tuple):
+        os._exit(0)  # a sync node that was handed over may still hold a thread, which a normal exit would wait for
+
+
+class _Server(uvicorn.Server):
+    on_exit: Any
+
+    def handle_exit(self, sig: int, frame: Any) -> None:
+        self.on_exit()
+        self.force_exit, self.should_exit = self.should_exit and sig == 2, True
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=_BACKLOG
+        )
+    except OSError as error:
+        raise StartupError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
+        ) from None
+
+
+def _announce(listener: socket.socket) -> socket.socket:
+    log.info("listening", host=listener.getsockname()[0], port=listener.getsockname()[1])
+    return listener
+
+
+def _build(settings: Settings, config: Path, for_people: bool = False) -> FastAPI:
+    capture_all_output(settings.log_level, for_people=for_people)
+    app = create_app(settings, config)
+    capture_all_output(settings.log_level, for_people=for_people)
+    # What is loaded by now lives for ever, and a run makes thousands of short-lived objects.
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)
+    return app
+
+
+def _server_options(settings: Settings) -> dict[str, Any]:
+    return {
+        "loop": "uvloop",
+        "http": "httptools",
+        "ws": "none",
+        "log_config": None,
+        "access_log": False,
+        "server_header": False,
+        "backlog": _BACKLOG,
+        # Longer than a load balancer's usual 60 s, so that it never sends a request on a connection that is closing.
+        "timeout_keep_alive": 75,
+        "timeout_graceful_shutdown": int(settings.shutdown_grace_seconds) + 10,
+        "timeout_worker_healthcheck": 60,
+    }
+
+
+async def _rehearse(app: FastAPI) -> None:
+    async with app.state.gateway.connected():
+        return
+
+
+@contextmanager
+def _reporting_failure() -> Iterator[None]:
+    try:
+        yield
+    except StartupError as error:
+        log.critical("cannot_start", reason=str(error), exc_info=error.__cause__)
+        sys.exit(1)

@@ -1,0 +1,179 @@
+"""Connections to PostgreSQL, direct or through a transaction-mode pooler."""
+
+import asyncio
+import select
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import orjson
+import psycopg
+from psycopg import sql
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.rows import DictRow, dict_row
+from psycopg.types.json import set_json_loads
+from psycopg_pool import AsyncConnectionPool, PoolTimeout
+
+from threadgate.errors import StartupError, Unavailable
+from threadgate.settings import Settings
+
+T = TypeVar("T")
+Row = dict[str, Any]
+Connection = psycopg.AsyncConnection[DictRow]
+
+# A peer that has vanished is noticed in seconds, not in the kernel's quarter of an hour.
+_CONNECTION_DEFAULTS = {
+    "application_name": "threadgate",
+    "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 10_000,
+    "client_encoding": "UTF8",
+}
+_STARTUP_WAIT_SECONDS = 10
+_RETRY_SECONDS = 0.2
+_patient: ContextVar[bool] = ContextVar("threadgate_patient", default=False)
+
+
+class ConnectionLost(Unavailable):
+    """The database connection broke during the request, which may or may not have been applied."""
+
+
+def wait_out_outages() -> None:
+    """From here on, this task's statements wait for the database to come back. Runs do; requests get a 503."""
+    _patient.set(True)
+
+
+async def retrying(attempt: Callable[[], Awaitable[T]]) -> T:
+    while True:
+        try:
+            return await attempt()
+        except Unavailable:
+            if not _patient.get():
+                raise
+            await asyncio.sleep(_RETRY_SECONDS)
+
+
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        try:
+            self._options: dict[str, Any] = _CONNECTION_DEFAULTS | conninfo_to_dict(settings.database())
+        except psycopg.ProgrammingError:
+            raise StartupError(
+                "THREADGATE_DATABASE_URL is not a PostgreSQL URL (postgresql://user@host/name)."
+            ) from None
+        self._options |= {"autocommit": True, "row_factory": dict_row}
+        self.schema = settings.database_schema
+        self.behind_pooler = False
+        # The heartbeat replaces this, so that requests fail at once during an outage.
+        self.reachable: Callable[[], bool] = lambda: True
+        self._size = settings.database_pool_size
+        self._pool: AsyncConnectionPool[Connection]
+
+    async def open(self) -> None:
+        async with await self._first_connection() as conn:
+            await self._inspect(conn)
+        # A pooler hands each statement to any of its backends, so nothing can be prepared or set on them.
+        self._options["prepare_threshold"] = None if self.behind_pooler else 1
+        self._pool = AsyncConnectionPool(
+            kwargs=self._options,
+            min_size=min(4, self._size),
+            max_size=self._size,
+            configure=self._configure,
+            reconnect_timeout=1,  # give up early: the next request starts afresh, with no long back-off
+            open=False,
+        )
+        await self._pool.open()
+
+    async def close(self) -> None:
+        await self._pool.close(timeout=1)
+
+    def connect_blocking(self) -> psycopg.Connection[DictRow]:
+        conn: psycopg.Connection[DictRow] = psycopg.connect(**self._options)
+        if statement := self._session_setup():
+            conn.execute(statement)
+        return conn
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[Connection]:
+        conn = await retrying(self._take)
+        try:
+            yield conn
+        except psycopg.Error as error:
+            if conn.broken or isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+                await conn.close()  # a read-only server is a primary that has just been demoted
+                raise ConnectionLost from error
+            raise
+        finally:
+            await self._pool.putconn(conn)
+
+    async def fetch(self, query: str, params: Mapping[str, Any] | None = None) -> list[Row]:
+        """Run one statement, which commits by itself."""
+
+        async def attempt() -> list[Row]:
+            async with self.connection() as conn:
+                cursor = await conn.execute(query.encode(), params, binary=True)
+                return await cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
+
+        return await retrying(attempt)
+
+    async def fetch_one(self, query: str, params: Mapping[str, Any] | None = None) -> Row | None:
+        rows = await self.fetch(query, params)
+        return rows[0] if rows else None
+
+    async def _take(self) -> Connection:
+        deadline = time.monotonic() + 30
+        while self.reachable() and time.monotonic() < deadline:
+            try:
+                conn = await self._pool.getconn(timeout=1)
+            except PoolTimeout:
+                continue
+            # An idle connection has nothing to say, unless the server has closed it.
+            probe = select.poll()
+            probe.register(conn.pgconn.socket, select.POLLIN)
+            if not probe.poll(0):
+                return conn
+            await conn.close()
+            await self._pool.putconn(conn)
+        raise Unavailable
+
+    async def _first_connection(self) -> Connection:
+        deadline = time.monotonic() + _STARTUP_WAIT_SECONDS
+        while True:
+            try:
+                return await psycopg.AsyncConnection.connect(**self._options)
+            except psycopg.OperationalError as error:
+                refused = "authentication failed" in str(error) or "does not exist" in str(error)
+                if refused or time.monotonic() > deadline:
+                    raise StartupError(f"Cannot connect to THREADGATE_DATABASE_URL: {error}") from None
+                await asyncio.sleep(0.5)
+
+    async def _inspect(self, conn: Connection) -> None:
+        cursor = await conn.execute(
+            "SELECT pg_backend_pid() AS pid, current_setting('search_path') AS path,"
+            " current_setting('server_encoding') AS encoding"
+        )
+        (server,) = await cursor.fetchall()
+        if server["encoding"] != "UTF8":
+            raise StartupError(f"The database of THREADGATE_DATABASE_URL must use UTF8, not {server['encoding']}.")
+        # A pooler makes up the process id that it announces.
+        self.behind_pooler = server["pid"] != conn.info.backend_pid
+        if self.behind_pooler and self.schema and server["path"].split(",")[0].strip('" ') != self.schema:
+            raise StartupError(
+                "A connection pooler cannot carry THREADGATE_DATABASE_SCHEMA. Make it the role's default, then"
+                f" reconnect the pooler: ALTER ROLE {conn.info.user} SET search_path = {self.schema}, public;"
+            )
+
+    def _session_setup(self) -> sql.Composed | None:
+        if self.behind_pooler or not self.schema:
+            return None
+        # public stays on the path for extensions, such as pgvector.
+        return sql.SQL("SET search_path = {}, public").format(sql.Identifier(self.schema))
+
+    async def _configure(self, conn: Connection) -> None:
+        set_json_loads(orjson.loads, conn)
+        if statement := self._session_setup():
+            await conn.execute(statement)

@@ -1,0 +1,71 @@
+"""Strict JSON for whatever a graph can hold."""
+
+import base64
+import dataclasses
+from collections import deque
+from collections.abc import Mapping
+from decimal import Decimal
+from pathlib import PurePath
+from typing import Any
+
+import orjson
+from langchain_core.messages import BaseMessage
+from langgraph.types import Send
+from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+_OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
+INTEGER_RANGE = range(-(2**63), 2**64)
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return orjson.dumps(value, default=_plain, option=_OPTIONS)
+    except TypeError:
+        return orjson.dumps(_repaired(value), default=_plain, option=_OPTIONS)
+
+
+def raw(json: bytes | str | None) -> orjson.Fragment | None:
+    """JSON that is already encoded, to be placed in a larger document as it is."""
+    return None if json is None else orjson.Fragment(json)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, BaseMessage):
+        # What model_dump() gives, at a fraction of its cost.
+        return value.__dict__ | value.__pydantic_extra__ if value.__pydantic_extra__ else value.__dict__
+    if isinstance(value, BaseModel):
+        return value.model_dump()
+    if isinstance(value, BaseException):
+        return type(value).__name__  # its text is for the log alone
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, set | frozenset | deque | tuple):
+        return list(value)
+    if isinstance(value, bytes | bytearray):
+        return base64.b64encode(value).decode()
+    if isinstance(value, Decimal | PurePath):
+        return str(value)
+    if isinstance(value, Send):
+        return {"node": value.node, "input": value.arg}
+    try:
+        return to_jsonable_python(value)
+    except PydanticSerializationError:
+        return f"<{type(value).__name__}>"
+
+
+def _repaired(value: Any) -> Any:
+    """Replace what JSON readers refuse: half a surrogate pair, an integer over 64 bits, a key that is no scalar."""
+    if isinstance(value, str):
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(value, int) and not isinstance(value, bool):
+        return value if int(value) in INTEGER_RANGE else str(value)
+    if isinstance(value, dict):
+        return {_repaired(str(key)): _repaired(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_repaired(item) for item in value]
+    if isinstance(value, BaseModel | set | frozenset | deque):
+        return _repaired(_plain(value))
+    if dataclasses.is_dataclass(value):
+        return {field.name: _repaired(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    return value

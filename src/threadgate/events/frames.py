@@ -1,0 +1,32 @@
+"""Server-sent events as bytes. A frame is encoded once, and is stored and sent as it is."""
+
+from collections.abc import Collection
+from typing import Any
+
+from threadgate.encoding import dumps
+
+# Each attempt after a broken one numbers its events from the next multiple of this. A client may have seen events
+# that the broken attempt never stored, and their ids must not be given to others.
+IDS_PER_ATTEMPT = 10**9
+HEARTBEAT = b": heartbeat\n\n"
+_ALWAYS_SENT = {"metadata", "error", "gap"}
+
+
+def frame(event: str, data: Any, event_id: int | None = None) -> bytes:
+    name = (event if event.isprintable() else " ".join(event.splitlines())).encode(errors="replace")
+    if event_id is None:
+        return b"event: %s\ndata: %s\n\n" % (name, dumps(data))
+    return b"event: %s\ndata: %s\nid: %d\n\n" % (name, dumps(data), event_id)
+
+
+def split(frames: bytes) -> list[bytes]:
+    return [one + b"\n\n" for one in frames.split(b"\n\n")[:-1]]
+
+
+def only_modes(frames: bytes, modes: Collection[str]) -> bytes:
+    return b"".join(one for one in split(frames) if (mode := _mode(one)) in modes or mode in _ALWAYS_SENT)
+
+
+def _mode(one: bytes) -> str:
+    name = one[len(b"event: ") : one.index(b"\n")].decode().partition("|")[0]
+    return "messages-tuple" if name == "messages" else name.partition("/")[0]

@@ -1,0 +1,74 @@
+"""Building blocks of request models and configuration files."""
+
+import re
+import uuid
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
+
+import orjson
+from pydantic import AfterValidator, BaseModel, Field, model_validator
+
+from threadgate.errors import InvalidRequest
+
+_UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
+
+
+def _without_nul(value: Any) -> Any:
+    """PostgreSQL's text and jsonb cannot hold NUL."""
+    if isinstance(value, str):
+        if "\x00" in value:
+            raise ValueError("must not contain a NUL character")
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            _without_nul(key)
+            _without_nul(item)
+    elif isinstance(value, list):
+        for item in value:
+            _without_nul(item)
+    return value
+
+
+Name = Annotated[str, Field(min_length=1, max_length=256), AfterValidator(_without_nul)]
+Text = Annotated[str, Field(max_length=4096), AfterValidator(_without_nul)]
+JsonObject = Annotated[dict[str, Any], AfterValidator(_without_nul)]
+Offset = Annotated[int, Field(ge=0, lt=2**31)]
+Limit = Annotated[int, Field(ge=1)]
+
+
+class RequestModel(BaseModel):
+    """The SDKs send null for "not given", and keys that this server has no use for."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, data: Any) -> Any:
+        if isinstance(data, dict) and None in data.values():
+            return {key: value for key, value in data.items() if value is not None}
+        return data
+
+
+def canonical_uuid(text: str) -> str | None:
+    if not _UUID.fullmatch(text):
+        return None
+    return text.lower() if len(text) == 36 else str(uuid.UUID(text))
+
+
+def require_uuid(field: str, text: str) -> str:
+    canonical = canonical_uuid(text)
+    if canonical is None:
+        raise InvalidRequest(f"{field} must be a UUID.")
+    return canonical
+
+
+def check_size(field: str, value: Any, limit: int) -> None:
+    if value and len(orjson.dumps(value)) > limit:
+        raise InvalidRequest(f"{field} is over the limit of {limit} bytes.")
+
+
+def describe(errors: Iterable[Mapping[str, Any]]) -> str:
+    """Pydantic's errors as one sentence. Values are left out: they may be secrets or a user's words."""
+    parts = []
+    for error in list(errors)[:5]:
+        field = ".".join(str(part)[:80] for part in error["loc"])
+        message = "unknown key" if error["type"] == "extra_forbidden" else error["msg"].removeprefix("Value error, ")
+        parts.append(f"{field}: {message}" if field else message)
+    return "; ".join(parts)

@@ -1,0 +1,151 @@
+"""One replica: everything is built here once, and handed down."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from threadgate import chores
+from threadgate.approvals.records import Approvals
+from threadgate.assistants.records import Assistants
+from threadgate.audit import Audit, trim_denials_once
+from threadgate.auth.blocks import BlockList
+from threadgate.auth.tokens import Authenticator
+from threadgate.checkpoints import reader
+from threadgate.checkpoints.serde import StrictSerializer
+from threadgate.db.idempotency import forget_keys_once
+from threadgate.db.lease import Committer
+from threadgate.db.migrate import migrate, pending_migrations
+from threadgate.db.pool import Connection, Database
+from threadgate.errors import StartupError
+from threadgate.events.log import EventLog
+from threadgate.memory.store import Memory
+from threadgate.policy import FILE_NAME, load_policy
+from threadgate.registry.graphs import Graphs, node_names
+from threadgate.registry.imports import import_target
+from threadgate.registry.invocation import Invocation, User
+from threadgate.registry.manifest import Manifest, load_manifest
+from threadgate.runs.admission import Admission
+from threadgate.runs.edits import Editor
+from threadgate.runs.following import Follower
+from threadgate.runs.planning import Planner
+from threadgate.runs.queries import Runs
+from threadgate.runs.services import RunServices
+from threadgate.runs.starting import Starter
+from threadgate.runs.worker import Worker
+from threadgate.settings import Settings
+from threadgate.threads.access import AccessControl
+from threadgate.threads.queries import Threads
+from threadgate.threads.state import States
+from threadgate.waiting import detached, stop
+
+
+class Gateway:
+    def __init__(self, settings: Settings, config: Path) -> None:
+        self.settings = settings
+        self.db = db = Database(settings)
+        self.manifest = manifest = load_manifest(config)
+        self.policy = policy = load_policy(manifest.folder, manifest.graphs)
+        self.authenticator = Authenticator(settings, policy.permissions_of)
+        manifest.prepare_process()
+        self.memory = open_memory(db, manifest, policy.memory.shared)
+        allowed = map(tuple, manifest.checkpointer.serde.allowed_msgpack_modules)
+        serde = StrictSerializer(manifest.source_folders(), allowed)
+        self.graphs = graphs = Graphs(manifest, serde, self.memory)
+        self.checkpoints = reader.Checkpoints(db, serde)
+        self.audit = Audit(db)
+        self.blocks = BlockList(db)
+        self.access = AccessControl(db, policy)
+        self.assistants = Assistants(db, graphs, policy)
+        self.threads = Threads(db)
+        self.states = States(graphs, self.checkpoints)
+        self.approvals = Approvals(db, policy)
+        self.event_log = EventLog(db)
+        planner = Planner(graphs, self.states, self.approvals, policy)
+        self.services = services = RunServices(
+            settings, policy, graphs, self.checkpoints, Committer(db), self.access, self.blocks, self.approvals, planner
+        )
+        self.worker = Worker(db, services, self.event_log)
+        self.starter = Starter(db, services, self.assistants, Admission(db, services, self.worker))
+        self.runs = Runs(db)
+        self.follower = Follower(self.worker, self.event_log, self.runs, self.states)
+        self.editor = Editor(services, self.threads)
+        self._drain: asyncio.Task[None] | None = None
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        """The database, migrated and checked, with no run being taken."""
+        await self.db.open()
+        try:
+            if self.settings.migrate_on_start:
+                await migrate_all(self.db, self.memory)
+            elif pending := await pending_migrations(self.db):
+                raise StartupError(f"The database lacks {pending[0]}. Run `threadgate migrate` first.")
+            self.memory.open()
+            await self.authenticator.load_keys()
+            await self._check_question_nodes()
+            yield
+        finally:
+            await self.db.close()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        # Sync nodes run on the loop's default executor, whose few threads would be a far lower limit than ours.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(self.settings.max_runs_per_process + 32))
+        async with self.connected(), AsyncExitStack() as stack:
+            await self.worker.start()
+            stack.push_async_callback(self.worker.stop)
+            loops = [chores.repeat(name, *timed) for name, timed in self._chores().items()]
+            stack.push_async_callback(stop, *map(detached, [self.event_log.poll_forever(), *loops]))
+            try:
+                yield
+            finally:
+                await self.begin_shutdown()
+
+    def begin_shutdown(self) -> asyncio.Task[None]:
+        self._drain = self._drain or detached(self.worker.drain())
+        return self._drain
+
+    def _chores(self) -> dict[str, tuple[chores.Chore, float]]:
+        db, settings = self.db, self.settings
+        events, keys = settings.event_retention_seconds, settings.idempotency_retention_seconds
+        timed: dict[str, tuple[chores.Chore, float]] = {
+            "purge_events": (lambda: self.event_log.purge_once(events), min(events, 30)),
+            "forget_keys": (lambda: forget_keys_once(db, keys), min(keys, 60)),
+            "discard_stateless_threads": (self.threads.discard_once, 10),
+            "trim_denials": (lambda: trim_denials_once(db, settings.max_denials_per_tenant), 60),
+        }
+        if ttl := self.manifest.store.ttl:
+            timed["expire_memory"] = self.memory.expire_once, 60 * (ttl.get("sweep_interval_minutes") or 5)
+        return timed
+
+    async def _check_question_nodes(self) -> None:
+        for graph_id, rules in self.policy.graphs.items():
+            if not rules.questions:
+                continue
+            nobody = Invocation(User("", "", [], [], "", is_authenticated=False), {"graph_id": graph_id})
+            try:
+                async with self.graphs.open(graph_id, nobody, "assistants.read") as graph:
+                    unknown = rules.questions - node_names(graph)
+            except Exception as error:
+                raise StartupError(f"{FILE_NAME} names nodes of {graph_id}, whose factory failed: {error!r}") from error
+            if unknown:
+                raise StartupError(f"{FILE_NAME}: the graph {graph_id} has no node named {min(unknown)}.")
+
+
+def open_memory(db: Database, manifest: Manifest, shared: frozenset[str] = frozenset()) -> Memory:
+    index = manifest.store.index
+    if index and not (index.get("dims") and isinstance(index.get("embed"), str)):
+        raise StartupError("store.index in langgraph.json needs `dims` and `embed`.")
+    if index and (".py:" in index["embed"] or index["embed"].startswith(".")):  # else "provider:model"
+        index = index | {"embed": import_target(manifest, index["embed"], "store.index.embed")}
+    return Memory(db, shared, index, manifest.store.ttl)
+
+
+async def migrate_all(db: Database, memory: Memory) -> list[str]:
+    async def library_tables(conn: Connection) -> None:
+        await reader.create_tables(conn)
+        await memory.create_tables(conn)
+
+    return await migrate(db, library_tables)

@@ -1,0 +1,45 @@
+"""The ids of the request, run or call that the current code works for."""
+
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(slots=True)
+class Ids:
+    tenant_id: str | None = None
+    user_id: str | None = None
+    session_id: str | None = None
+    thread_id: str | None = None
+    run_id: str | None = None
+    request_id: str | None = None
+    extra: dict[str, str] | None = None
+    # Values from a run's config that must not reach the log, even inside an exception's text.
+    secrets: tuple[str, ...] = ()
+    # A model or tool call ends in another context than it began in, so it cannot reset the variable.
+    after_end: "Ids | None" = None
+
+    def bind(self) -> "Ids":
+        _current.set(self)
+        return self
+
+    def fields(self) -> dict[str, Any]:
+        fields = {
+            "tenant_id": self.tenant_id,
+            "user_id": self.user_id,
+            "session_id": self.session_id,
+            "thread_id": self.thread_id,
+            "run_id": self.run_id,
+            "request_id": self.request_id,
+        }
+        return fields | self.extra if self.extra else fields
+
+
+_current: ContextVar[Ids | None] = ContextVar("threadgate_ids", default=None)
+
+
+def current_ids() -> Ids:
+    ids = _current.get() or Ids()
+    while ids.after_end is not None:
+        ids = ids.after_end
+    return ids

@@ -1,0 +1,147 @@
+"""Routes structlog, logging, warnings and print() into one stream of lines."""
+
+import io
+import logging
+import sys
+import threading
+import traceback
+from datetime import UTC, datetime
+from typing import Any, BinaryIO
+
+import orjson
+import structlog
+from structlog.typing import EventDict, FilteringBoundLogger
+
+from threadgate.encoding import dumps
+from threadgate.logs.ids import Ids, current_ids
+
+_LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40, "critical": 50}
+_RECORD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
+
+
+class _Output:
+    def __init__(self) -> None:
+        self.file: BinaryIO | None = None
+        self.level = _LEVELS["info"]
+        self.console: structlog.dev.ConsoleRenderer | None = None
+        self._lock = threading.RLock()
+
+    def write(self, level: str, fields: EventDict) -> None:
+        if _LEVELS.get(level, 20) < self.level:
+            return
+        ids: Ids = fields.pop("_ids", None) or current_ids()
+        if error := fields.pop("exc_info", None):
+            fields["exception"] = _traceback(error)
+        # The ids come last, so that a node's own fields cannot replace them.
+        line = {"timestamp": datetime.now(UTC), "level": level, "event": None, **fields, **ids.fields()}
+        if ids.secrets:
+            line = _redacted(orjson.loads(dumps(line)), ids.secrets)
+        if self.console:
+            shown = {key: value for key, value in line.items() if value is not None}
+            data = self.console(None, level, shown | {"timestamp": f"{datetime.now():%H:%M:%S}"}).encode(
+                errors="replace"
+            )
+        else:
+            data = dumps(line)
+        with self._lock:
+            file = self.file or sys.stdout.buffer
+            file.write(data + b"\n")
+            file.flush()
+
+
+_output = _Output()
+
+
+def _traceback(error: Any) -> str:
+    if not isinstance(error, BaseException):
+        error = (error if isinstance(error, tuple) else sys.exc_info())[1]
+    return "".join(traceback.format_exception(error)) if error else ""
+
+
+def _redacted(value: Any, secrets: tuple[str, ...]) -> Any:
+    if isinstance(value, str):
+        for secret in secrets:
+            value = value.replace(secret, "[redacted]")
+    elif isinstance(value, dict):
+        return {key: _redacted(item, secrets) for key, item in value.items()}
+    elif isinstance(value, list):
+        return [_redacted(item, secrets) for item in value]
+    return value
+
+
+def _write_event(_: Any, method: str, fields: EventDict) -> EventDict:
+    _output.write({"exception": "error", "warn": "warning", "fatal": "critical"}.get(method, method), fields)
+    raise structlog.DropEvent
+
+
+# Built apart from structlog's global configuration, which a graph's module may replace.
+log: FilteringBoundLogger = structlog.wrap_logger(
+    structlog.ReturnLogger(), processors=[_write_event], wrapper_class=structlog.make_filtering_bound_logger(0)
+).bind()
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            fields = {key: value for key, value in vars(record).items() if key not in _RECORD_ATTRIBUTES}
+            fields |= {"event": record.getMessage(), "logger": record.name, "exc_info": record.exc_info}
+            _output.write(record.levelname.lower(), fields)
+        except Exception:
+            self.handleError(record)
+
+
+class _Printed(io.TextIOBase):
+    """Stands in for sys.stdout or sys.stderr: each printed line becomes a log line."""
+
+    encoding = "utf-8"
+
+    def __init__(self, name: str, level: str, descriptor: int) -> None:
+        self.name, self._level, self._descriptor = name, level, descriptor
+        self._unfinished = ""
+        self._ids = Ids()
+        self._lock = threading.RLock()
+
+    def write(self, text: str) -> int:
+        with self._lock:
+            ids = current_ids()
+            if ids is not self._ids:
+                self.flush()  # half a line must not be finished under another user's ids
+                self._ids = ids
+            lines, newline, self._unfinished = (self._unfinished + text).rpartition("\n")
+            if newline:
+                self._log(lines)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._lock:
+            text, self._unfinished = self._unfinished, ""
+            self._log(text)
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def _log(self, text: str) -> None:
+        if text.strip():
+            _output.write(self._level, {"event": text, "logger": self.name, "_ids": self._ids})
+
+
+def capture_all_output(level: str = "info", *, for_people: bool = False) -> None:
+    """Take over the process's output. Calling it again undoes what a graph's module did to logging on import."""
+    if _output.file is None:
+        _output.file = sys.stdout.buffer
+        sys.stdout = _Printed("stdout", "info", 1)
+        sys.stderr = _Printed("stderr", "warning", 2)
+    _output.level = _LEVELS[level]
+    _output.console = structlog.dev.ConsoleRenderer(sort_keys=False) if for_people else None
+    logging.basicConfig(handlers=[_Handler()], level=level.upper(), force=True)
+    logging.captureWarnings(True)
+    # Its request lines carry whole URLs, and some model providers put their key in the URL.
+    logging.getLogger("httpx").setLevel(logging.WARNING)
+    logging.getLogger("httpx2").setLevel(logging.WARNING)
+    structlog.configure(
+        processors=[structlog.contextvars.merge_contextvars, _write_event],
+        wrapper_class=structlog.make_filtering_bound_logger(_output.level),
+        logger_factory=structlog.ReturnLoggerFactory(),
+    )
+    sys.excepthook = lambda _kind, error, _trace: log.critical("uncaught_exception", exc_info=error)
+    threading.excepthook = lambda failure: log.error("uncaught_exception", exc_info=failure.exc_value)

@@ -1,0 +1,148 @@
+"""LangGraph's Postgres store, and the view of it that one user gets."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from typing import Any, cast
+
+import orjson
+from langgraph.store.base import BaseStore, GetOp, Item, ListNamespacesOp, MatchCondition, Op, PutOp, Result, SearchOp
+from langgraph.store.postgres.aio import AsyncPostgresStore
+from psycopg import AsyncCursor
+from psycopg.rows import DictRow
+
+from threadgate.db.pool import Connection, Database, retrying
+
+Namespace = tuple[str, ...]
+_NEVER = float("-inf")
+
+
+class _PooledStore(AsyncPostgresStore):
+    db: Database
+
+    @asynccontextmanager
+    async def _cursor(self, *, pipeline: bool = False) -> AsyncIterator[AsyncCursor[DictRow]]:
+        async with self.db.connection() as conn, conn.cursor(binary=True) as cursor:
+            if pipeline and self.index_config:  # an item and its vectors
+                async with conn.transaction():
+                    await conn.execute("SET LOCAL idle_in_transaction_session_timeout = '10s'")
+                    yield cursor
+            else:
+                yield cursor
+
+
+class Memory:
+    def __init__(self, db: Database, shared: frozenset[str], index: dict[str, Any] | None, ttl: dict[str, Any] | None):
+        self.shared = shared
+        # An approximate index finds the nearest items of all users and filters afterwards, and so loses a user's own.
+        self._options: dict[str, Any] = {"index": index and {"ann_index_config": {"kind": "flat"}, **index}, "ttl": ttl}
+        self._db = db
+        self.backend: _PooledStore
+
+    def open(self) -> None:
+        self.backend = _PooledStore(cast(Connection, None), **self._options)
+        self.backend.db = self._db
+
+    async def create_tables(self, conn: Connection) -> None:
+        await AsyncPostgresStore(conn, **self._options).setup()
+
+    def of(self, tenant_id: str, user_id: str) -> "ScopedStore":
+        return ScopedStore(self, tenant_id, user_id)
+
+    async def expire_once(self) -> int:
+        return await self.backend.sweep_ttl()
+
+
+def scope_label(name: str) -> str:
+    """Ids may hold dots and pattern characters, which mean something in a namespace. A digest holds none."""
+    return hashlib.sha256(name.encode()).hexdigest()[:32]
+
+
+class ScopedStore(BaseStore):
+    """Every namespace lies under the tenant and user, or under the tenant alone if policy shares its first label."""
+
+    supports_ttl = True
+    _DEPTH = 2
+
+    def __init__(self, memory: Memory, tenant_id: str, user_id: str) -> None:
+        self._memory, self._tenant_id, self._user_id = memory, tenant_id, user_id
+        self.ttl_config = memory.backend.ttl_config
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        loop = self._memory.backend.loop
+        if asyncio._get_running_loop() is loop:
+            raise asyncio.InvalidStateError(
+                "In an async node, use the store's async methods, such as `await store.aget`."
+            )
+        return asyncio.run_coroutine_threadsafe(self.abatch(ops), loop).result()
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        loop = self._memory.backend.loop
+        if asyncio.get_running_loop() is not loop:  # a sync node that runs a loop of its own
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.abatch(ops), loop))
+        return [await self._apply(op) for op in ops]
+
+    async def _apply(self, op: Op) -> Result:
+        if isinstance(op, ListNamespacesOp):
+            return await self._list(op)
+        if isinstance(op, SearchOp):
+            return await self._search(op)
+        (root,) = self._roots(op.namespace or ("",))
+        if isinstance(op, PutOp) and op.value is not None:
+            op = op._replace(value=_storable(op.value))
+        found = await self._run(op._replace(namespace=(*root, *op.namespace)))
+        return self._unscoped(found) if isinstance(op, GetOp) and found else None
+
+    async def _search(self, op: SearchOp) -> Result:
+        roots = self._roots(op.namespace_prefix)
+        page = op if len(roots) == 1 else op._replace(limit=op.offset + op.limit, offset=0)
+        items = []
+        for root in roots:
+            items += await self._run(page._replace(namespace_prefix=(*root, *op.namespace_prefix)))
+        if len(roots) > 1:
+            items.sort(key=lambda item: (_NEVER if item.score is None else item.score, item.updated_at), reverse=True)
+            items = items[op.offset : op.offset + op.limit]
+        return [self._unscoped(item) for item in items]
+
+    async def _list(self, op: ListNamespacesOp) -> Result:
+        found: set[Namespace] = set()
+        for root in self._roots(()):
+            conditions = [MatchCondition("prefix", root)]
+            for kind, path in op.match_conditions or ():
+                # A suffix of wildcards must not reach into the scope's own labels.
+                conditions.append(MatchCondition("prefix", (*root, *(path if kind == "prefix" else "*" * len(path)))))
+                if kind == "suffix":
+                    conditions.append(MatchCondition(kind, path))
+            depth = None if op.max_depth is None else op.max_depth + self._DEPTH
+            namespaces = await self._run(ListNamespacesOp(tuple(conditions), depth, op.offset + op.limit, 0))
+            found.update(namespace[self._DEPTH :] for namespace in namespaces)
+        return sorted(found)[op.offset : op.offset + op.limit]
+
+    def _roots(self, namespace: Namespace) -> list[Namespace]:
+        tenant = scope_label(self._tenant_id)
+        own, shared = (tenant, scope_label(self._user_id)), (tenant, "shared")
+        if namespace:
+            return [shared if namespace[0] in self._memory.shared else own]
+        return [own, *([shared] if self._memory.shared else [])]
+
+    def _unscoped(self, item: Item) -> Item:
+        item.namespace = item.namespace[self._DEPTH :]
+        return item
+
+    async def _run(self, op: Op) -> Any:
+        return (await retrying(lambda: self._memory.backend.abatch([op])))[0]
+
+
+def _storable(value: Any) -> Any:
+    """jsonb cannot hold NUL, which tool output often does. U+FFFD shows where one was."""
+    text = orjson.dumps(value, option=orjson.OPT_NON_STR_KEYS)
+    return value if b"\\u0000" not in text else _without_nul(orjson.loads(text))
+
+
+def _without_nul(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_without_nul(key): _without_nul(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_nul(item) for item in value]
+    return value.replace("\x00", "\ufffd") if isinstance(value, str) else value

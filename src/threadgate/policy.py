@@ -1,0 +1,105 @@
+"""threadgate.toml: who may use and approve what, and how much."""
+
+import tomllib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from threadgate.auth.caller import Caller, Permission
+from threadgate.errors import GraphNotAllowed, StartupError
+from threadgate.fields import describe
+
+FILE_NAME = "threadgate.toml"
+Count = Annotated[int, Field(ge=0, lt=2**62, strict=True)]
+_OURS = frozenset(Permission)
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class GraphPolicy(_Section):
+    reviewers: Annotated[frozenset[str], Field(min_length=1)] = frozenset()
+    questions: frozenset[str] = frozenset()
+    roles: frozenset[str] | None = None
+    tenants: frozenset[str] | None = None
+    approval_expiry_seconds: Annotated[float, Field(gt=0, le=10**9)] | None = None
+    repeat_approved_work: bool = False
+    state_version: Annotated[int, Field(ge=1, lt=2**31, strict=True)] = 1
+
+
+class Limits(_Section):
+    runs_per_minute: Count | None = None
+    concurrent_runs: Count | None = None
+    tokens_per_day: Count | None = None
+    tenant_runs_per_minute: Count | None = None
+    tenant_concurrent_runs: Count | None = None
+    tenant_tokens_per_day: Count | None = None
+
+
+class TenantPolicy(_Section):
+    limits: Limits = Limits()
+
+
+class MemoryPolicy(_Section):
+    # First labels of the store namespaces that all users of a tenant share.
+    shared: frozenset[str] = frozenset()
+
+
+_UNRESTRICTED = GraphPolicy()
+
+
+class Policy(_Section):
+    default_permissions: frozenset[Permission] = frozenset()
+    roles: dict[str, frozenset[Permission]] = {}
+    graphs: dict[str, GraphPolicy] = {}
+    limits: Limits = Limits()
+    tenants: dict[str, TenantPolicy] = {}
+    memory: MemoryPolicy = MemoryPolicy()
+
+    def graph(self, graph_id: str | None) -> GraphPolicy:
+        return self.graphs.get(graph_id or "", _UNRESTRICTED)
+
+    def permissions_of(self, scopes: frozenset[str], roles: frozenset[str]) -> frozenset[str]:
+        granted = scopes.union(*(self.roles[role] for role in roles if role in self.roles))
+        # A token that names any permission of ours was narrowed on purpose.
+        return granted | self.default_permissions if scopes.isdisjoint(_OURS) else granted
+
+    def may_use(self, caller: Caller, graph_id: str) -> bool:
+        rules = self.graph(graph_id)
+        return (rules.tenants is None or caller.tenant_id in rules.tenants) and (
+            rules.roles is None or not rules.roles.isdisjoint(caller.roles)
+        )
+
+    def require_use(self, caller: Caller, graph_id: str) -> None:
+        if not self.may_use(caller, graph_id):
+            raise GraphNotAllowed(f"Policy does not let your role or tenant use the graph {graph_id}.")
+
+    def reviewed_by(self, caller: Caller) -> list[str]:
+        """The graphs whose approvals this caller's roles decide."""
+        return [name for name, rules in self.graphs.items() if not rules.reviewers.isdisjoint(caller.roles)]
+
+    def limits_of(self, tenant_id: str) -> dict[str, Any]:
+        limits = vars(self.limits)
+        if tenant := self.tenants.get(tenant_id):
+            limits = limits | tenant.limits.model_dump(exclude_none=True)
+        return {name: value for name, value in limits.items() if value is not None}
+
+
+def load_policy(folder: Path, graph_ids: Collection[str]) -> Policy:
+    file = folder / FILE_NAME
+    if not file.exists() and not file.is_symlink():
+        return Policy()
+    try:
+        policy = Policy.model_validate(tomllib.loads(file.read_text(encoding="utf-8-sig")))
+    except ValidationError as error:
+        raise StartupError(f"{file}: {describe(error.errors())}") from None
+    except UnicodeError:
+        raise StartupError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, OSError) as error:
+        raise StartupError(f"{file}: {error}") from None
+    if unknown := policy.graphs.keys() - set(graph_ids):
+        raise StartupError(f"{file}: there is no graph named {min(unknown)}. There are: {', '.join(graph_ids)}.")
+    return policy

@@ -1,0 +1,141 @@
+"""What a graph is told: the verified identity, and whatever of the client's config is safe to pass on."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from threadgate.auth.caller import Caller
+from threadgate.errors import InvalidRequest
+from threadgate.fields import Limit, Name, RequestModel, describe
+
+_SERVER_KEYS = frozenset(
+    {
+        *("tenant_id", "user_id", "session_id", "thread_id", "run_id", "request_id", "graph_id", "assistant_id"),
+        *("approved_by", "approved", "checkpoint_id", "checkpoint_ns", "checkpoint_map"),
+    }
+)
+_CHECKPOINT_KEYS = {"source", "step", "parents", "writes", "counters_since_delta_snapshot", "delta_writes_versioned"}
+_SECRET_NAME = re.compile("key|token|secret|passw|auth|credential|cookie|dsn", re.IGNORECASE)
+_SHORTEST_SECRET = 8
+
+
+class ConfigRequest(RequestModel):
+    """The keys of a RunnableConfig that a client may set."""
+
+    configurable: dict[str, Any] = Field(default_factory=dict)
+    metadata: dict[str, Any] | None = None
+    tags: list[Name] | None = None
+    run_name: Name | None = None
+    recursion_limit: Limit | None = None
+    max_concurrency: Limit | None = None
+
+
+def client_keys(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: value
+        for key, value in values.items()
+        if key not in _SERVER_KEYS and not key.startswith(("__", "langgraph_"))
+    }
+
+
+def checkpoint_labels(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """The part of a run's metadata that history can be filtered by."""
+    scalars = {key: value for key, value in metadata.items() if isinstance(value, str | int | float)}
+    return {key: value for key, value in client_keys(scalars).items() if key not in _CHECKPOINT_KEYS}
+
+
+def secrets_in(value: Any, secret: bool = False) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from secrets_in(item, secret or bool(_SECRET_NAME.search(key)))
+    elif isinstance(value, list):
+        for item in value:
+            yield from secrets_in(item, secret)
+    elif secret and isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
+        yield value
+
+
+def without_secrets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: without_secrets(item)
+            for key, item in value.items()
+            if isinstance(item, int | float) or not _SECRET_NAME.search(key)
+        }
+    return [without_secrets(item) for item in value] if isinstance(value, list) else value
+
+
+@dataclass(frozen=True, slots=True)
+class User:
+    """`runtime.server_info.user`, in the shape of the SDK's BaseUser. It never holds the token."""
+
+    identity: str
+    tenant_id: str
+    permissions: list[str]
+    roles: list[str]
+    display_name: str
+    is_authenticated: bool = True
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self:
+            raise KeyError(key)
+        return getattr(self, key)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.__slots__
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.__slots__)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return getattr(self, key) if key in self else default
+
+
+def user_of(caller: Caller) -> User:
+    return User(caller.user_id, caller.tenant_id, sorted(caller.permissions), sorted(caller.roles), caller.user_id)
+
+
+@dataclass(slots=True)
+class Invocation:
+    """One use of a graph: by whom, on which thread, and with which of the client's values."""
+
+    user: User
+    ids: dict[str, Any]
+    values: dict[str, Any] = field(default_factory=dict)
+
+    def configurable(self) -> dict[str, Any]:
+        return {
+            **client_keys(self.values),
+            **self.ids,
+            "tenant_id": self.user.tenant_id,
+            "user_id": self.user.identity,
+            "langgraph_request_id": self.ids.get("request_id"),
+            "langgraph_auth_user": self.user,
+            "langgraph_auth_user_id": self.user.identity,
+            "langgraph_auth_permissions": self.user.permissions,
+        }
+
+    def context(self, schema: Any) -> Any:
+        """`runtime.context`. A field that is named like an id gets the verified one."""
+        verified = self.ids | {"tenant_id": self.user.tenant_id, "user_id": self.user.identity}
+        given = client_keys(self.values)
+        if isinstance(schema, type) and issubclass(schema, BaseModel):
+            names = set(schema.model_fields)
+            aliases = {name: info.alias for name, info in schema.model_fields.items() if info.alias}
+            values = given | {aliases.get(name, name): verified[name] for name in names & verified.keys()}
+        elif isinstance(schema, type) and dataclasses.is_dataclass(schema):
+            names = {one.name for one in dataclasses.fields(schema) if one.init}
+            values = {name: value for name, value in (given | verified).items() if name in names}
+        else:
+            return given | verified
+        try:
+            return schema(**values)
+        except (TypeError, ValueError) as error:
+            if not given:
+                return None  # as in LangGraph itself, when no context is passed
+            reason = describe(error.errors()) if isinstance(error, ValidationError) else "a required field is missing"
+            raise InvalidRequest(f"context does not fit the graph's {schema.__name__}: {reason}.") from error

@@ -1,0 +1,136 @@
+"""The user's langgraph.json, unchanged."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from dotenv import dotenv_values
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from threadgate.errors import StartupError
+from threadgate.fields import Name, describe
+from threadgate.logs import log
+
+# Skipping one of these would drop a protection that the project counts on.
+_REFUSED = {
+    "auth": "Threadgate verifies JWTs and checks ownership itself, and would not run these handlers. Move their rules"
+    " to THREADGATE_* settings and threadgate.toml, then remove the key",
+    "encryption": "Threadgate would store this data unencrypted. Encrypt the database's storage, then remove the key",
+    "checkpointer.path": "Threadgate stores checkpoints with its own fenced saver. Remove the key",
+    "checkpointer.serde.pickle_fallback": "loading a pickle can run any code. Remove the key",
+    "checkpointer.ttl": "Threadgate does not expire threads. Remove the key",
+    "http.app": "Threadgate does not serve a project's own routes or middleware. Remove the key",
+    "store.path": "Threadgate scopes its own PostgreSQL store to each user. Remove the key",
+}
+_BUILD_KEYS = {
+    *("$schema", "source", "python_version", "node_version", "api_version", "base_image", "image_distro"),
+    *("dockerfile_lines", "pip_config_file", "pip_installer", "keep_pkg_tools", "_INTERNAL_docker_tag"),
+}
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+
+class GraphEntry(_Section):
+    path: str
+    description: str | None = None
+
+
+class StoreSection(_Section):
+    index: dict[str, Any] | None = None
+    ttl: dict[str, Any] | None = None
+
+
+class SerdeSection(_Section):
+    allowed_msgpack_modules: list[list[str]] = []
+
+
+class CheckpointerSection(_Section):
+    serde: SerdeSection = SerdeSection()
+
+
+class HttpSection(_Section):
+    disable_assistants: bool = False
+    disable_threads: bool = False
+    disable_runs: bool = False
+    disable_store: bool = False
+    disable_meta: bool = False
+
+
+class Manifest(_Section):
+    folder: Path
+    graphs: dict[Name, GraphEntry] = Field(min_length=1)
+    dependencies: list[str] = []
+    env: str | dict[str, str] = {}
+    store: StoreSection = StoreSection()
+    checkpointer: CheckpointerSection = CheckpointerSection()
+    http: HttpSection = HttpSection()
+
+    @field_validator("graphs", mode="before")
+    @classmethod
+    def _paths_are_entries(cls, graphs: Any) -> Any:
+        if not isinstance(graphs, dict):
+            return graphs
+        return {name: {"path": entry} if isinstance(entry, str) else entry for name, entry in graphs.items()}
+
+    def source_folders(self) -> list[Path]:
+        local = [(self.folder / one).resolve() for one in self.dependencies if one.startswith((".", "/"))]
+        candidates = [place for folder in (*local, self.folder) for place in (folder, folder / "src")]
+        return [folder for folder in dict.fromkeys(candidates) if folder.is_dir()]
+
+    def prepare_process(self) -> None:
+        """Make the project's modules importable and its variables visible. The real environment wins."""
+        sys.path[:0] = [str(folder) for folder in self.source_folders() if str(folder) not in sys.path]
+        variables: dict[str, Any] = self.env if isinstance(self.env, dict) else self._read_env_file(self.env)
+        for name, value in variables.items():
+            if value is not None:
+                os.environ.setdefault(name, value)
+
+    def _read_env_file(self, name: str) -> dict[str, str | None]:
+        file = self.folder / name
+        if not file.is_file():
+            log.warning("env_file_missing", file=str(file))  # usual in production, where the platform sets variables
+        try:
+            return dotenv_values(file, encoding="utf-8-sig")
+        except UnicodeError:
+            raise StartupError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def load_manifest(file: Path) -> Manifest:
+    try:
+        document = json.loads(file.read_bytes(), object_pairs_hook=_without_nulls_or_repeats)
+        if not isinstance(document, dict):
+            raise StartupError(f"{file} must hold a JSON object.")
+        for key, reason in _REFUSED.items():
+            if _lookup(document, key):
+                raise StartupError(f"{file} sets `{key}`, which cannot be honoured: {reason}.")
+        manifest = Manifest.model_validate(document | {"folder": file.resolve().parent})
+    except FileNotFoundError:
+        raise StartupError(f"There is no {file}. Run this in your project's folder, or pass --config.") from None
+    except ValidationError as error:
+        raise StartupError(f"{file}: {describe(error.errors())}") from None
+    except (ValueError, OSError) as error:
+        raise StartupError(f"{file} cannot be read as JSON: {error}") from None
+    sections = {"": manifest, "http.": manifest.http, "store.": manifest.store, "checkpointer.": manifest.checkpointer}
+    for prefix, section in sections.items():
+        for key in (section.model_extra or {}).keys() - _BUILD_KEYS:
+            log.warning("manifest_key_ignored", key=prefix + key, file=str(file))
+    return manifest
+
+
+def _without_nulls_or_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    seen = set()
+    for key, _ in pairs:
+        if key in seen:
+            raise ValueError(f"the key {key!r} appears twice")
+        seen.add(key)
+    return {key: value for key, value in pairs if value is not None}
+
+
+def _lookup(document: Any, path: str) -> Any:
+    for key in path.split("."):
+        document = document.get(key) if isinstance(document, dict) else None
+    return document

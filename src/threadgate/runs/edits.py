@@ -1,0 +1,120 @@
+"""State edits. An edit takes the thread's fence as a run does, and counts as steering."""
+
+import dataclasses
+from typing import Any
+
+from langgraph.errors import InvalidUpdateError
+
+from threadgate import audit
+from threadgate.approvals.decisions import require_steering
+from threadgate.approvals.gates import Position, gates_of_halt, locate
+from threadgate.approvals.records import Approval
+from threadgate.approvals.settling import Origin, Settlement
+from threadgate.assistants.defaults import default_assistant_id
+from threadgate.checkpoints.saver import FencedSaver
+from threadgate.db.idempotency import IdempotencyKey
+from threadgate.db.lease import Lease, LeaseLost
+from threadgate.encoding import dumps
+from threadgate.errors import CheckpointNotFound, GatewayError, InvalidUpdate, ThreadBusy
+from threadgate.logs import log
+from threadgate.registry.graphs import Graph
+from threadgate.registry.inputs import check_values
+from threadgate.registry.invocation import user_of
+from threadgate.runs.services import RunServices
+from threadgate.threads.access import ThreadAccess
+from threadgate.threads.models import StateEdit
+from threadgate.threads.queries import Threads
+from threadgate.threads.state import checkpoint_json, config_at, reading_as
+
+
+class Editor:
+    def __init__(self, services: RunServices, threads: Threads) -> None:
+        self._services, self._threads = services, threads
+
+    async def edit(self, access: ThreadAccess, edit: StateEdit, key: IdempotencyKey | None) -> dict[str, Any]:
+        """Returns the new checkpoint."""
+        services = self._services
+        graph_id = access.graph_id or access.labelled_graph_id
+        if graph_id is None or graph_id not in services.graphs:
+            raise InvalidUpdate("The thread has no graph yet. Run one on it, or name one in its metadata.graph_id.")
+        require_steering(access, services.policy, [graph_id], [])
+        services.policy.require_use(access.caller, graph_id)
+        fence = await self._threads.take_fence(access)
+        if fence is None:
+            raise ThreadBusy
+        lease = Lease(services.committer, access.thread_id, fence)
+        saver = FencedSaver(services.checkpoints, lease, {"graph_id": graph_id, "user_id": access.caller.user_id})
+        try:
+            async with services.graphs.open(graph_id, reading_as(access, graph_id), "threads.update", saver) as graph:
+                records = await services.approvals.of_thread(access.thread_id)
+                checkpoint = await self._apply(access, graph, graph_id, edit, records)
+                entry = audit.entry("steered", graph_id=graph_id, checkpoint_id=checkpoint["checkpoint_id"])
+                if key:
+                    lease.changes.fields["key"] = key.fields() | {"created_id": dumps(checkpoint).decode()}
+                await lease.commit(audit=[entry], graph_id=graph_id, begin={"supersede": True})
+                await self._settle(access, graph, graph_id, lease, records)
+                return checkpoint
+        except LeaseLost:
+            raise ThreadBusy("A run or another edit took the thread first.") from None
+        finally:
+            lease.close()
+
+    async def _apply(
+        self, access: ThreadAccess, graph: Graph, graph_id: str, edit: StateEdit, records: list[Approval]
+    ) -> dict[str, Any]:
+        place = edit.place()
+        start = await locate(graph, access.thread_id, place)
+        if start is None and (place.get("checkpoint_id") or place["checkpoint_ns"]):
+            raise CheckpointNotFound
+        newest = await locate(graph, access.thread_id) if len(place) > 1 or place["checkpoint_ns"] else start
+        written_by = {position.metadata.get("graph_id") for position in (start, newest) if position}
+        require_steering(access, self._services.policy, written_by, records)
+        if isinstance(edit.values, dict) and not place["checkpoint_ns"]:
+            check_values(graph, "values", edit.values, start.snapshot.values if start else None)
+        config = config_at(access.thread_id, reading_as(access, graph_id).configurable() | place)
+        try:
+            return checkpoint_json(await graph.aupdate_state(config, edit.values, as_node=edit.as_node)) or {}
+        except (GatewayError, LeaseLost):
+            raise
+        except InvalidUpdateError as error:
+            about_node = str(error).startswith(("Node ", "Ambiguous"))  # the others quote the values
+            raise InvalidUpdate(f"{error}." if about_node else "values does not fit the graph's state.") from error
+        except Exception as error:
+            log.warning("state_edit_failed", exc_info=error)
+            raise InvalidUpdate(f"The graph refused the edit with {type(error).__name__}.") from error
+
+    async def _settle(
+        self, access: ThreadAccess, graph: Graph, graph_id: str, lease: Lease, records: list[Approval]
+    ) -> None:
+        try:
+            position = await locate(graph, access.thread_id)
+            assert position is not None
+            status = "interrupted" if position.has_work else "idle"
+            settlement = Settlement(status, dumps(position.snapshot.values), position.checkpoint_id, graph_id)
+            await self._find_gates(access, settlement, position, records)
+            await lease.commit(state=settlement.fields(lease.changes, self._services.policy))
+        except LeaseLost:
+            return  # the edit is stored, and the run that took over settles the thread
+
+    async def _find_gates(
+        self, access: ThreadAccess, settlement: Settlement, position: Position, records: list[Approval]
+    ) -> None:
+        graph_id, caller = settlement.graph_id or "", access.caller
+        pinned = {
+            "actor": user_of(caller),
+            "values": {},
+            "config": {},
+            "interrupt_before": None,
+            "interrupt_after": None,
+        }
+        origin = Origin(graph_id, default_assistant_id(graph_id), caller.user_id, pinned, None)
+        for one in records[:1]:  # the edit changes what is asked, not who asked or with which config
+            origin = dataclasses.replace(
+                origin, assistant_id=one.assistant_id, requested_by=one.requested_by, pinned=one.pinned
+            )
+        questions = self._services.policy.graph(graph_id).questions
+        settlement.origin = origin
+        settlement.gates = await gates_of_halt(position, questions, None, origin.pinned["interrupt_before"], None)
+        blocked = next((one for one in records if one.blocks), None)
+        if blocked and blocked.node in position.snapshot.next and not settlement.gates:
+            settlement.gates = [position.blocking_gate(blocked.kind, list(position.snapshot.next))]

@@ -1,0 +1,82 @@
+"""What clients send about runs."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, Text
+from threadgate.registry.invocation import ConfigRequest
+from threadgate.threads.models import AtCheckpoint
+
+StreamMode = Literal[
+    "values", "updates", "messages", "messages-tuple", "custom", "tasks", "checkpoints", "debug", "events", "tools"
+]
+RunStatus = Literal["pending", "running", "success", "error", "timeout", "interrupted"]
+CancelAction = Literal["interrupt", "rollback"]
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+StreamModes = Annotated[list[StreamMode], BeforeValidator(_listed)]
+
+
+class SendTo(RequestModel):
+    node: Name
+    input: Any = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _either_spelling(cls, data: Any) -> Any:
+        """RemoteGraph says `arg`, and the JavaScript Send says `args`."""
+        if isinstance(data, dict) and "input" not in data:
+            return data | {"input": data.get("arg", data.get("args"))}
+        return data
+
+
+class CommandRequest(RequestModel):
+    resume: Any = None
+    update: dict[str, Any] | list[tuple[Name, Any]] | None = None
+    goto: Annotated[list[Name | SendTo], BeforeValidator(_listed)] = Field(default_factory=list)
+
+
+class RunRequest(AtCheckpoint):
+    assistant_id: Name
+    input: Any = None
+    command: CommandRequest | None = None
+    config: ConfigRequest | None = None
+    context: dict[str, Any] | None = None
+    metadata: JsonObject = Field(default_factory=dict)
+    stream_mode: StreamModes | None = None
+    stream_subgraphs: bool = False
+    stream_resumable: bool = False
+    interrupt_before: Literal["*"] | list[Name] | None = None
+    interrupt_after: Literal["*"] | list[Name] | None = None
+    multitask_strategy: Literal["enqueue", "reject", "interrupt", "rollback"] = "enqueue"
+    if_not_exists: Literal["reject", "create"] = "reject"
+    on_disconnect: Literal["continue", "cancel"] = "continue"
+    on_completion: Literal["delete", "keep"] = "delete"
+    durability: Literal["sync", "async", "exit"] | None = None
+    checkpoint_during: bool | None = None
+    after_seconds: Annotated[float, Field(ge=0, le=10**9)] = 0
+    webhook: Text | None = None
+
+
+class RunList(RequestModel):
+    limit: Limit = 10
+    offset: Offset = 0
+    status: RunStatus | None = None
+    select: list[Name] | None = None
+
+
+class BulkCancel(RequestModel):
+    thread_id: Name | None = None
+    run_ids: Annotated[list[Name], Field(max_length=10_000)] | None = None
+    status: Literal["pending", "running", "all"] | None = None
+
+    @model_validator(mode="after")
+    def _names_some_runs(self) -> "BulkCancel":
+        if not self.status and not (self.thread_id and self.run_ids):
+            raise ValueError("give status, or thread_id and run_ids")
+        return self

@@ -1,0 +1,84 @@
+"""Reading and cancelling runs."""
+
+from typing import Any
+
+from threadgate.auth.caller import Caller
+from threadgate.db.pool import Database, Row
+from threadgate.encoding import raw
+from threadgate.errors import RunNotFound
+from threadgate.runs.models import CancelAction, RunList
+from threadgate.threads.access import ThreadAccess
+
+_COLUMNS = """
+    run_id::text, thread_id, assistant_id::text, status, metadata, kwargs, strategy, error, created_at, updated_at
+"""
+
+
+def run_json(row: Row, select: list[str] | None = None) -> dict[str, Any]:
+    run = {name: value for name, value in row.items() if name != "strategy"}
+    run |= {"kwargs": raw(row["kwargs"]), "multitask_strategy": row["strategy"]}
+    return {name: run.get(name) for name in select} if select else run
+
+
+class Runs:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    async def get(self, access: ThreadAccess, run_id: str) -> Row:
+        row = await self._db.fetch_one(
+            f"SELECT {_COLUMNS} FROM runs WHERE run_id = %(run_id)s AND thread_id || '' = %(thread_id)s",
+            access.key() | {"run_id": run_id},
+        )
+        if row is None:
+            raise RunNotFound
+        return row
+
+    async def thread_of(self, caller: Caller, run_id: str) -> str | None:
+        row = await self._db.fetch_one(
+            "SELECT thread_id FROM runs WHERE run_id = %(run_id)s AND tenant_id || '' = %(tenant_id)s",
+            caller.key() | {"run_id": run_id},
+        )
+        return row["thread_id"] if row else None
+
+    async def of_thread(self, access: ThreadAccess, wanted: RunList) -> list[Row]:
+        return await self._db.fetch(
+            f"""
+            SELECT {_COLUMNS} FROM runs WHERE thread_id = %(thread_id)s
+                {"AND status = %(status)s" if wanted.status else ""}
+            ORDER BY created_at DESC LIMIT %(limit)s OFFSET %(offset)s
+            """,
+            access.key() | wanted.model_dump(),
+        )
+
+    async def outcome(self, access: ThreadAccess, run_id: str) -> Row | None:
+        """A finished run, with the thread's stored values if they are still the ones that it left."""
+        return await self._db.fetch_one(
+            """
+            SELECT runs.status, runs.error, checkpoint_id, last_run_id = run_id OR checkpoint_id IS NULL AS is_newest,
+                state_values, interrupts
+            FROM runs JOIN threads USING (thread_id) WHERE run_id = %(run_id)s AND thread_id = %(thread_id)s
+            """,
+            access.key() | {"run_id": run_id},
+        )
+
+    async def cancel(self, access: ThreadAccess, run_ids: list[str], action: CancelAction) -> list[str]:
+        """The ids of those that had not ended."""
+        rows = await self._db.fetch(
+            "SELECT cancel_runs(%(thread_id)s, %(run_ids)s::uuid[], %(action)s)::text AS run_id",
+            access.key() | {"run_ids": run_ids, "action": action},
+        )
+        return [row["run_id"] for row in rows]
+
+    async def unfinished(self, caller: Caller, statuses: list[str], thread_id: str | None) -> dict[str, list[str]]:
+        """By thread: the runs on one thread, or else those that the caller started anywhere."""
+        rows = await self._db.fetch(
+            f"""
+            SELECT thread_id, array_agg(run_id::text) AS run_ids FROM runs
+            WHERE tenant_id = %(tenant_id)s AND (status = 'pending' OR status = 'running')
+              AND status = ANY (%(statuses)s)
+              AND {"thread_id = %(thread_id)s" if thread_id else "user_id = %(user_id)s"}
+            GROUP BY thread_id
+            """,
+            caller.key() | {"statuses": statuses, "thread_id": thread_id},
+        )
+        return {row["thread_id"]: row["run_ids"] for row in rows}

@@ -1,0 +1,26 @@
+"""What executing a run needs from the rest of the process."""
+
+from dataclasses import dataclass
+
+from threadgate.approvals.records import Approvals
+from threadgate.auth.blocks import BlockList
+from threadgate.checkpoints.reader import Checkpoints
+from threadgate.db.lease import Committer
+from threadgate.policy import Policy
+from threadgate.registry.graphs import Graphs
+from threadgate.runs.planning import Planner
+from threadgate.settings import Settings
+from threadgate.threads.access import AccessControl
+
+
+@dataclass(frozen=True, slots=True)
+class RunServices:
+    settings: Settings
+    policy: Policy
+    graphs: Graphs
+    checkpoints: Checkpoints
+    committer: Committer
+    access: AccessControl
+    blocks: BlockList
+    approvals: Approvals
+    planner: Planner

@@ -1,0 +1,92 @@
+"""THREADGATE_* variables, from the environment or a .env file in the working directory."""
+
+import os
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
+
+from threadgate.errors import StartupError
+from threadgate.fields import describe
+
+PREFIX = "THREADGATE_"
+
+
+def _split(value: Any) -> Any:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+CommaSeparated = Annotated[list[str], NoDecode, BeforeValidator(_split)]
+Positive = Annotated[int, Field(gt=0)]
+Seconds = Annotated[float, Field(gt=0, le=10**9)]
+
+
+class IssuerSettings(BaseModel):
+    """Whose tokens are trusted, and where their claims are."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    jwt_issuer: CommaSeparated = []
+    jwt_audience: CommaSeparated = []
+    jwt_without_audience: bool = False
+    jwt_required_claims: dict[str, Any] = {}
+    jwt_secret: SecretStr | None = None
+    jwks_url: str | None = None
+    jwt_algorithms: CommaSeparated = []
+    jwt_leeway_seconds: Annotated[float, Field(ge=0, le=300)] = 30
+    claim_user: str = "sub"
+    claim_tenant: str = "tenant_id"
+    claim_session: str = "sid"
+    claim_scope: CommaSeparated = ["scope"]
+    claim_roles: CommaSeparated = ["roles"]
+    fixed_tenant: str | None = None
+    allowed_tenants: CommaSeparated = []
+
+
+class Settings(BaseSettings, IssuerSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX, env_file_encoding="utf-8-sig", env_ignore_empty=True, extra="ignore"
+    )
+
+    extra_issuers: list[IssuerSettings] = []
+
+    database_url: SecretStr | None = None
+    database_schema: Annotated[str, Field(pattern=r"^[a-z_][a-z0-9_]{0,62}$")] | None = None
+    database_pool_size: Annotated[int, Field(ge=2)] = 10
+    migrate_on_start: bool = True
+
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
+
+    max_body_bytes: Positive = 25 * 1024 * 1024
+    max_json_depth: Annotated[int, Field(gt=0, le=230)] = 200
+    max_metadata_bytes: Positive = 64 * 1024
+    max_page_size: Positive = 1000
+    max_steps: Positive = 1000
+    max_run_seconds: Seconds = 3600
+    max_waiting_runs_per_thread: Positive = 100
+    max_waiting_runs_per_tenant: Positive = 10_000
+    max_runs_per_process: Positive = 2000
+    max_event_backlog_bytes: Positive = 64 * 1024 * 1024
+
+    lease_seconds: Annotated[float, Field(ge=1, le=3600)] = 5
+    shutdown_grace_seconds: Seconds = 25
+    event_retention_seconds: Seconds = 3600
+    idempotency_retention_seconds: Seconds = 24 * 3600
+    max_denials_per_tenant: Positive = 100_000
+
+    def database(self) -> str:
+        if self.database_url is None:
+            raise StartupError(f"Set {PREFIX}DATABASE_URL to a PostgreSQL URL, such as postgresql://user@host/name.")
+        return self.database_url.get_secret_value()
+
+
+def load_settings(**overrides: Any) -> Settings:
+    try:
+        return Settings(_env_file=os.environ.get(f"{PREFIX}ENV_FILE", ".env"), **overrides)
+    except ValidationError as error:
+        named = [{**e, "loc": (PREFIX + str(e["loc"][0]).upper(), *e["loc"][1:])} for e in error.errors()]
+        raise StartupError(describe(named)) from None
+    except SettingsError as error:
+        raise StartupError(f"A {PREFIX}* variable that must hold JSON does not: {error}.") from None
+    except UnicodeError:
+        raise StartupError(".env is not UTF-8 text. Save it as UTF-8.") from None

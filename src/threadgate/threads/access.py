@@ -1,0 +1,173 @@
+"""The only place that builds a ThreadAccess. Everything that touches a thread asks for one."""
+
+import uuid
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from threadgate.auth.caller import THREAD_PERMISSIONS, Caller, Permission
+from threadgate.auth.claims import is_identifier
+from threadgate.db.batch import Batcher, in_order
+from threadgate.db.pool import Database, Row, retrying
+from threadgate.errors import InvalidRequest, NotAllowed, ThreadNotFound
+from threadgate.fields import canonical_uuid
+from threadgate.logs import current_ids
+from threadgate.policy import Policy
+
+_NOT_A_UUID = (
+    "thread_id must be a UUID. For one thread per order, ticket or other id of your own,"
+    " use PUT /tasks/{business_type}/{task_id}."
+)
+
+
+def new_thread_id(requested: str | None) -> str:
+    thread_id = str(uuid.uuid4()) if requested is None else canonical_uuid(requested)
+    if thread_id is None:
+        raise InvalidRequest(_NOT_A_UUID)
+    current_ids().thread_id = thread_id
+    return thread_id
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadAccess:
+    """Proof that the caller is related to the thread, with the thread as it was at that moment."""
+
+    caller: Caller
+    thread_id: str
+    owner_id: str
+    # What the relation allows. The token must allow it too.
+    allowed: frozenset[Permission]
+    exists: bool = True
+    graph_id: str | None = None
+    labelled_graph_id: str | None = None
+    status: str = "idle"
+    busy: bool = False
+    temporary: bool = False
+
+    @property
+    def is_owner(self) -> bool:
+        return self.caller.user_id == self.owner_id
+
+    def may(self, permission: Permission) -> bool:
+        return permission in self.allowed and permission in self.caller.permissions
+
+    def require(self, *any_of: Permission) -> None:
+        self.caller.require(*any_of)
+        if not any(map(self.may, any_of)):
+            raise NotAllowed(f"This thread is not shared with you for {' or '.join(any_of)}.")
+
+    def require_owner(self) -> None:
+        if not self.is_owner:
+            raise NotAllowed("Only the thread's owner can do this.")
+
+    def key(self) -> dict[str, Any]:
+        """Statements repeat the owner: the id could belong to someone else after a deletion."""
+        return {"thread_id": self.thread_id, "tenant_id": self.caller.tenant_id, "owner_id": self.owner_id}
+
+
+class AccessControl:
+    def __init__(self, db: Database, policy: Policy) -> None:
+        self._db, self._policy = db, policy
+        self._lookups: Batcher[tuple[str, str, str], Row | None] = Batcher(self._look_up)
+
+    async def open(
+        self, caller: Caller, thread_id: str, *any_of: Permission, run_id: str | None = None
+    ) -> ThreadAccess:
+        """`run_id` is the run that the request is about, which its reviewer may follow."""
+        caller.require(*any_of)
+        access = await self.find(caller, thread_id, run_id=run_id, erasing=Permission.ADMIN in any_of)
+        if access is None:
+            raise ThreadNotFound
+        access.require(*any_of)
+        return access
+
+    async def find(
+        self,
+        caller: Caller,
+        thread_id: str,
+        *,
+        run_id: str | None = None,
+        interrupt_ids: Collection[str] = (),
+        erasing: bool = False,
+    ) -> ThreadAccess | None:
+        """The caller's relation, with no permission checked yet. `interrupt_ids` are those that a request decides."""
+        canonical = canonical_uuid(thread_id)
+        row = None
+        if canonical or is_identifier(thread_id):  # an adopted thread keeps whatever id it had
+            key = canonical or thread_id, caller.tenant_id, caller.user_id
+            row = await retrying(lambda: self._lookups.submit(key))
+        if row and (run_id or not row["discarded"]):
+            allowed = await self._relation(caller, row, run_id, interrupt_ids)
+            if erasing and Permission.ADMIN in caller.permissions:
+                allowed = (allowed or frozenset()) | {Permission.ADMIN}
+            if allowed is not None:
+                return ThreadAccess(
+                    caller,
+                    row["thread_id"],
+                    row["user_id"],
+                    allowed,
+                    graph_id=row["graph_id"],
+                    labelled_graph_id=row["labelled_graph_id"],
+                    status=row["status"],
+                    busy=row["open_runs"] > 0,
+                    temporary=row["temporary"],
+                )
+        if canonical is None:
+            raise InvalidRequest(_NOT_A_UUID)
+        return None
+
+    def to_create(self, caller: Caller, thread_id: str | None, *, temporary: bool = False) -> ThreadAccess:
+        """For a thread that the statement which uses this will create, or else refuse."""
+        caller.require(Permission.RUN)
+        return ThreadAccess(
+            caller, new_thread_id(thread_id), caller.user_id, THREAD_PERMISSIONS, exists=False, temporary=temporary
+        )
+
+    async def _relation(
+        self, caller: Caller, thread: Row, run_id: str | None, interrupt_ids: Collection[str]
+    ) -> frozenset[Permission] | None:
+        if thread["user_id"] == caller.user_id:
+            return THREAD_PERMISSIONS
+        if thread["granted"] is not None:
+            return frozenset(map(Permission, thread["granted"]))
+        if not (graphs := self._policy.reviewed_by(caller)):
+            return None
+        (review,) = await self._db.fetch(
+            """
+            SELECT bool_or(approval_status(status, expires_at) = 'pending'
+                           OR decided_by = %(user_id)s AND run_id::text = %(run_id)s) AS may_read,
+                   bool_or(interrupt_id = ANY (%(interrupt_ids)s)) AS named_one
+            FROM approvals WHERE thread_id = %(thread_id)s AND graph_id = ANY (%(graphs)s) AND kind <> 'question'
+            """,
+            {
+                "thread_id": thread["thread_id"],
+                "user_id": caller.user_id,
+                "run_id": run_id,
+                "graphs": graphs,
+                "interrupt_ids": list(interrupt_ids),
+            },
+        )
+        if review["may_read"]:
+            return frozenset({Permission.READ})
+        return frozenset() if review["named_one"] else None  # enough to be told that it is closed
+
+    async def _look_up(self, wanted: Sequence[tuple[str, str, str]]) -> list[Row | None]:
+        rows = await self._db.fetch(
+            """
+            SELECT wanted.number, thread.*
+            FROM jsonb_array_elements(%(wanted)s::jsonb) WITH ORDINALITY AS wanted (key, number), LATERAL (
+                SELECT thread_id, user_id, graph_id, status, open_runs, temporary, discard_at IS NOT NULL AS discarded,
+                    CASE WHEN graph_id IS NULL THEN metadata ->> 'graph_id' END AS labelled_graph_id,
+                    CASE WHEN user_id <> key ->> 2 THEN (
+                        SELECT permissions FROM grants WHERE thread_id = key ->> 0 AND grants.user_id = key ->> 2
+                    ) END AS granted
+                FROM threads WHERE thread_id = key ->> 0
+                  AND tenant_id || '' = key ->> 1  -- written so that only the primary key can serve the lookup
+                LIMIT 1
+            ) AS thread
+            """,
+            {"wanted": orjson.dumps(wanted).decode()},
+        )
+        return in_order(rows, len(wanted))

@@ -1,0 +1,110 @@
+"""What clients send about threads."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, Text
+
+ThreadStatus = Literal["idle", "busy", "interrupted", "error"]
+ThreadField = Literal[
+    "thread_id",
+    "created_at",
+    "updated_at",
+    "state_updated_at",
+    "metadata",
+    "config",
+    "context",
+    "status",
+    "values",
+    "interrupts",
+    "error",
+]
+
+
+class ThreadCreate(RequestModel):
+    thread_id: str | None = None
+    metadata: JsonObject = Field(default_factory=dict)
+    if_exists: Literal["raise", "do_nothing"] = "raise"
+    ttl: Any = None
+    supersteps: Any = None
+
+
+class ThreadPatch(RequestModel):
+    metadata: JsonObject = Field(default_factory=dict)
+    ttl: Any = None
+
+
+class ThreadFilter(RequestModel):
+    metadata: JsonObject | None = None
+    values: dict[str, Any] | None = None
+    ids: Annotated[list[Name], Field(max_length=10_000)] | None = None
+    status: ThreadStatus | None = None
+
+
+class ThreadSearch(ThreadFilter):
+    limit: Limit = 10
+    offset: Offset = 0
+    sort_by: Literal["thread_id", "status", "created_at", "updated_at", "state_updated_at"] = "created_at"
+    sort_order: Literal["asc", "desc"] = "desc"
+    select: list[ThreadField] | None = None
+    extract: Annotated[dict[Name, Name], Field(max_length=10)] | None = None
+
+
+class CheckpointRef(RequestModel):
+    """A thread_id inside one is ignored: the path names the thread."""
+
+    checkpoint_id: Text | None = None
+    checkpoint_ns: Text = ""
+    checkpoint_map: dict[Text, Text] | None = None
+
+    def configurable(self) -> dict[str, Any]:
+        place: dict[str, Any] = {"checkpoint_ns": self.checkpoint_ns}
+        if self.checkpoint_id:
+            place["checkpoint_id"] = self.checkpoint_id
+        if self.checkpoint_map and self.checkpoint_ns:
+            place["checkpoint_map"] = self.checkpoint_map
+        return place
+
+
+class AtCheckpoint(RequestModel):
+    checkpoint: CheckpointRef | None = None
+    checkpoint_id: Text | None = None
+
+    def place(self) -> dict[str, Any]:
+        place = self.checkpoint.configurable() if self.checkpoint else {"checkpoint_ns": ""}
+        return place | {"checkpoint_id": self.checkpoint_id} if self.checkpoint_id else place
+
+
+class StateQuery(AtCheckpoint):
+    subgraphs: bool = False
+    select: list[Name] | None = None
+
+
+class HistoryQuery(AtCheckpoint):
+    limit: Limit = 1
+    before: Text | None = None
+    metadata: JsonObject | None = None
+    select: list[Name] | None = None
+
+    @field_validator("before", mode="before")
+    @classmethod
+    def _checkpoint_id_in_any_shape(cls, before: Any) -> Any:
+        """Python sends an id, RemoteGraph a checkpoint, and JavaScript a config."""
+        if isinstance(before, dict):
+            before = before.get("configurable", before)
+        return before.get("checkpoint_id") if isinstance(before, dict) else before
+
+
+class StateEdit(AtCheckpoint):
+    values: Any = None
+    as_node: Name | None = None
+
+
+class Grant(RequestModel):
+    permissions: Annotated[list[Literal["read", "run", "resume", "approve", "delete"]], Field(min_length=1)]
+
+    @field_validator("permissions", mode="before")
+    @classmethod
+    def _short_names(cls, names: Any) -> Any:
+        return [str(name).removeprefix("thread:") for name in names] if isinstance(names, list) else names

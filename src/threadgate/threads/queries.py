@@ -1,0 +1,148 @@
+"""The ownership table."""
+
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+import orjson
+
+from threadgate import audit
+from threadgate.auth.caller import Caller
+from threadgate.db.batch import Batcher, in_order
+from threadgate.db.idempotency import IdempotencyKey
+from threadgate.db.pool import Database, Row
+from threadgate.encoding import dumps, raw
+from threadgate.errors import InvalidRequest, ThreadNotFound
+from threadgate.threads.access import ThreadAccess
+
+STATUS = "CASE WHEN open_runs > 0 THEN 'busy' ELSE status END"
+SUMMARY = f"thread_id, created_at, updated_at, state_updated_at, metadata::text, {STATUS} AS status, error"
+COLUMNS = f"{SUMMARY}, state_values, interrupts"
+THIS_THREAD = "thread_id = %(thread_id)s AND tenant_id || '' = %(tenant_id)s AND user_id = %(owner_id)s"
+
+
+def thread_json(row: Row, *, readable: bool = True) -> dict[str, Any]:
+    """Without `readable`, for a caller who may change the thread but not read it, the conversation is left out."""
+    return {
+        "thread_id": row["thread_id"],
+        "created_at": row["created_at"],
+        "updated_at": row["updated_at"],
+        "state_updated_at": row["state_updated_at"],
+        "metadata": raw(row["metadata"]),
+        "status": row["status"],
+        "config": {},
+        "values": raw(row.get("state_values")) if readable else None,
+        "interrupts": (readable and raw(row.get("interrupts"))) or {},
+        "error": row["error"],
+    }
+
+
+class Threads:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._creator: Batcher[dict[str, Any], Row | None] = Batcher(self._create_many)
+
+    async def create(self, access: ThreadAccess, metadata: dict[str, Any], key: IdempotencyKey | None) -> Row | None:
+        """None if the id is taken."""
+        return await self._creator.submit(access.key() | {"metadata": metadata} | (key.fields() if key else {}))
+
+    async def for_task(self, caller: Caller, business_type: str, task_id: str) -> Row:
+        task = caller.key() | {"business_type": business_type, "task_id": task_id}
+        while True:  # a second pass finds the thread that a simultaneous request made
+            row = await self._db.fetch_one(
+                f"""
+                WITH created AS (
+                    INSERT INTO threads (thread_id, tenant_id, user_id, business_type, task_id, metadata)
+                    VALUES (%(thread_id)s, %(tenant_id)s, %(user_id)s, %(business_type)s, %(task_id)s,
+                            jsonb_build_object('business_type', %(business_type)s::text, 'task_id', %(task_id)s::text))
+                    ON CONFLICT DO NOTHING RETURNING {COLUMNS}
+                )
+                SELECT * FROM created UNION ALL SELECT {COLUMNS} FROM threads
+                WHERE (tenant_id, user_id, business_type, task_id)
+                    = (%(tenant_id)s, %(user_id)s, %(business_type)s, %(task_id)s)
+                """,
+                task | {"thread_id": str(uuid.uuid4())},
+            )
+            if row:
+                return row
+
+    async def get(self, access: ThreadAccess) -> Row:
+        row = await self._db.fetch_one(f"SELECT {COLUMNS} FROM threads WHERE {THIS_THREAD}", access.key())
+        if row is None:
+            raise ThreadNotFound
+        return row
+
+    async def merge_metadata(self, access: ThreadAccess, metadata: dict[str, Any], max_bytes: int) -> Row:
+        row = await self._db.fetch_one(
+            f"""
+            UPDATE threads SET metadata = metadata || %(metadata)s::jsonb, updated_at = now()
+            WHERE {THIS_THREAD}
+              AND octet_length((metadata || %(metadata)s::jsonb)::text)
+                  <= greatest(%(max)s, octet_length(metadata::text))
+            RETURNING {COLUMNS}
+            """,
+            access.key() | {"metadata": dumps(metadata).decode(), "max": max_bytes},
+        )
+        if row is None:
+            await self.get(access)
+            raise InvalidRequest(
+                f"With these keys, the thread's metadata would be over the limit of {max_bytes} bytes."
+            )
+        return row
+
+    async def delete(self, access: ThreadAccess) -> bool:
+        """Foreign keys and a trigger take every other row of the thread along, in this one statement."""
+        entry = audit.entry("thread_deleted", owner_id=access.owner_id) | {"thread_id": access.thread_id}
+        rows = await self._db.fetch(
+            f"""
+            WITH deleted AS (DELETE FROM threads WHERE {THIS_THREAD} RETURNING 1)
+            SELECT record_audit(%(audit)s::jsonb) FROM deleted
+            """,
+            access.key() | {"audit": dumps([entry]).decode()},
+        )
+        return bool(rows)
+
+    async def discard(self, access: ThreadAccess) -> None:
+        """Delete a stateless run's thread early, once its result has been delivered."""
+        await self._db.fetch(f"DELETE FROM threads WHERE {THIS_THREAD} AND discard_at IS NOT NULL", access.key())
+
+    async def discard_once(self, batch: int = 200) -> int:
+        rows = await self._db.fetch(
+            """
+            DELETE FROM threads WHERE thread_id = ANY (ARRAY(
+                SELECT thread_id FROM threads WHERE discard_at <= now() LIMIT %(batch)s FOR UPDATE SKIP LOCKED
+            )) RETURNING 1
+            """,
+            {"batch": batch},
+        )
+        return len(rows)
+
+    async def take_fence(self, access: ThreadAccess) -> int | None:
+        """For a state edit. None if the thread has a run; one that starts later raises the fence again."""
+        row = await self._db.fetch_one(
+            f"UPDATE threads SET fence = nextval('fences') WHERE {THIS_THREAD} AND open_runs = 0 RETURNING fence",
+            access.key(),
+        )
+        return row["fence"] if row else None
+
+    async def _create_many(self, batch: Sequence[dict[str, Any]]) -> list[Row | None]:
+        rows = await self._db.fetch(
+            f"""
+            WITH wanted AS (
+                SELECT DISTINCT ON (thread_id) * FROM ROWS FROM (
+                    jsonb_to_recordset(%(batch)s::jsonb)
+                    AS (thread_id text, tenant_id text, owner_id text, metadata jsonb, key text, digest text)
+                ) WITH ORDINALITY ORDER BY thread_id, ordinality
+            ), created AS (
+                INSERT INTO threads (thread_id, tenant_id, user_id, metadata)
+                SELECT thread_id, tenant_id, owner_id, metadata FROM wanted WHERE NOT has_checkpoints(thread_id)
+                ON CONFLICT DO NOTHING RETURNING {SUMMARY}
+            ), remembered AS (
+                INSERT INTO idempotency_keys SELECT tenant_id, owner_id, key, digest, thread_id, thread_id
+                FROM wanted JOIN created USING (thread_id) WHERE key IS NOT NULL
+            )
+            SELECT created.*, ordinality AS number FROM created JOIN wanted USING (thread_id)
+            """,
+            {"batch": orjson.dumps(batch).decode()},
+        )
+        return in_order(rows, len(batch))

@@ -1,0 +1,121 @@
+"""A thread's state and history, as its graph reads them and as clients expect them."""
+
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.types import PregelTask, StateSnapshot
+
+from threadgate.assistants.defaults import default_assistant_id
+from threadgate.checkpoints.reader import Checkpoints, ThreadReader
+from threadgate.errors import GatewayError
+from threadgate.logs import current_ids
+from threadgate.registry.graphs import Graph, Graphs
+from threadgate.registry.invocation import Invocation, user_of
+from threadgate.threads.access import ThreadAccess
+from threadgate.threads.models import HistoryQuery
+
+_EMPTY = StateSnapshot({}, (), {}, None, None, None, (), ())
+
+
+def config_at(thread_id: str, place: Mapping[str, Any] | None = None) -> RunnableConfig:
+    return {"configurable": {"checkpoint_ns": "", **(place or {}), "thread_id": thread_id}}
+
+
+def reading_as(access: ThreadAccess, graph_id: str) -> Invocation:
+    ids = {
+        "thread_id": access.thread_id,
+        "session_id": access.caller.session_id,
+        "request_id": current_ids().request_id,
+        "graph_id": graph_id,
+        "assistant_id": default_assistant_id(graph_id),
+    }
+    return Invocation(user_of(access.caller), ids)
+
+
+async def read_snapshot(graph: Graph, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+    try:
+        return await graph.aget_state(config, subgraphs=subgraphs)
+    except GatewayError:
+        raise
+    except Exception:
+        # A reducer that refused a node's result fails again here. Naming the checkpoint leaves that result out.
+        saved = await cast(BaseCheckpointSaver[Any], graph.checkpointer).aget_tuple(config)
+        if saved is None:
+            raise
+        return await graph.aget_state(saved.config)
+
+
+class States:
+    def __init__(self, graphs: Graphs, checkpoints: Checkpoints) -> None:
+        self._graphs, self._checkpoints = graphs, checkpoints
+
+    def open(self, access: ThreadAccess, graph_id: str) -> AbstractAsyncContextManager[Graph]:
+        reader = ThreadReader(self._checkpoints, access.thread_id)
+        return self._graphs.open(graph_id, reading_as(access, graph_id), "threads.read", reader)
+
+    async def snapshot(self, access: ThreadAccess, place: Mapping[str, Any], subgraphs: bool = False) -> StateSnapshot:
+        if access.graph_id is None:
+            return _EMPTY
+        async with self.open(access, access.graph_id) as graph:
+            return await read_snapshot(graph, config_at(access.thread_id, place), subgraphs=subgraphs)
+
+    async def history(self, access: ThreadAccess, query: HistoryQuery) -> list[StateSnapshot]:
+        if access.graph_id is None:
+            return []
+        before = config_at(access.thread_id, {"checkpoint_id": query.before}) if query.before else None
+        async with self.open(access, access.graph_id) as graph:
+            history = graph.aget_state_history(
+                config_at(access.thread_id, query.place()), filter=query.metadata, before=before, limit=query.limit
+            )
+            return [snapshot async for snapshot in history]
+
+
+def checkpoint_json(config: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """Only the coordinates: the rest of a config may hold secrets."""
+    if not config:
+        return None
+    place = config["configurable"]
+    return {
+        key: place[key] for key in ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map") if key in place
+    }
+
+
+def state_json(snapshot: StateSnapshot, select: list[str] | None = None) -> dict[str, Any]:
+    checkpoint = checkpoint_json(snapshot.config) if snapshot.created_at else None
+    parent = checkpoint_json(snapshot.parent_config)
+    state = {
+        "values": snapshot.values,
+        "next": snapshot.next,
+        "tasks": [_task_json(task) for task in snapshot.tasks],
+        "interrupts": snapshot.interrupts,
+        "metadata": snapshot.metadata,
+        "created_at": snapshot.created_at,
+        "checkpoint": checkpoint,
+        "parent_checkpoint": parent,
+        "checkpoint_id": checkpoint and checkpoint["checkpoint_id"],
+        "parent_checkpoint_id": parent and parent["checkpoint_id"],
+    }
+    if not select:
+        return state
+    selected = {field: state[field] for field in select if field in state}
+    keys = [field.removeprefix("values.") for field in select if field.startswith("values.")]
+    if keys and "values" not in selected and isinstance(snapshot.values, dict):
+        selected["values"] = {key: snapshot.values[key] for key in keys if key in snapshot.values}
+    return selected
+
+
+def _task_json(task: PregelTask) -> dict[str, Any]:
+    nested = task.state if isinstance(task.state, StateSnapshot) else None
+    return {
+        "id": task.id,
+        "name": task.name,
+        "path": task.path,
+        "error": task.error,
+        "interrupts": task.interrupts,
+        "checkpoint": None if nested else checkpoint_json(cast(RunnableConfig | None, task.state)),
+        "state": state_json(nested) if nested else None,
+        "result": task.result,
+    }

@@ -1,0 +1,40 @@
+"""Tool calls that have no result. Model providers refuse a conversation that holds one."""
+
+from typing import Any
+
+from langchain_core.messages import AIMessage, ToolMessage, convert_to_messages
+
+
+def messages_of(values: Any) -> list[Any]:
+    messages = values.get("messages") if isinstance(values, dict) else None
+    return messages if isinstance(messages, list) else []
+
+
+def open_tool_calls(messages: list[Any]) -> list[Any]:
+    """The calls of the last message that nothing but tool results follows."""
+    answered = set()
+    for message in reversed(messages):
+        if not isinstance(message, ToolMessage):
+            calls = message.tool_calls if isinstance(message, AIMessage) else []
+            return [call for call in calls if call["id"] and call["id"] not in answered]
+        answered.add(message.tool_call_id)
+    return []
+
+
+def closing_results(stored: list[Any], finished: list[Any], reason: str) -> list[ToolMessage]:
+    """A result for each open call: the real one if its tool got as far as `finished`, else `reason`."""
+    results = {message.tool_call_id: message for message in finished if isinstance(message, ToolMessage)}
+    return [
+        results.get(call["id"]) or ToolMessage(reason, tool_call_id=call["id"], name=call["name"], status="error")
+        for call in open_tool_calls(stored)
+    ]
+
+
+def with_results_first(new_input: Any, results: list[ToolMessage]) -> Any:
+    if not results or not isinstance(new_input, dict):
+        return new_input
+    given = new_input.get("messages", [])
+    given = given if isinstance(given, list) else [given]
+    # Some frontends close the calls themselves.
+    closed = {message.tool_call_id for message in convert_to_messages(given) if isinstance(message, ToolMessage)}
+    return new_input | {"messages": [result for result in results if result.tool_call_id not in closed] + given}

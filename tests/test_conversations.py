@@ -50,7 +50,8 @@ def test_twenty_runs_on_one_thread_through_two_replicas_leave_one_chain(alice, r
 
     assert [texts(result)[-2] for result in results] == [f"m{n}" for n in range(20)]
     assert sorted(texts(thread.state()["values"])[::2]) == sorted(f"m{n}" for n in range(20))
-    assert len(history := thread.history()) == 60
+    history = thread.history()
+    assert len(history) == 60
     assert_one_chain(history)
     assert {run["status"] for run in thread.runs()} == {"success"}
     assert thread.get()["status"] == "idle"

@@ -91,7 +91,8 @@ def test_a_packaged_project_with_an_env_file(launch, project):
 import os
 from langgraph.graph import START, StateGraph
 from .state import State
-graph = StateGraph(State).add_node("n", lambda s: {"seen": [os.environ["GREETING"], __name__]}).add_edge(START, "n").compile()
+graph = StateGraph(State).add_node("n", lambda s: {"seen": [os.environ["GREETING"], __name__]})
+graph.add_edge(START, "n")
 """
     files = {
         "src/helper/__init__.py": "",

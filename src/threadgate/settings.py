@@ -82,7 +82,7 @@ class Settings(BaseSettings, IssuerSettings):
 
 def load_settings(**overrides: Any) -> Settings:
     try:
-        return Settings(_env_file=os.environ.get(f"{PREFIX}ENV_FILE", ".env"), **overrides)
+        return Settings(**{"_env_file": os.environ.get(f"{PREFIX}ENV_FILE", ".env"), **overrides})
     except ValidationError as error:
         named = [{**e, "loc": (PREFIX + str(e["loc"][0]).upper(), *e["loc"][1:])} for e in error.errors()]
         raise StartupError(describe(named)) from None

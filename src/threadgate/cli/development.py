@@ -1,6 +1,5 @@
 """`threadgate dev`."""
 
-import signal
 import sys
 from pathlib import Path
 
@@ -23,7 +22,6 @@ def run_dev(config: Path | None, port: int) -> None:
     listener = listen("127.0.0.1", port)
     dev_state.ensure_folder()
     issuer = dev_state.dev_issuer()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with LocalPostgres(dev_state.database_home()) as postgres:
         # Whatever .env says of production's database and issuers, none of it is used here.
         settings = load_settings(

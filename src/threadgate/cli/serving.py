@@ -7,7 +7,7 @@ import os
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +52,11 @@ def serve_on(
     with _reporting_failure():
         app = _build(settings, config, for_people)
         loop = uvloop.new_event_loop()
-        loop.run_until_complete(serve())
+        serving = loop.create_task(serve())
+        while not serving.done():
+            with suppress(SystemExit):  # sys.exit() in a node stops the loop, but must fail only that node's run
+                loop.run_until_complete(serving)
+        serving.result()
     log.info("stopped")
     if not for_people and isinstance(address, tuple):
         os._exit(0)  # a sync node that was handed over may still hold a thread, which a normal exit would wait for

@@ -1,4 +1,7 @@
-"""pytest fixtures for a real gateway on a throwaway PostgreSQL. In conftest.py: pytest_plugins = ["threadgate.testing"]."""
+"""pytest fixtures for a real gateway on a throwaway PostgreSQL.
+
+In conftest.py: pytest_plugins = ["threadgate.testing"]. PYTEST_DONT_REWRITE
+"""
 
 import os
 import tempfile

@@ -2,13 +2,16 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: run test lint soak
+.PHONY: run test test-clients lint soak
 
 run: .venv/installed
 	$(BIN)/threadgate dev
 
 test: .venv/installed
 	$(BIN)/pytest -q -n 3
+
+test-clients: .venv/installed
+	$(BIN)/pytest -q tests/clients
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -88,7 +88,8 @@ BEGIN
         PERFORM settle_thread(thread, run, ending -> 'state', payload, base);
     ELSE  -- the run did not touch the thread
         UPDATE threads SET open_runs = open_runs - 1, fence = nextval('fences'), updated_at = now(),
-            status = coalesce(ending ->> 'thread_status', status)
+            status = coalesce(ending ->> 'thread_status', status),
+            error = CASE WHEN ending ? 'thread_status' THEN nullif(ending -> 'error', 'null') ELSE error END
         WHERE thread_id = thread.thread_id;
     END IF;
     IF ending ? 'delete' THEN

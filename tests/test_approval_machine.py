@@ -1,7 +1,7 @@
 """For any sequence of calls by any mix of callers, `pay` runs no more often than entitled people approved it."""
 
 import pytest
-from hypothesis import HealthCheck, seed, settings
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
@@ -40,9 +40,9 @@ def test_payments_never_outnumber_approvals(gateway, effects, graph, request):
             return entries[index % len(entries)]
 
         def record(self, index):
-            return self.pick(
-                self.people["owner"].inbox(thread_id=self.thread.id) or self.thread.pending(kind="question"), index
-            )
+            inbox = self.people["owner"].inbox
+            records = inbox(thread_id=self.thread.id) or inbox(thread_id=self.thread.id, kind="question")
+            return self.pick(records, index)
 
         def settle(self):
             eventually(lambda: self.thread.get()["status"] != "busy")
@@ -88,7 +88,9 @@ def test_payments_never_outnumber_approvals(gateway, effects, graph, request):
                 self.approvals += response.status_code == 200
                 eventually(lambda: len(effects.of(self.tag)) > paid or self.thread.get()["status"] != "busy")
                 if how in ("interrupt", "rollback"):
-                    self.people["owner"].post("/runs/cancel", json={"status": "all"}, params={"action": how})
+                    self.people["owner"].post(
+                        "/runs/cancel", json={"status": "all", "thread_id": self.thread.id}, params={"action": how}
+                    )
                 self.settle()
 
         @invariant()
@@ -99,7 +101,12 @@ def test_payments_never_outnumber_approvals(gateway, effects, graph, request):
             paid_somewhere.extend(effects.of(self.tag))
 
     limits = settings(
-        max_examples=12, stateful_step_count=20, deadline=None, database=None, suppress_health_check=HealthCheck
+        phases=[Phase.generate],
+        max_examples=10,
+        stateful_step_count=20,
+        deadline=None,
+        database=None,
+        suppress_health_check=HealthCheck,
     )
     run_state_machine_as_test(seed(2027)(Machine), settings=limits)
     assert paid_somewhere

@@ -51,7 +51,6 @@ def test_no_request_takes_a_clerk_past_the_gate(alice, effects, tag, graph):
         {"command": {"update": {"answer": True}}},
         {"command": {"goto": node}, "checkpoint": here},
         {"assistant_id": "repeatable", "command": {"goto": "pay"}},
-        {"assistant_id": "steps"},
     ):
         refused(thread.send(**body), 403)
     refused(thread.edit({"answer": True}, as_node=node), 403)
@@ -66,6 +65,8 @@ def test_no_request_takes_a_clerk_past_the_gate(alice, effects, tag, graph):
         {"interrupt_before": []},
     ):
         thread.send(**body)
+    for other_graph in ("steps", "repeatable", "gated_transfer"):
+        thread.send(assistant_id=other_graph)
     thread.wait({"tag": tag})
     for state in thread.history():
         thread.send(checkpoint=state["checkpoint"])

@@ -63,7 +63,7 @@ def test_a_block_holds_at_once_on_every_replica(gateway, replica, admin, tenant,
     assert user.but(session="laptop").get(thread.path).status_code == (403 if kind == "users" else 200)
     ok(User(replica, user.name, "globex", session="phone").post("/threads"))
     assert len(ok(admin.get("/admin/blocks"))) == 1
-    eventually(lambda: sql(gateway.database_url, "SELECT FROM runs WHERE run_id = %s AND status = 'error'", queued))
+    eventually(lambda: sql(gateway.database_url, "SELECT 1 FROM runs WHERE run_id = %s AND status = 'error'", queued))
     ok(admin.delete(block), 204)
     assert thread.run(queued)["error"]["code"] == "blocked"
 

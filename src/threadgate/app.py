@@ -13,10 +13,11 @@ from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from threadgate.api import admin, approvals, assistants, meta, runs, state, store, threads
+from threadgate.api import admin, approvals, assistants, feeds, meta, runs, state, store, threads
 from threadgate.api.middleware import RequestContext, handle_error
 from threadgate.errors import GatewayError
 from threadgate.gateway import Gateway
+from threadgate.protocol import routes as protocol
 from threadgate.settings import Settings, load_settings
 
 
@@ -45,6 +46,8 @@ def create_app(settings: Settings | None = None, config: str | Path = "langgraph
         (runs.router, http.disable_runs),
         (state.router, http.disable_threads),
         (threads.router, http.disable_threads),
+        (feeds.router, http.disable_threads),
+        (protocol.router, http.disable_threads or http.disable_runs),
         (approvals.router, False),
         (assistants.router, http.disable_assistants),
         (store.router, http.disable_store),

@@ -70,7 +70,7 @@ class Finisher:
         if settlement:
             finish["checkpoint_id"] = settlement.checkpoint_id
             finish["state"] = settlement.fields(lease.changes, self._services.policy)
-        elif moved_thread:
+        elif moved_thread or (work.attempt.thread_status == "idle" and not isinstance(ending.error, GatewayError)):
             finish["thread_status"] = "error"
         if rolling_back:
             finish["delete"] = True

@@ -1,0 +1,1 @@
+"""The thread-scoped protocol, as an adapter over runs and their event log."""

@@ -33,6 +33,7 @@ from threadgate.runs.planning import Planner
 from threadgate.runs.queries import Runs
 from threadgate.runs.services import RunServices
 from threadgate.runs.starting import Starter
+from threadgate.runs.timeline import Timeline
 from threadgate.runs.worker import Worker
 from threadgate.settings import Settings
 from threadgate.threads.access import AccessControl
@@ -70,6 +71,7 @@ class Gateway:
         self.starter = Starter(db, services, self.assistants, Admission(db, services, self.worker))
         self.runs = Runs(db)
         self.follower = Follower(self.worker, self.event_log, self.runs, self.states)
+        self.timeline = Timeline(db, self.worker, self.follower)
         self.editor = Editor(services, self.threads)
         self._drain: asyncio.Task[None] | None = None
 

@@ -38,6 +38,11 @@ async def pay(state, config, runtime: Runtime):
     return {"log": [f"paid:{state.get('amount', 100)}"], "paid_as": paid_as}
 
 
+async def tell(state):
+    record(state["tag"], "tell")
+    return {"log": ["told"]}
+
+
 async def left(state):
     return {"log": [["left", interrupt("left?")]]}
 
@@ -66,6 +71,7 @@ async def ask_typed(state):
 
 
 payment = line(Payment, ask, pay)
+pay_then_tell = line(Payment, ask, pay, tell)
 gated = line(Payment, prepare, pay, interrupt_before=["pay"])
 gated_after = line(Payment, prepare, pay, interrupt_after=["prepare"])
 nested = line(Payment, ("child", payment))

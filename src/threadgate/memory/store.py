@@ -9,6 +9,7 @@ from typing import Any, cast
 import orjson
 from langgraph.store.base import BaseStore, GetOp, Item, ListNamespacesOp, MatchCondition, Op, PutOp, Result, SearchOp
 from langgraph.store.postgres.aio import AsyncPostgresStore
+from langgraph.store.postgres.base import Migration
 from psycopg import AsyncCursor
 from psycopg.rows import DictRow
 
@@ -18,7 +19,18 @@ Namespace = tuple[str, ...]
 _NEVER = float("-inf")
 
 
-class _PooledStore(AsyncPostgresStore):
+class _ExactStore(AsyncPostgresStore):
+    # An approximate index finds the nearest items of all users and filters afterwards, and so loses a user's own.
+    VECTOR_MIGRATIONS = tuple(
+        Migration("SELECT 1") if "store_vectors_embedding_idx" in step.sql else step
+        for step in AsyncPostgresStore.VECTOR_MIGRATIONS
+    )
+
+    def _ensure_task(self) -> None:
+        """The stock store starts a task that batches calls. Only `abatch` is used here, which needs none."""
+
+
+class _PooledStore(_ExactStore):
     db: Database
 
     @asynccontextmanager
@@ -35,8 +47,7 @@ class _PooledStore(AsyncPostgresStore):
 class Memory:
     def __init__(self, db: Database, shared: frozenset[str], index: dict[str, Any] | None, ttl: dict[str, Any] | None):
         self.shared = shared
-        # An approximate index finds the nearest items of all users and filters afterwards, and so loses a user's own.
-        self._options: dict[str, Any] = {"index": index and {"ann_index_config": {"kind": "flat"}, **index}, "ttl": ttl}
+        self._options: dict[str, Any] = {"index": index, "ttl": ttl}
         self._db = db
         self.backend: _PooledStore
 
@@ -45,7 +56,7 @@ class Memory:
         self.backend.db = self._db
 
     async def create_tables(self, conn: Connection) -> None:
-        await AsyncPostgresStore(conn, **self._options).setup()
+        await _ExactStore(conn, **self._options).setup()
 
     def of(self, tenant_id: str, user_id: str) -> "ScopedStore":
         return ScopedStore(self, tenant_id, user_id)

@@ -29,6 +29,7 @@ from threadgate.threads.state import config_at
 from threadgate.threads.tool_calls import closing_results, messages_of, with_results_first
 
 _COMFORTABLE_BACKLOG_BYTES = 4 * 1024 * 1024
+_PATIENCE_SECONDS = 1
 _CANCELLED = "This tool call was cancelled before it gave a result."
 _DROPPED = "This tool call was not approved, and was not made."
 
@@ -61,6 +62,7 @@ class Work:
         self.begun = attempt.begun
         # The records of a pause that the run reports again, having run nothing.
         self.asking_again: list[Approval] | None = None
+        self._eased_at = self._patient_until = float("-inf")
 
     async def run(self) -> None:
         services, order = self._services, self.order
@@ -195,9 +197,14 @@ class Work:
             raise asyncio.CancelledError from error  # past any retry policy; the execution knows the reason
 
     async def _ease_backlog(self) -> None:
+        """Waiting rides out a burst. It cannot slow a node down, whose events then pile up unseen in LangGraph."""
+        now = asyncio.get_running_loop().time
+        if now() - self._eased_at > _PATIENCE_SECONDS:
+            self._patient_until = now() + _PATIENCE_SECONDS
         with suppress(TimeoutError):
-            async with asyncio.timeout(1):
+            async with asyncio.timeout_at(self._patient_until):
                 await self.lease.commit()
+        self._eased_at = now()
         if self._feed.backlog_bytes > self._services.settings.max_event_backlog_bytes:
             raise EventBacklog
 

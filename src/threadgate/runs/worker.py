@@ -47,6 +47,7 @@ class Worker:
     async def drain(self) -> None:
         """Hand every run over at its next step boundary, or in mid-node when the grace period is over."""
         self.draining = True
+        log.info("draining", runs=len(self.executions))
         for execution in self.executions.values():
             execution.hand_over()
         await self._until_idle(self._services.settings.shutdown_grace_seconds)

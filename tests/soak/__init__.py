@@ -1,0 +1,1 @@
+"""Three replicas and many users, through random faults. Run it with `make soak`."""

@@ -12,14 +12,18 @@ def find_claim(claims: dict[str, Any], name: str) -> Any:
     if name in claims:
         return claims[name]
     for position, character in enumerate(name):
-        if character == "." and isinstance(inner := claims.get(name[:position]), dict):
-            return find_claim(inner, name[position + 1 :])
+        inner = claims.get(name[:position]) if character == "." else None
+        if isinstance(inner, dict) and (found := find_claim(inner, name[position + 1 :])) is not None:
+            return found
     return None
 
 
 def identifier(claims: dict[str, Any], name: str) -> str:
     value = find_claim(claims, name)
-    if isinstance(value, list | dict) and value:  # Keycloak's organisations
+    # Keycloak's organisations: aliases, or an object for each alias. {"id": "acme"} must not be read as "id".
+    if isinstance(value, dict) and all(isinstance(details, dict) for details in value.values()):
+        value = list(value)
+    if isinstance(value, list) and value:
         if len(value) > 1:
             raise InvalidToken(f"The token's {name} claim names several values; it must name one.")
         (value,) = value

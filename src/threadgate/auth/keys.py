@@ -1,11 +1,13 @@
 """An identity provider's signing keys, kept through rotation and outages."""
 
 import asyncio
+import functools
 import time
 from typing import Any
 
 import httpx
 import jwt
+from cryptography import x509
 
 from threadgate.errors import InvalidToken, StartupError, Unavailable
 from threadgate.logs import log
@@ -15,13 +17,18 @@ REFRESH_SECONDS = 300
 # Bounds what tokens with made-up key ids, or an outage, can cost the provider.
 RETRY_SECONDS = 2
 MAX_AGE_SECONDS = 24 * 3600
+_FETCH_ERRORS = (httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError, TypeError, AttributeError)
+_tls_context = functools.cache(httpx.create_ssl_context)  # reading the root certificates blocks the loop
+
+Keys = dict[str | None, tuple[jwt.PyJWK, dict[str, Any]]]
 
 
 class KeySet:
-    def __init__(self, jwks_url: str | None, issuers: list[str]) -> None:
-        self._url, self._issuers = jwks_url, issuers
-        self._keys: dict[str | None, tuple[jwt.PyJWK, dict[str, Any]]] = {}
+    def __init__(self, jwks_url: str | None, issuers: list[str], setting: str) -> None:
+        self._url, self._issuers, self._setting = jwks_url, issuers, setting
+        self._keys: Keys = {}
         self._fetched_at = self._tried_at = float("-inf")
+        self._failing = False
         self._refresh: asyncio.Task[None] | None = None
 
     async def load(self) -> None:
@@ -30,28 +37,30 @@ class KeySet:
             await self._fetch()
         except _FETCH_ERRORS as error:
             down = isinstance(error, httpx.TransportError) and not isinstance(error, httpx.UnsupportedProtocol)
-            if not (down or (isinstance(error, httpx.HTTPStatusError) and error.response.is_server_error)):
-                source = "THREADGATE_JWKS_URL" if self._url else "OIDC discovery at THREADGATE_JWT_ISSUER"
-                raise StartupError(f"{source} gave no signing keys: {error}") from None
+            if isinstance(error, httpx.HTTPStatusError):
+                down = error.response.is_server_error or error.response.status_code == 429
+            if not down:
+                raise StartupError(f"{self._setting} gave no signing keys: {str(error).splitlines()[0]}") from None
             log.error("signing_keys_unavailable", error=repr(error))
 
     async def usable(self) -> bool:
-        if time.monotonic() - self._fetched_at > MAX_AGE_SECONDS and (refresh := self._start_refresh()):
+        age = time.monotonic() - self._fetched_at
+        refresh = self._start_refresh() if age > REFRESH_SECONDS else None
+        # Known keys keep working meanwhile, unless a quiet spell has left them stale: one may have been withdrawn.
+        if refresh and age > (MAX_AGE_SECONDS if self._failing else 2 * REFRESH_SECONDS):
             await asyncio.shield(refresh)
         return time.monotonic() - self._fetched_at <= MAX_AGE_SECONDS
 
     async def find(self, key_id: str | None) -> tuple[jwt.PyJWK, dict[str, Any]]:
         """The key, and its entry in the provider's document."""
-        if not await self.usable():
+        usable = await self.usable()
+        if key_id not in self._keys and (refresh := self._start_refresh()):
+            await asyncio.shield(refresh)
+        if usable and key_id in self._keys:
+            return self._keys[key_id]
+        if self._failing or not usable:
             raise Unavailable("The identity provider's signing keys cannot be fetched. Try again shortly.")
-        if key_id not in self._keys:
-            if refresh := self._start_refresh():
-                await asyncio.shield(refresh)
-        elif time.monotonic() - self._fetched_at > REFRESH_SECONDS:
-            self._start_refresh()  # known keys keep working meanwhile
-        if key_id not in self._keys:
-            raise InvalidToken("The token is signed with a key that its issuer does not publish.")
-        return self._keys[key_id]
+        raise InvalidToken("The token is signed with a key that its issuer does not publish.")
 
     def _start_refresh(self) -> asyncio.Task[None] | None:
         if self._refresh is None and time.monotonic() - self._tried_at > RETRY_SECONDS:
@@ -62,36 +71,55 @@ class KeySet:
         try:
             await self._fetch()
         except _FETCH_ERRORS as error:
+            self._failing = True
             log.warning("signing_keys_unavailable", error=repr(error))
         finally:
             self._refresh, self._tried_at = None, time.monotonic()
 
     async def _fetch(self) -> None:
-        async with httpx.AsyncClient(timeout=5) as http:
-            url = self._url or await self._discover(http)
-            entries = (await http.get(url)).raise_for_status().json()["keys"]
-        keys = {}
-        for entry in entries:
-            if entry.get("use", "sig") == "sig" and entry.get("kty") != "oct":
-                try:
-                    keys[entry.get("kid")] = jwt.PyJWK(entry), entry
-                except jwt.PyJWTError:
-                    continue  # an encryption key, or a kind that nothing here is signed with
-        if not keys:
-            raise ValueError("the key set has no public signing key")
-        if len(keys) == 1:
-            keys[None] = next(iter(keys.values()))  # a token need not name the only key
-        self._keys, self._fetched_at = keys, time.monotonic()
+        async with httpx.AsyncClient(timeout=5, verify=_tls_context()) as http:
+            keys = _signing_keys(await _get_object(http, self._url or await self._discover(http)))
+        self._keys, self._fetched_at, self._failing = keys, time.monotonic(), False
 
     async def _discover(self, http: httpx.AsyncClient) -> str:
         address = self._issuers[0].rstrip("/") + "/.well-known/openid-configuration"
-        document = (await http.get(address)).raise_for_status().json()
-        if document["issuer"] not in self._issuers:
-            raise ValueError(f"the provider calls itself {document['issuer']!r}, and issuers must match exactly")
-        url: str = document["jwks_uri"]
+        document = await _get_object(http, address)
+        if (named := document.get("issuer")) not in self._issuers:
+            raise ValueError(f"the provider calls itself {named!r}, and issuers must match exactly")
+        url: str = document.get("jwks_uri", "")
         if address.startswith("https:") and not url.startswith("https:"):
             raise ValueError("its jwks_uri is not https")
         return url
 
 
-_FETCH_ERRORS = (httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError, TypeError, AttributeError)
+async def _get_object(http: httpx.AsyncClient, url: str) -> dict[str, Any]:
+    response = (await http.get(url)).raise_for_status()
+    try:
+        return {**response.json()}
+    except (ValueError, TypeError):
+        raise ValueError(f"{url} is not a JSON object") from None
+
+
+def _signing_keys(document: dict[str, Any]) -> Keys:
+    keys: Keys = {}
+    for entry in document["keys"] if "keys" in document else map(_certificate_entry, document.items()):
+        if entry.get("use", "sig") == "sig" and entry.get("kty") != "oct":
+            try:
+                keys[entry.get("kid")] = jwt.PyJWK(entry), entry
+            except (jwt.PyJWTError, ValueError):
+                continue  # an encryption key, or a kind that nothing here is signed with
+    if not keys:
+        raise ValueError("the key set has no public signing key")
+    if len(keys) == 1:
+        keys[None] = next(iter(keys.values()))  # a token need not name the only key
+    return keys
+
+
+def _certificate_entry(item: tuple[str, Any]) -> dict[str, Any]:
+    """Firebase publishes X.509 certificates by key id."""
+    key_id, pem = item
+    try:
+        public_key = x509.load_pem_x509_certificate(str(pem).encode()).public_key()
+        return jwt.get_algorithm_by_name("RS256").to_jwk(public_key, as_dict=True) | {"kid": key_id}
+    except (ValueError, jwt.PyJWTError):
+        raise ValueError("the document is not a key set") from None

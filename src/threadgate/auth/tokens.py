@@ -27,13 +27,19 @@ _REASONS: dict[type[Exception], str] = {
 }
 
 
+def _variable(name: str) -> str:
+    return PREFIX + name.upper()
+
+
 class Issuer:
-    def __init__(self, settings: IssuerSettings, name_of: Callable[[str], str]) -> None:
-        _check(settings, name_of)
+    def __init__(self, settings: IssuerSettings, name_of: Callable[[str], str] = _variable) -> None:
+        _check_claims(settings, name_of)
+        _check_key_source(settings, name_of)
         self.settings = settings
         self.tenants = {settings.fixed_tenant} if settings.fixed_tenant else set(settings.allowed_tenants)
         self._secret = settings.jwt_secret.get_secret_value() if settings.jwt_secret else ""
-        self.keys = None if self._secret else KeySet(settings.jwks_url, settings.jwt_issuer)
+        source = name_of("jwks_url") if settings.jwks_url else f"OIDC discovery at {name_of('jwt_issuer')}"
+        self.keys = None if self._secret else KeySet(settings.jwks_url, settings.jwt_issuer, source)
         self._algorithms = settings.jwt_algorithms or (["HS256"] if self._secret else ["RS256", "ES256"])
         self._pattern = re.compile(
             "|".join(re.escape(one).replace(re.escape(_TENANT_PLACEHOLDER), "[^/]+") for one in settings.jwt_issuer)
@@ -52,7 +58,7 @@ class Issuer:
             if header.get("alg") not in self._algorithms:
                 raise jwt.InvalidAlgorithmError
             key, entry = await self.keys.find(header.get("kid"))
-            if "alg" not in entry and entry["kty"] == "RSA":
+            if "alg" not in entry and entry["kty"] == "RSA" and header["alg"].startswith(("RS", "PS")):
                 key = key.key  # the provider left the choice among RSA algorithms open
         claims = jwt.decode(
             token,
@@ -65,9 +71,11 @@ class Issuer:
         if not self.is_named(claims["iss"]):
             raise InvalidToken("The token comes from an issuer that is not trusted.")
         tenant = settings.fixed_tenant or read.identifier(claims, settings.claim_tenant)
-        for allowed in (settings.jwt_issuer, [entry.get("issuer", claims["iss"])]):
-            if claims["iss"] not in [one.replace(_TENANT_PLACEHOLDER, tenant) for one in allowed]:
-                raise InvalidToken("The token's issuer does not match its tenant or its key.")
+        if claims["iss"] not in [one.replace(_TENANT_PLACEHOLDER, tenant) for one in settings.jwt_issuer]:
+            raise InvalidToken("The token's issuer does not match its tenant.")
+        # Entra ID says whom each key signs for, by its own directory id and whatever we call that tenant.
+        if "issuer" in entry and claims["iss"] != entry["issuer"].replace(_TENANT_PLACEHOLDER, str(claims.get("tid"))):
+            raise InvalidToken("The token's issuer does not match its key.")
         for name, expected in settings.jwt_required_claims.items():
             if not read.satisfies(read.find_claim(claims, name), expected):
                 raise InvalidToken(f"The token's {name} claim does not have the required value.")
@@ -79,7 +87,7 @@ class Authenticator:
         self, settings: Settings, permissions_of: Callable[[frozenset[str], frozenset[str]], frozenset[str]]
     ) -> None:
         self._permissions_of = permissions_of
-        self._issuers = [Issuer(settings, lambda name: PREFIX + name.upper())]
+        self._issuers = [Issuer(settings)]
         # A tenant belongs to one issuer, so that (tenant, user) stays one person.
         self._owners = dict.fromkeys(self._issuers[0].tenants, self._issuers[0])
         for extra in settings.extra_issuers:
@@ -109,6 +117,7 @@ class Authenticator:
         try:
             issuer = self._issuer_of(token)
             tenant, claims = await issuer.verify(token)
+            expires_at = float(claims["exp"])
         except jwt.MissingRequiredClaimError as error:
             raise InvalidToken(f"The token has no {error.claim} claim.") from None
         except (jwt.PyJWTError, TypeError, ValueError, OverflowError) as error:
@@ -124,7 +133,7 @@ class Authenticator:
         roles = read.words(claims, settings.claim_roles)
         permissions = self._permissions_of(read.words(claims, settings.claim_scope), roles)
         user = read.identifier(claims, settings.claim_user)
-        return Caller(tenant, user, session, permissions, roles, float(claims["exp"]))
+        return Caller(tenant, user, session, permissions, roles, expires_at)
 
     def _issuer_of(self, token: str) -> Issuer:
         if len(self._issuers) == 1:
@@ -133,7 +142,7 @@ class Authenticator:
         return next((issuer for issuer in self._issuers if issuer.is_named(named)), self._issuers[0])
 
 
-def _check(settings: IssuerSettings, name_of: Callable[[str], str]) -> None:
+def _check_claims(settings: IssuerSettings, name_of: Callable[[str], str]) -> None:
     if not settings.jwt_issuer:
         raise StartupError(f"Set {name_of('jwt_issuer')} to the `iss` of your tokens.")
     if settings.jwt_without_audience:
@@ -144,6 +153,14 @@ def _check(settings: IssuerSettings, name_of: Callable[[str], str]) -> None:
             )
     elif not settings.jwt_audience:
         raise StartupError(f"Set {name_of('jwt_audience')} to the `aud` of your tokens.")
+    if settings.fixed_tenant and settings.allowed_tenants:
+        raise StartupError(f"Set either {name_of('fixed_tenant')} or {name_of('allowed_tenants')}, not both.")
+    for name in ("claim_user", "claim_tenant", "claim_scope", "claim_roles"):
+        if "user_metadata." in str(getattr(settings, name)):
+            raise StartupError(f"{name_of(name)} reads user_metadata, which users can edit. Use app_metadata.")
+
+
+def _check_key_source(settings: IssuerSettings, name_of: Callable[[str], str]) -> None:
     if settings.jwt_secret and settings.jwks_url:
         raise StartupError(f"Set either {name_of('jwt_secret')} or {name_of('jwks_url')}, not both.")
     allowed = _SECRET_BYTES.keys() if settings.jwt_secret else _PUBLIC_KEY_ALGORITHMS
@@ -153,6 +170,12 @@ def _check(settings: IssuerSettings, name_of: Callable[[str], str]) -> None:
         needed = max(_SECRET_BYTES[name] for name in settings.jwt_algorithms or ["HS256"])
         if len(settings.jwt_secret.get_secret_value().encode()) < needed:
             raise StartupError(f"{name_of('jwt_secret')} must be at least {needed} bytes long.")
+        try:
+            jwt.get_algorithm_by_name("HS256").prepare_key(settings.jwt_secret.get_secret_value())
+        except jwt.InvalidKeyError:
+            raise StartupError(
+                f"{name_of('jwt_secret')} holds a key, not a shared secret. For public keys, set {name_of('jwks_url')}."
+            ) from None
     elif not settings.jwks_url and not re.fullmatch(r"https?://[^{}]+", settings.jwt_issuer[0]):
         raise StartupError(
             f"Set {name_of('jwt_secret')} or {name_of('jwks_url')}: {name_of('jwt_issuer')} is not a URL,"
@@ -173,9 +196,10 @@ def sign(
     """A token that a gateway with these settings accepts. Only possible with a shared secret."""
     if not settings.jwt_secret:
         raise StartupError(f"Set {PREFIX}JWT_SECRET, or run this in the folder where `threadgate dev` has run.")
-    _check(settings, lambda name: PREFIX + name.upper())
+    if (tenants := Issuer(settings).tenants) and tenant not in tenants:
+        raise StartupError(f"These settings allow only the tenants: {', '.join(sorted(tenants))}.")
     claims = {name: value[0] if type(value) is list else value for name, value in settings.jwt_required_claims.items()}
-    claims |= {
+    own = {
         "iss": settings.jwt_issuer[0],
         "aud": next(iter(settings.jwt_audience), None),
         "exp": int(time.time() + lifetime),
@@ -185,5 +209,5 @@ def sign(
         settings.claim_scope[0]: " ".join(sorted(scopes)),
         settings.claim_roles[0]: sorted(roles),
     }
-    present = {name: value for name, value in claims.items() if value is not None}
-    return jwt.encode(present, settings.jwt_secret.get_secret_value(), next(iter(settings.jwt_algorithms), "HS256"))
+    claims |= {name: value for name, value in own.items() if value is not None}
+    return jwt.encode(claims, settings.jwt_secret.get_secret_value(), next(iter(settings.jwt_algorithms), "HS256"))

@@ -1,9 +1,11 @@
 """Assistants, and what their graphs look like."""
 
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Annotated, Any
 
 from fastapi import Query, Response
+from pydantic import Field, NonNegativeInt
 
 from threadgate.api import shapes
 from threadgate.api.responses import no_content, page, reply
@@ -20,8 +22,10 @@ from threadgate.assistants.models import (
 from threadgate.assistants.records import Assistant, assistant_json
 from threadgate.auth.caller import Caller, Permission
 from threadgate.db.idempotency import at_most_once
+from threadgate.errors import GatewayError, GraphUnavailable
 from threadgate.fields import Name, RequestModel, check_size
 from threadgate.gateway import Gateway
+from threadgate.logs import log
 from threadgate.registry.graphs import Graph
 from threadgate.registry.invocation import Invocation, user_of
 from threadgate.threads.models import ThreadSearch
@@ -34,7 +38,8 @@ Admin = Annotated[Caller, caller_with(Permission.ADMIN)]
 
 
 class GraphOptions(RequestModel):
-    xray: bool | int = False
+    # A depth, or true for every level. "1" is a depth.
+    xray: Annotated[NonNegativeInt | bool, Field(union_mode="left_to_right")] = False
     recurse: bool = False
 
 
@@ -74,8 +79,8 @@ async def get_assistant(caller: Reader, assistant_id: Name, gateway: Services) -
 
 @router.patch("/assistants/{assistant_id}", response_model=shapes.Assistant)
 async def update_assistant(caller: Runner, assistant_id: Name, body: AssistantPatch, gateway: Services) -> Response:
-    check_size("metadata", body.metadata, gateway.settings.max_metadata_bytes)
-    return reply(assistant_json(await gateway.assistants.update(caller, assistant_id, body), caller))
+    row = await gateway.assistants.update(caller, assistant_id, body, gateway.settings.max_metadata_bytes)
+    return reply(assistant_json(row, caller))
 
 
 @router.delete("/assistants/{assistant_id}", status_code=204)
@@ -149,10 +154,17 @@ async def get_subgraph(
         return reply(introspection.subgraph_schemas(graph, assistant.graph_id, namespace or None, query.recurse))
 
 
-def _open(gateway: Gateway, caller: Caller, assistant: Assistant) -> AbstractAsyncContextManager[Graph]:
+@asynccontextmanager
+async def _open(gateway: Gateway, caller: Caller, assistant: Assistant) -> AsyncIterator[Graph]:
     if assistant.graph_id not in gateway.policy.reviewed_by(caller):
         gateway.policy.require_use(caller, assistant.graph_id)
     ids = {"graph_id": assistant.graph_id, "assistant_id": assistant.assistant_id}
-    return gateway.graphs.open(
-        assistant.graph_id, Invocation(user_of(caller), ids, assistant.values), "assistants.read"
-    )
+    use = Invocation(user_of(caller), ids, assistant.values)
+    try:
+        async with gateway.graphs.open(assistant.graph_id, use, "assistants.read") as graph:
+            yield graph
+    except GatewayError:
+        raise
+    except Exception as error:  # the project's own factory or edges
+        log.warning("graph_description_failed", graph_id=assistant.graph_id, exc_info=error)
+        raise GraphUnavailable(f"Describing the graph failed with {type(error).__name__}. The log has why.") from error

@@ -19,7 +19,7 @@ from threadgate.db.idempotency import IdempotencyKey
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
 from threadgate.errors import AssistantExists, AssistantNotFound, InvalidRequest, NotAllowed
-from threadgate.fields import canonical_uuid, require_uuid
+from threadgate.fields import canonical_uuid, check_size, require_uuid
 from threadgate.policy import Policy
 from threadgate.registry.graphs import Graphs
 from threadgate.registry.invocation import without_secrets
@@ -103,11 +103,14 @@ class Assistants:
         except AssistantNotFound:
             raise AssistantExists from None
 
-    async def update(self, caller: Caller, name: str, patch: AssistantPatch) -> Row:
-        assistant_id = await self._own(caller, name)
+    async def update(self, caller: Caller, name: str, patch: AssistantPatch, max_metadata_bytes: int) -> Row:
+        current = await self._own(caller, name)
+        assistant_id = current["assistant_id"]
         if patch.graph_id:
             self._require_graph(patch.graph_id)
-            self._policy.require_use(caller, patch.graph_id)
+        self._policy.require_use(caller, patch.graph_id or current["graph_id"])
+        if patch.metadata:
+            check_size("metadata", current["metadata"] | patch.metadata, max_metadata_bytes)
         await self._db.fetch(
             """
             WITH previous AS (
@@ -124,15 +127,18 @@ class Assistants:
         return await self.get(caller, assistant_id)
 
     async def choose_version(self, caller: Caller, name: str, version: int) -> Row:
-        params = {"assistant_id": await self._own(caller, name), "version": version}
-        if not await self._db.fetch(
-            """
-            UPDATE assistants SET version = %(version)s, updated_at = now()
-            WHERE assistant_id = %(assistant_id)s AND %(version)s <= last_version RETURNING 1
-            """,
+        params = {"assistant_id": (await self._own(caller, name))["assistant_id"], "version": version}
+        chosen = await self._db.fetch_one(
+            "SELECT graph_id FROM assistant_versions WHERE (assistant_id, version) = (%(assistant_id)s, %(version)s)",
             params,
-        ):
+        )
+        if chosen is None:
             raise AssistantNotFound(f"The assistant has no version {version}.")
+        self._policy.require_use(caller, chosen["graph_id"])
+        await self._db.fetch(
+            "UPDATE assistants SET version = %(version)s, updated_at = now() WHERE assistant_id = %(assistant_id)s",
+            params,
+        )
         return await self.get(caller, name)
 
     async def versions(self, caller: Caller, name: str, search: VersionSearch) -> list[Row]:
@@ -152,7 +158,7 @@ class Assistants:
         )
 
     async def delete(self, caller: Caller, name: str) -> str:
-        assistant_id = await self._own(caller, name)
+        assistant_id: str = (await self._own(caller, name))["assistant_id"]
         await self._db.fetch(
             """
             WITH deleted AS (DELETE FROM assistants WHERE assistant_id = %(assistant_id)s RETURNING 1)
@@ -234,13 +240,13 @@ class Assistants:
             raise AssistantNotFound
         return row
 
-    async def _own(self, caller: Caller, name: str) -> str:
+    async def _own(self, caller: Caller, name: str) -> Row:
         row = await self._find(caller, name)
         if row["user_id"] != caller.user_id:
             raise NotAllowed("Only its creator can change an assistant, and nobody a graph's default one.")
         if row["shared"] and Permission.ADMIN not in caller.permissions:
             raise NotAllowed("The whole tenant uses this assistant. An administrator must stop sharing it first.")
-        return str(row["assistant_id"])
+        return row
 
     def _default(self, graph_id: str) -> Row:
         return {

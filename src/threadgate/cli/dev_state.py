@@ -1,5 +1,6 @@
 """What `threadgate dev` keeps between starts, in ./.threadgate."""
 
+import fcntl
 import hashlib
 import os
 import secrets
@@ -7,17 +8,25 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
+from threadgate.errors import StartupError
 from threadgate.settings import IssuerSettings, load_settings
 
 FOLDER = Path(".threadgate")
 _SECRET = FOLDER / "secret"
 
 
-def ensure_folder() -> None:
-    FOLDER.mkdir(mode=0o700, exist_ok=True)
+def claim_folder() -> None:
+    """Makes the folder if need be, and locks it for as long as this process lives."""
+    try:
+        FOLDER.mkdir(mode=0o700, exist_ok=True)
+        fcntl.lockf(os.open(FOLDER / "lock", os.O_CREAT | os.O_WRONLY, 0o600), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise StartupError("`threadgate dev` is already running in this folder.") from None
+    except OSError as error:
+        raise StartupError(f"Cannot keep data in {FOLDER.resolve()}: {error.strerror}.") from None
     (FOLDER / ".gitignore").write_text("*\n")
-    if not _SECRET.exists():
-        _SECRET.touch(mode=0o600)
+    _SECRET.touch(mode=0o600)
+    if not _SECRET.read_text():
         _SECRET.write_text(secrets.token_hex(32))
 
 

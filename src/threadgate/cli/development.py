@@ -1,9 +1,12 @@
 """`threadgate dev`."""
 
+import json
+import shlex
 import sys
 from pathlib import Path
 
 import click
+from pydantic import SecretStr
 
 from threadgate.auth.caller import THREAD_PERMISSIONS
 from threadgate.auth.tokens import sign
@@ -18,23 +21,28 @@ DEMO = Path(__file__).parents[1] / "demo/langgraph.json"
 
 def run_dev(config: Path | None, port: int) -> None:
     config = config or (Path("langgraph.json") if Path("langgraph.json").exists() else DEMO)
-    graph_ids = list(load_manifest(config).graphs)
+    manifest = load_manifest(config)
+    configured = load_settings()
     listener = listen("127.0.0.1", port)
-    dev_state.ensure_folder()
+    dev_state.claim_folder()
     issuer = dev_state.dev_issuer()
-    with LocalPostgres(dev_state.database_home()) as postgres:
+    # store.index needs pgvector, which an installed PostgreSQL may lack.
+    with LocalPostgres(dev_state.database_home(), vectors=bool(manifest.store.index)) as postgres:
         # Whatever .env says of production's database and issuers, none of it is used here.
-        settings = load_settings(
-            **vars(issuer), extra_issuers=[], database_url=postgres.url(), database_schema=None, migrate_on_start=True
-        )
+        database = {"database_url": SecretStr(postgres.url()), "database_schema": None, "migrate_on_start": True}
+        settings = configured.model_copy(update=vars(issuer) | {"extra_issuers": []} | database)
         token = sign(issuer, user="alice", tenant="demo", scopes=THREAD_PERMISSIONS, lifetime=12 * 3600)
-        click.echo(_welcome(f"http://127.0.0.1:{listener.getsockname()[1]}", token, graph_ids, postgres.home))
+        click.echo(
+            _welcome(f"http://127.0.0.1:{listener.getsockname()[1]}", token, list(manifest.graphs), postgres.home)
+        )
+        if configured.jwt_secret:
+            click.echo("THREADGATE_JWT_SECRET is set. `dev` ignores it, so unset it for `threadgate token`.\n")
         serve_on(listener, settings, config, for_people=sys.stdout.isatty())
 
 
 def _welcome(url: str, token: str, graph_ids: list[str], data: Path) -> str:
     graph_id = "chat" if "chat" in graph_ids else graph_ids[0]
-    body = f'{{"assistant_id": "{graph_id}", "input": {{"messages": [{{"type": "human", "content": "Hello"}}]}}}}'
+    body = json.dumps({"assistant_id": graph_id, "input": {"messages": [{"type": "human", "content": "Hello"}]}})
     return f"""
 Threadgate is starting at {url}, with the graphs: {", ".join(graph_ids)}
 API reference: {url}/docs
@@ -44,5 +52,5 @@ A token for the user alice of the tenant demo (`threadgate token` makes others):
 
   export TOKEN={token}
 
-  curl {url}/runs/wait -H "Authorization: Bearer $TOKEN" -H 'Content-Type: application/json' -d '{body}'
+  curl {url}/runs/wait -H "Authorization: Bearer $TOKEN" -H 'Content-Type: application/json' -d {shlex.quote(body)}
 """

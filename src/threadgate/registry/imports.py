@@ -24,7 +24,7 @@ def import_target(manifest: Manifest, target: str, purpose: str) -> Any:
         raise StartupError(f"{purpose}: {file} is not a Python file.")
     try:
         module = _import_file(file, manifest) if is_file else importlib.import_module(place)
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # a script may call sys.exit() or parse arguments on import
         raise StartupError(f"{purpose}: importing {place} failed with {type(error).__name__}: {error}") from error
     try:
         return functools.reduce(getattr, name.split("."), module)
@@ -45,14 +45,14 @@ def _import_file(file: Path, manifest: Manifest) -> ModuleType:
     parts = file.relative_to(root).with_suffix("").parts
     name = ".".join(parts[:-1] if parts[-1] == "__init__" else parts)
     try:
-        spec = importlib.util.find_spec(name)
+        spec = None if any("." in part for part in parts) else importlib.util.find_spec(name)
     except ModuleNotFoundError as error:
         if not name.startswith(error.name or ""):
             raise
         spec = None
     if spec and spec.origin and Path(spec.origin).resolve() == file:
         return importlib.import_module(name)
-    # Another module has that name.
+    # Another module has that name, or the path cannot be one.
     name = "project_" + re.sub(r"\W", "_", os.path.relpath(file, manifest.folder))
     if name not in sys.modules or sys.modules[name].__file__ != str(file):
         spec = importlib.util.spec_from_file_location(name, file)

@@ -1,10 +1,10 @@
 """Reads one thread's checkpoints. This package alone uses the stock saver's tables and private methods."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
-from typing import Any, Self, cast
+from typing import Any, Self, TypeVar, cast
 
 import orjson
 from langchain_core.runnables import RunnableConfig
@@ -12,11 +12,18 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from psycopg import AsyncCursor
+from psycopg.pq import Format
 from psycopg.rows import DictRow
 
+from threadgate.checkpoints.compactor import Growth
+from threadgate.checkpoints.deltas import PREFIX, Value, expand
+from threadgate.checkpoints.rewriting import despite_pruning
 from threadgate.checkpoints.serde import StrictSerializer
 from threadgate.db.batch import Batcher, in_order
 from threadgate.db.pool import Connection, Database, Row, retrying
+
+T = TypeVar("T")
+_DELTA = PREFIX.encode()
 
 # Each value is found by its primary key, so a read costs the same however long the history is.
 _COLUMNS = """
@@ -45,12 +52,45 @@ async def create_tables(conn: Connection) -> None:
     await AsyncPostgresSaver(conn).setup()
 
 
+def _deltas_in(rows: Sequence[Row]) -> list[tuple[list[bytes], int]]:
+    """Each entry of the rows that holds a delta, and where in it the type is. The data follows the type."""
+    return [
+        (entry, at)
+        for row in rows
+        for column, at in (("channel_values", 1), ("pending_writes", 2))
+        for entry in row.get(column) or ()
+        if entry[at].startswith(_DELTA)
+    ]
+
+
+class _ExpandingCursor(AsyncCursor[DictRow]):
+    """Hands the stock saver's code whole values in place of deltas. A page of history decodes each base once."""
+
+    thread_id: str
+
+    async def fetchone(self) -> DictRow | None:
+        return next(iter(await self.fetchall()), None)
+
+    async def fetchall(self) -> list[DictRow]:
+        rows = await super().fetchall()
+        if entries := _deltas_in(rows):
+            stored = [Value(entry[at].decode(), entry[at + 1]) for entry, at in entries]
+            for (entry, at), value in zip(entries, await expand(self.connection, self.thread_id, stored), strict=True):
+                entry[at : at + 2] = value.type.encode(), value.data
+        if plain := [row for row in rows if (row.get("type") or "").startswith(PREFIX)]:  # a DeltaChannel's history
+            stored = [Value(row["type"], row["blob"]) for row in plain]
+            for row, value in zip(plain, await expand(self.connection, self.thread_id, stored), strict=True):
+                row["type"], row["blob"] = value
+        return rows
+
+
 class Checkpoints:
     """What the savers of one process share."""
 
     def __init__(self, db: Database, serde: StrictSerializer) -> None:
         self.db, self.serde = db, serde
         self.lenient_serde = SimpleNamespace(loads_typed=serde.loads_for_display, dumps_typed=serde.dumps_typed)
+        self.growth = Growth()
         self.newest: Batcher[tuple[str, str], Row | None] = Batcher(self._read_newest)
 
     async def _read_newest(self, wanted: Sequence[tuple[str, str]]) -> list[Row | None]:
@@ -84,16 +124,24 @@ class ThreadReader(AsyncPostgresSaver):
             row = await retrying(lambda: self._checkpoints.newest.submit(key))
             if row is None:
                 return None
-            if row["checkpoint"]["v"] >= 4:  # older formats need the stock saver's second query
+            if row["checkpoint"]["v"] >= 4 and not _deltas_in([row]):  # older formats and deltas need a second query
                 return await self._load_checkpoint_tuple(row)
-        return await retrying(lambda: AsyncPostgresSaver.aget_tuple(self, config))
+        return await _reading(lambda: AsyncPostgresSaver.aget_tuple(self, config))
 
     async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
         config = config or {"configurable": {"thread_id": self.thread_id}}
         self._own(config)
-        # Read to the end first: the stock generator holds its connection while it is suspended.
-        for saved in [saved async for saved in super().alist(config, **options)]:
+
+        async def read_all() -> list[CheckpointTuple]:
+            # The stock generator holds its connection while it is suspended.
+            return [saved async for saved in AsyncPostgresSaver.alist(self, config, **options)]
+
+        for saved in await _reading(read_all):
             yield saved
+
+    async def aget_delta_channel_history(self, **options: Any) -> Any:
+        self._own(options["config"])
+        return await _reading(lambda: AsyncPostgresSaver.aget_delta_channel_history(self, **options))
 
     async def _load_checkpoint_tuple(self, value: DictRow) -> CheckpointTuple:
         # The stock method hops to a thread for the writes, which costs more than decoding them.
@@ -102,7 +150,8 @@ class ThreadReader(AsyncPostgresSaver):
 
     @asynccontextmanager
     async def _cursor(self, *, pipeline: bool = False) -> AsyncIterator[AsyncCursor[DictRow]]:
-        async with self._checkpoints.db.connection() as conn, conn.cursor(binary=True) as cursor:
+        async with self._checkpoints.db.connection() as conn, _ExpandingCursor(conn) as cursor:
+            cursor.format, cursor.thread_id = Format.BINARY, self.thread_id
             yield cursor
 
     def _own(self, config: RunnableConfig) -> dict[str, Any]:
@@ -110,3 +159,7 @@ class ThreadReader(AsyncPostgresSaver):
         if configurable["thread_id"] != self.thread_id:
             raise PermissionError("A graph can use the checkpoints of its own thread only.")
         return configurable
+
+
+async def _reading(attempt: Callable[[], Awaitable[T]]) -> T:
+    return await retrying(lambda: despite_pruning(attempt))

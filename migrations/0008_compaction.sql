@@ -1,0 +1,62 @@
+-- Compaction plans from a snapshot and holds no lock meanwhile. A plan is applied only to the generation that it saw.
+CREATE TABLE compactions (
+    thread_id  text PRIMARY KEY REFERENCES threads ON DELETE CASCADE,
+    generation bigint NOT NULL DEFAULT nextval('fences'),
+    -- The thread's updated_at when it was last compacted to the end.
+    done_as_of timestamptz
+);
+
+-- Where the replicas' shared walk over all threads stands.
+CREATE TABLE compaction_walk (after text NOT NULL, next_at timestamptz NOT NULL);
+INSERT INTO compaction_walk VALUES ('', now());
+
+-- Changes how values are stored, never what they are. Returns the new generation, or NULL if `seen` is out of date.
+-- It leaves the thread's row alone, so that no run waits for it.
+CREATE FUNCTION rewrite_values(thread text, seen bigint, keys jsonb, types text[], blobs bytea[]) RETURNS bigint
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    next_generation bigint;
+    item record;
+BEGIN
+    UPDATE compactions SET generation = nextval('fences') WHERE thread_id = thread AND generation = seen
+    RETURNING generation INTO next_generation;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    FOR item IN
+        SELECT * FROM ROWS FROM (jsonb_array_elements(keys), unnest(types), unnest(blobs)) AS r (key, type, blob)
+    LOOP
+        IF jsonb_array_length(item.key) = 3 THEN
+            UPDATE checkpoint_blobs SET type = item.type, blob = item.blob
+            WHERE (thread_id, checkpoint_ns, channel, version) = (thread, item.key ->> 0, item.key ->> 1, item.key ->> 2);
+        ELSE
+            UPDATE checkpoint_writes SET type = item.type, blob = item.blob
+            WHERE (thread_id, checkpoint_ns, checkpoint_id, task_id, idx)
+                = (thread, item.key ->> 0, item.key ->> 1, item.key ->> 2, (item.key ->> 3)::integer);
+        END IF;
+    END LOOP;
+    RETURN next_generation;
+END $$;
+
+-- Deletes all but the checkpoints {namespace: [id]} and the blobs {namespace: {channel: [version]}}.
+-- False if a writer has come since `held_fence`, NULL if a compaction has since `seen`.
+CREATE FUNCTION prune_checkpoints(thread text, held_fence bigint, seen bigint, kept jsonb, kept_blobs jsonb)
+RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    PERFORM FROM threads WHERE thread_id = thread AND fence = held_fence AND open_runs = 0 FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    UPDATE compactions SET generation = nextval('fences'), done_as_of = NULL
+    WHERE thread_id = thread AND generation = seen;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    DELETE FROM checkpoints WHERE thread_id = thread AND (kept -> checkpoint_ns ? checkpoint_id) IS NOT TRUE;
+    DELETE FROM checkpoint_writes WHERE thread_id = thread AND (kept -> checkpoint_ns ? checkpoint_id) IS NOT TRUE;
+    DELETE FROM checkpoint_blobs
+    WHERE thread_id = thread AND (kept_blobs -> checkpoint_ns -> channel ? version) IS NOT TRUE;
+    UPDATE checkpoints SET parent_checkpoint_id = NULL
+    WHERE thread_id = thread AND NOT kept -> checkpoint_ns ? parent_checkpoint_id;
+    RETURN true;
+END $$;

@@ -1,4 +1,4 @@
-"""Answers that follow a run, for as long as the caller is still allowed to."""
+"""Answers that follow a run or a thread, for as long as the caller is still allowed to."""
 
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
@@ -17,6 +17,7 @@ from threadgate.gateway import Gateway
 from threadgate.logs import current_ids
 from threadgate.runs.ending import error_json
 from threadgate.runs.following import NO_EVENTS, ShuttingDown
+from threadgate.runs.timeline import Cursor, Happening
 from threadgate.threads.access import ThreadAccess
 
 
@@ -34,7 +35,7 @@ class Watch:
         access, now = self._access, time.monotonic()
         try:
             if time.time() > self._expires_at:
-                raise InvalidToken("The token has expired. Join the run again with a new one.")
+                raise InvalidToken("The token has expired. Join again with a new one.")
             with suppress(Unavailable):  # nothing can be revoked during an outage
                 await self._gateway.blocks.check(access.caller)
                 if not access.is_owner and now - self._checked_at > MAX_STALENESS_SECONDS:
@@ -44,6 +45,20 @@ class Watch:
         except Denied as denial:
             await self._gateway.audit.denied(denial, "follow")
             raise
+
+
+async def follow_thread(
+    gateway: Gateway, access: ThreadAccess, cursor: Cursor, state_version: int
+) -> AsyncGenerator[Happening]:
+    """Raises Denied when the caller may no longer read the thread. At shutdown it makes the client reconnect."""
+    watch = Watch(gateway, access, None)
+    try:
+        async with aclosing(gateway.timeline.follow(access, cursor, state_version)) as happenings:
+            async for happening in happenings:
+                await watch.check()
+                yield happening
+    except ShuttingDown:
+        raise BreakConnection from None
 
 
 def locations(access: ThreadAccess, run_id: str, rejoin: str | None = None) -> dict[str, str]:

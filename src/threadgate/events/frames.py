@@ -1,9 +1,11 @@
 """Server-sent events as bytes. A frame is encoded once, and is stored and sent as it is."""
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
 
-from threadgate.encoding import dumps
+import orjson
+
+from threadgate.encoding import dumps, raw
 
 # Each attempt after a broken one numbers its events from the next multiple of this. A client may have seen events
 # that the broken attempt never stored, and their ids must not be given to others.
@@ -12,15 +14,36 @@ HEARTBEAT = b": heartbeat\n\n"
 _ALWAYS_SENT = {"metadata", "error", "gap"}
 
 
-def frame(event: str, data: Any, event_id: int | None = None) -> bytes:
+class Event(NamedTuple):
+    name: str
+    json: bytes
+    id: int | None
+
+    @property
+    def data(self) -> Any:
+        return orjson.loads(self.json)
+
+    @property
+    def encoded(self) -> Any:
+        """The data, to be sent on without being decoded."""
+        return raw(self.json)
+
+
+def frame(event: str, data: Any, event_id: int | str | None = None) -> bytes:
     name = (event if event.isprintable() else " ".join(event.splitlines())).encode(errors="replace")
     if event_id is None:
         return b"event: %s\ndata: %s\n\n" % (name, dumps(data))
-    return b"event: %s\ndata: %s\nid: %d\n\n" % (name, dumps(data), event_id)
+    return b"event: %s\ndata: %s\nid: %s\n\n" % (name, dumps(data), str(event_id).encode())
 
 
 def split(frames: bytes) -> list[bytes]:
     return [one + b"\n\n" for one in frames.split(b"\n\n")[:-1]]
+
+
+def parse(frames: bytes) -> Iterator[Event]:
+    for one in split(frames):
+        name, data, event_id = (line.partition(b": ")[2] for line in one.split(b"\n")[:3])
+        yield Event(name.decode(), data, int(event_id) if event_id else None)
 
 
 def only_modes(frames: bytes, modes: Collection[str]) -> bytes:

@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import orjson
@@ -23,6 +24,10 @@ from threadgate.waiting import Signal, detached
 _POLL_SECONDS = 0.2
 _TICK_SECONDS = 1
 _PAGE_RUNS = 100
+
+
+def place_of(moment: datetime) -> int:
+    return (moment - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
 
 
 def _microseconds(moment: str) -> str:

@@ -158,6 +158,9 @@ def test_a_cancel_closes_the_message_and_the_run(alice, effects, tag, action):
             thread.cancel(run_id, action)
             rest = [event.data for event in listener.until(is_ending)]
     assert [event["params"]["data"]["event"] for event in rest] == ["error", "interrupted"]
+    if action == "interrupt":
+        assert data_of(told(thread), "messages") == []
+        assert data_of(told(thread, since=0), "messages")[-1]["event"] == "error"
 
 
 @pytest.mark.parametrize(("graph", "depth"), [("payment", 0), ("nested", 1)])

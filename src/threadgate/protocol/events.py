@@ -39,11 +39,13 @@ async def event_frames(
                 match happening:
                     case Began(turn) if not turn.expired:
                         translation = Translation(turn)
-                        yield _frames(translation.begin(), wanted)
+                        # The thread has not kept a cancelled run's half-written message, but a page would.
+                        silent = wanted.since is None and turn.status == "interrupted"
+                        yield _frames(translation.begin(), wanted, silent)
                     case Sent(_, frames):
-                        yield _frames(translation.go_on(frames), wanted)
+                        yield _frames(translation.go_on(frames), wanted, silent)
                     case Ended(turn) if not turn.expired:
-                        yield _frames(translation.end(turn), wanted)
+                        yield _frames(translation.end(turn), wanted, silent)
                     case _:
                         yield b""
     except InvalidToken:
@@ -52,7 +54,9 @@ async def event_frames(
         yield frame("error", {"type": "error", "id": None, "error": "permission_denied", "message": denial.detail})
 
 
-def _frames(events: Iterable[Told], wanted: Subscription) -> bytes:
+def _frames(events: Iterable[Told], wanted: Subscription, silent: bool) -> bytes:
+    if silent:
+        events = (one for one in events if one.channel != "messages")
     now, since = int(time.time() * 1000), wanted.since or 0
     return b"".join(_frame(one, now) for one in events if one.seq > since and wanted.wants(one.channel, one.namespace))
 

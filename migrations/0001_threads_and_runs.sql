@@ -13,6 +13,10 @@ CREATE TABLE threads (
     status           text NOT NULL DEFAULT 'idle' CHECK (status IN ('idle', 'interrupted', 'error')),
     -- The graph that wrote the newest checkpoint. Unlike metadata.graph_id, no client can set it.
     graph_id         text,
+    -- The policy's state_version for that graph, when it last wrote.
+    state_version    integer NOT NULL DEFAULT 1,
+    -- Set on a worker's own thread, which goes wherever its parent goes.
+    parent_id        text REFERENCES threads ON DELETE CASCADE,
     metadata         jsonb NOT NULL DEFAULT '{}',
     state_values     bytea,
     interrupts       bytea,
@@ -30,6 +34,7 @@ CREATE TABLE threads (
 CREATE INDEX threads_by_owner ON threads (tenant_id, user_id, created_at);
 CREATE UNIQUE INDEX one_thread_per_task ON threads (tenant_id, user_id, business_type, task_id)
     WHERE task_id IS NOT NULL;
+CREATE INDEX threads_by_parent ON threads (parent_id) WHERE parent_id IS NOT NULL;
 CREATE INDEX threads_to_discard ON threads (discard_at) WHERE discard_at IS NOT NULL;
 
 CREATE TABLE workers (
@@ -53,6 +58,7 @@ CREATE TABLE runs (
     kwargs        bytea NOT NULL,
     -- The caller, config and context, which may hold secrets.
     private       bytea,
+    webhook       text,
     worker_id     uuid,
     attempt       integer NOT NULL DEFAULT 0,
     crashes       integer NOT NULL DEFAULT 0,

@@ -19,6 +19,9 @@ CREATE TABLE approvals (
                      CHECK (status IN ('pending', 'approved', 'rejected', 'answered', 'superseded', 'expired')),
     -- The thread still stands at this gate: no run has used the decision up, or moved the thread elsewhere.
     open             boolean NOT NULL DEFAULT true,
+    -- A closed record that came with a copy of a thread. It is in no inbox.
+    inherited        boolean NOT NULL DEFAULT false,
+    webhook          text,
     requested_by     text NOT NULL,
     requested_run_id uuid,
     decided_by       text,

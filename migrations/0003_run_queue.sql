@@ -39,6 +39,19 @@ BEGIN
     END LOOP;
 END $$;
 
+CREATE FUNCTION delete_run(thread text, run uuid, audit_entries jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM threads WHERE thread_id = thread FOR NO KEY UPDATE;
+    PERFORM FROM runs WHERE run_id = run AND thread_id = thread AND (attempt = 0 OR status NOT IN ('pending', 'running'));
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    PERFORM cancel_runs(thread, ARRAY[run], 'rollback');
+    DELETE FROM runs WHERE run_id = run;
+    PERFORM record_audit(audit_entries);
+    RETURN true;
+END $$;
+
 -- The quota that one more run would exceed, or NULL. The caller holds the tenant's advisory lock.
 CREATE FUNCTION exceeded_quota(tenant text, person text, limits jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
@@ -112,6 +125,13 @@ BEGIN
         END IF;
     END IF;
 
+    IF item ? 'cron' THEN  -- whichever replica gets this lock first fires it
+        PERFORM FROM crons WHERE cron_id = (item -> 'cron' ->> 'cron_id')::uuid AND enabled
+            AND next_run_date = (item -> 'cron' ->> 'due')::timestamptz FOR NO KEY UPDATE;
+        IF NOT FOUND THEN
+            RETURN '{"refused": "repeated"}';
+        END IF;
+    END IF;
     IF NOT found_thread AND (NOT item ? 'create' OR has_checkpoints(thread_key))
        OR found_thread AND (thread.tenant_id, thread.user_id) <> (tenant, item ->> 'owner_id') THEN
         RETURN '{"refused": "no_thread"}';
@@ -172,12 +192,12 @@ BEGIN
         updated_at = accepted_at
     WHERE thread_id = thread_key RETURNING fence INTO new_fence;
     INSERT INTO runs (
-        run_id, thread_id, tenant_id, user_id, graph_id, assistant_id, strategy, metadata, kwargs, private,
+        run_id, thread_id, tenant_id, user_id, graph_id, assistant_id, strategy, metadata, kwargs, private, webhook,
         status, worker_id, attempt, started_at, start_at, created_at, updated_at
     ) VALUES (
         run_key, thread_key, tenant, person, item ->> 'graph_id', (item ->> 'assistant_id')::uuid, strategy,
         item -> 'metadata', slice(payload, (item ->> 'base')::integer, item -> 'kwargs'),
-        slice(payload, (item ->> 'base')::integer, item -> 'private'),
+        slice(payload, (item ->> 'base')::integer, item -> 'private'), item ->> 'webhook',
         CASE WHEN worker IS NULL THEN 'pending' ELSE 'running' END, worker, (worker IS NOT NULL)::integer,
         CASE WHEN worker IS NOT NULL THEN accepted_at END,
         accepted_at + make_interval(secs => (item ->> 'delay')::float8), accepted_at, accepted_at
@@ -189,6 +209,10 @@ BEGIN
             decided_by = person, decided_at = accepted_at
         FROM jsonb_array_elements(item -> 'decisions') AS decision
         WHERE approval_id = (decision ->> 'approval_id')::uuid;
+    END IF;
+    IF item ? 'cron' THEN
+        UPDATE crons SET next_run_date = (item -> 'cron' ->> 'following')::timestamptz, last_error = NULL
+        WHERE cron_id = (item -> 'cron' ->> 'cron_id')::uuid;
     END IF;
     IF item ? 'audit' THEN
         PERFORM record_audit(item -> 'audit');
@@ -218,6 +242,23 @@ BEGIN
         result := admit_run(item, payload);
         RETURN NEXT;
     END LOOP;
+END $$;
+
+-- Accepts all of the runs or none. After a refusal, that is the only row.
+CREATE FUNCTION admit_all_runs(batch jsonb, payload bytea) RETURNS TABLE (number bigint, result jsonb)
+LANGUAGE plpgsql AS $$
+DECLARE
+    results jsonb[];
+BEGIN
+    SELECT array_agg(one.result ORDER BY one.number) INTO results FROM admit_runs(batch, payload) AS one;
+    SELECT position, one INTO number, result FROM unnest(results) WITH ORDINALITY AS each (one, position)
+    WHERE one ? 'refused' LIMIT 1;
+    IF FOUND THEN
+        RAISE SQLSTATE 'TG001';
+    END IF;
+    RETURN QUERY SELECT position, one FROM unnest(results) WITH ORDINALITY AS each (one, position);
+EXCEPTION WHEN SQLSTATE 'TG001' THEN
+    RETURN NEXT;
 END $$;
 
 CREATE FUNCTION is_next_on_its_thread(run uuid, thread text, due_at timestamptz) RETURNS boolean

@@ -58,14 +58,14 @@ BEGIN
     IF state ? 'gates' AND NOT thread.temporary THEN
         INSERT INTO approvals (
             thread_id, tenant_id, owner_id, requested_run_id, graph_id, assistant_id, kind, node, checkpoint_id,
-            interrupt_id, carries, requested_by, value, response_schema, pinned, expires_at
+            interrupt_id, carries, requested_by, webhook, value, response_schema, pinned, expires_at
         )
         SELECT thread.thread_id, thread.tenant_id, thread.user_id, run, graph_id, assistant_id, kind, node,
-            checkpoint_id, interrupt_id, carries, requested_by, slice(payload, base, value),
+            checkpoint_id, interrupt_id, carries, requested_by, webhook, slice(payload, base, value),
             slice(payload, base, response_schema), slice(payload, base, pinned), now() + make_interval(secs => lifetime)
         FROM jsonb_to_recordset(state -> 'gates') AS gate (
             graph_id text, assistant_id uuid, kind text, node text, checkpoint_id text, interrupt_id text, carries text,
-            requested_by text, value jsonb, response_schema jsonb, pinned jsonb, lifetime float8
+            requested_by text, webhook text, value jsonb, response_schema jsonb, pinned jsonb, lifetime float8
         )
         ON CONFLICT DO NOTHING;
     END IF;

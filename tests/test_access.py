@@ -1,5 +1,6 @@
 """Promise 1: nobody sees or touches a thread that is not theirs."""
 
+import json
 import uuid
 
 import httpx
@@ -31,6 +32,9 @@ ON_A_THREAD = [
     ("POST", "/threads/{thread_id}/runs/wait", {"assistant_id": "payment"}, [RESUME], 200),
     ("POST", "/threads/{thread_id}/runs/wait", {"assistant_id": "payment", "command": {"resume": 1}}, [APPROVE], 200),
     ("POST", "/threads/{thread_id}/runs/wait", {"assistant_id": "payment", "command": {"goto": "pay"}}, [APPROVE], 200),
+    ("POST", "/threads/{thread_id}/runs/crons", CRON, [RUN], 200),
+    ("POST", "/runs/batch", [{**INPUT, "thread_id": "{thread_id}"}], [RUN], 200),
+    ("DELETE", "/threads/{thread_id}/runs/{run_id}", None, [DELETE], 204),
     ("GET", "/threads/{thread_id}/runs", None, [READ], 200),
     ("GET", "/threads/{thread_id}/runs/{run_id}", None, [READ], 200),
     ("GET", "/threads/{thread_id}/runs/{run_id}/join", None, [READ], 200),
@@ -57,7 +61,16 @@ ON_AN_ASSISTANT = [
     ("PUT", "/assistants/{assistant_id}/share", None, [ADMIN], 204),
     ("DELETE", "/assistants/{assistant_id}/share", None, [ADMIN], 204),
 ]
+ON_A_CRON = [
+    ("GET", "/runs/crons/{cron_id}", None, [READ], 200),
+    ("PATCH", "/runs/crons/{cron_id}", {"schedule": "0 0 2 1 *"}, [RUN], 200),
+    ("DELETE", "/runs/crons/{cron_id}", None, [DELETE], 204),
+]
+COPY = ("POST", "/threads/{thread_id}/copy", None, [READ], 200)  # takes RUN as well
 ON_ONES_OWN = [
+    ("POST", "/runs/crons", CRON, [RUN], 200),
+    ("POST", "/runs/crons/search", {}, [READ], 200),
+    ("POST", "/runs/crons/count", {}, [READ], 200),
     ("POST", "/threads", {}, [RUN], 200),
     ("PUT", "/tasks/{business_type}/{task_id}", None, [RUN], 200),
     ("POST", "/threads/search", {}, [READ], 200),
@@ -82,7 +95,7 @@ ON_ONES_OWN = [
     ("DELETE", "/admin/blocks/{kind}/{name}", None, [ADMIN], 204),
 ]
 PUBLIC = {("GET", path) for path in ("/ok", "/ready", "/info")}
-TABLE = ON_A_THREAD + ON_AN_ASSISTANT + ON_ONES_OWN
+TABLE = ON_A_THREAD + ON_AN_ASSISTANT + ON_A_CRON + ON_ONES_OWN
 
 
 def rows(table):
@@ -94,7 +107,9 @@ def scene(owner, row):
     names = dict.fromkeys(["user_id", "business_type", "task_id", "namespace", "name"], unique()) | {"kind": "users"}
     if row in ON_AN_ASSISTANT:
         names["assistant_id"] = ok(owner.post("/assistants", json={"graph_id": "chat"}))["assistant_id"]
-    if row in ON_A_THREAD:
+    if row in ON_A_CRON:
+        names["cron_id"] = ok(owner.post("/runs/crons", json=CRON))["cron_id"]
+    if row in (*ON_A_THREAD, COPY):
         thread = owner.thread("payment")
         thread.wait({"tag": unique()})
         run_id = thread.start(after_seconds=600) if row[1].endswith("cancel") else thread.runs()[0]["run_id"]
@@ -106,12 +121,13 @@ def scene(owner, row):
 
 def call(http, row, names):
     method, path, body, _, _ = row
-    if body and "thread_id" in body:
-        body = body | {"thread_id": names["thread_id"]}
+    body = json.loads(json.dumps(body).replace("{thread_id}", names.get("thread_id", "")))
     return http.request(method, path.format(**names), json=body)
 
 
 def everything_about(owner, names):
+    if "cron_id" in names:
+        return ok(owner.get(f"/runs/crons/{names['cron_id']}"))
     if "thread_id" not in names:
         return ok(owner.get(f"/assistants/{names['assistant_id']}"))
     paths = [f"/threads/{names['thread_id']}{part}" for part in ("", "/history", "/runs", "/grants")]
@@ -121,7 +137,7 @@ def everything_about(owner, names):
 def test_the_table_has_every_route(gateway):
     document = ok(gateway.client().get("/openapi.json"))
     served = {(method.upper(), path) for path, methods in document["paths"].items() for method in methods}
-    assert served == {(row[0], row[1].partition("?")[0]) for row in TABLE} | PUBLIC
+    assert served == {(row[0], row[1].partition("?")[0]) for row in (*TABLE, COPY)} | PUBLIC
 
 
 def test_a_route_without_a_permission_cannot_be_declared():
@@ -144,7 +160,7 @@ def test_only_the_matching_permission_works(alice, row):
         assert call(alice.but(permissions=[permission]).http, row, scene(alice, row)).status_code == status
 
 
-@rows(ON_A_THREAD + ON_AN_ASSISTANT)
+@rows([*ON_A_THREAD, COPY, *ON_AN_ASSISTANT, *ON_A_CRON])
 def test_strangers_get_the_answer_of_an_id_that_does_not_exist(gateway, alice, row):
     names = scene(alice, row)
     before = everything_about(alice, names)
@@ -167,7 +183,7 @@ def test_a_grant_allows_only_what_it_names(alice, bob, row):
         ok(alice.put(grant, json={"permissions": list(set(ALL) - set(enough))}))
         refused(call(bob.http, row, names), 403)
     ok(alice.put(grant, json={"permissions": enough[:1]}))
-    must_name_it = body and "resume" in body.get("command", {})
+    must_name_it = isinstance(body, dict) and "resume" in body.get("command", {})
     assert call(bob.http, row, names).status_code == (409 if must_name_it else status)
 
 

@@ -4,21 +4,35 @@ import asyncio
 import signal
 import threading
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
 from types import FrameType
+from typing import Any, cast
 
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 
-from threadgate.api import admin, approvals, assistants, feeds, meta, runs, state, store, threads
+from threadgate.api import admin, approvals, assistants, crons, feeds, meta, runs, state, store, threads
+from threadgate.api.dispatch import Dispatcher
 from threadgate.api.middleware import RequestContext, handle_error
-from threadgate.errors import GatewayError
+from threadgate.errors import GatewayError, StartupError
 from threadgate.gateway import Gateway
 from threadgate.protocol import routes as protocol
+from threadgate.registry.imports import import_target
 from threadgate.settings import Settings, load_settings
+
+_READ_BY_CLIENTS = (
+    "content-location",
+    "location",
+    "retry-after",
+    "x-pagination-next",
+    "x-pagination-total",
+    "x-request-id",
+)
 
 
 def create_app(settings: Settings | None = None, config: str | Path = "langgraph.json") -> FastAPI:
@@ -26,9 +40,16 @@ def create_app(settings: Settings | None = None, config: str | Path = "langgraph
     gateway = Gateway(settings or load_settings(), Path(config))
     http = gateway.manifest.http
 
+    own_app = _own_app(gateway)
+    own_state: dict[str, Any] = {}
+
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        async with gateway.running():
+        async with AsyncExitStack() as stack:
+            if own_app:  # first, because graphs may use what it sets up
+                own_lifespan: Any = own_app.router.lifespan_context(own_app)
+                own_state.update(await stack.enter_async_context(own_lifespan) or {})
+            await stack.enter_async_context(gateway.running())
             _on_termination(gateway.begin_shutdown)
             yield
 
@@ -39,15 +60,16 @@ def create_app(settings: Settings | None = None, config: str | Path = "langgraph
         openapi_url=None if http.disable_meta else "/openapi.json",
         redoc_url=None,
         redirect_slashes=False,
+        root_path=f"/{(gateway.settings.mount_prefix or http.mount_prefix).strip('/')}".rstrip("/"),
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    app.state.gateway = gateway
     for router, disabled in (
         (runs.router, http.disable_runs),
         (state.router, http.disable_threads),
         (threads.router, http.disable_threads),
         (feeds.router, http.disable_threads),
         (protocol.router, http.disable_threads or http.disable_runs),
+        (crons.router, http.disable_runs),
         (approvals.router, False),
         (assistants.router, http.disable_assistants),
         (store.router, http.disable_store),
@@ -56,10 +78,47 @@ def create_app(settings: Settings | None = None, config: str | Path = "langgraph
     ):
         if not disabled:
             app.router.routes.extend(router.routes)
+    app.router.middleware_stack = Dispatcher(app.router, gateway.settings.public_paths)
     for kind in (GatewayError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, handle_error)
-    app.add_middleware(RequestContext)
+    if own_app:
+        _attach(app, own_app)
+    app.state.threadgate = gateway
+    app.add_middleware(RequestContext, gateway=gateway, state=own_state)
+    _allow_origins(app, gateway)
     return app
+
+
+def _own_app(gateway: Gateway) -> Starlette | None:
+    manifest = gateway.manifest
+    found = manifest.http.app and import_target(manifest, manifest.http.app, "http.app")
+    if manifest.http.app and not isinstance(found, Starlette):
+        raise StartupError(f"http.app: {manifest.http.app} is not a FastAPI or Starlette application.")
+    return cast(Starlette, found) if found else None
+
+
+def _attach(app: FastAPI, own_app: Starlette) -> None:
+    """The project's application answers what no route of ours does, and its middleware wraps both."""
+    app.user_middleware, own_app.user_middleware = own_app.user_middleware, []
+    app.state = own_app.state
+    own_app.add_exception_handler(GatewayError, handle_error)
+    app.router.default = own_app
+
+
+def _allow_origins(app: FastAPI, gateway: Gateway) -> None:
+    cors = gateway.manifest.http.cors
+    origins = [origin.rstrip("/") for origin in gateway.settings.cors_origins or cors.allow_origins]
+    if origins or cors.allow_origin_regex:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_origin_regex=cors.allow_origin_regex and cors.allow_origin_regex.pattern,
+            allow_methods=cors.allow_methods,
+            allow_headers=cors.allow_headers,
+            allow_credentials=cors.allow_credentials,
+            expose_headers=[*_READ_BY_CLIENTS, *cors.expose_headers],
+            max_age=cors.max_age,
+        )
 
 
 def _on_termination(callback: Callable[[], object]) -> None:

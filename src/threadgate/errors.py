@@ -83,6 +83,12 @@ class AssistantNotFound(GatewayError):
     status, code = 404, "assistant_not_found"
 
 
+class CronNotFound(GatewayError):
+    """There is no such cron."""
+
+    status, code = 404, "cron_not_found"
+
+
 class CheckpointNotFound(GatewayError):
     """This thread has no such checkpoint."""
 
@@ -117,6 +123,12 @@ class ThreadBusy(GatewayError):
     """The thread has a run that is waiting or running."""
 
     status, code = 409, "thread_busy"
+
+
+class ThreadOnHold(GatewayError):
+    """The thread is on legal hold, so nothing of it can be deleted."""
+
+    status, code = 409, "thread_on_hold"
 
 
 class GraphUnavailable(GatewayError):
@@ -180,6 +192,12 @@ class Unavailable(GatewayError):
 
     def __init__(self, detail: str | None = None) -> None:
         super().__init__(detail, retry_after=2)
+
+
+class ArchiveUnavailable(GatewayError):
+    """The archive cannot be reached. The server's log has the cause."""
+
+    status, code = 503, "archive_unavailable"
 
 
 class RunFailure(GatewayError):

@@ -14,6 +14,8 @@ from threadgate.auth.blocks import BlockList
 from threadgate.auth.tokens import Authenticator
 from threadgate.checkpoints import reader
 from threadgate.checkpoints.serde import StrictSerializer
+from threadgate.crons.records import Crons
+from threadgate.crons.scheduler import Scheduler
 from threadgate.db.idempotency import forget_keys_once
 from threadgate.db.lease import Committer
 from threadgate.db.migrate import migrate, pending_migrations
@@ -40,6 +42,8 @@ from threadgate.threads.access import AccessControl
 from threadgate.threads.queries import Threads
 from threadgate.threads.state import States
 from threadgate.waiting import detached, stop
+from threadgate.webhooks.allowlist import Allowlist
+from threadgate.webhooks.courier import Courier
 
 
 class Gateway:
@@ -68,7 +72,12 @@ class Gateway:
             settings, policy, graphs, self.checkpoints, Committer(db), self.access, self.blocks, self.approvals, planner
         )
         self.worker = Worker(db, services, self.event_log)
-        self.starter = Starter(db, services, self.assistants, Admission(db, services, self.worker))
+        allowlist = Allowlist(settings, manifest, policy)
+        self.webhooks = Courier(db, allowlist, settings, manifest)
+        admission = Admission(db, services, self.worker, allowlist)
+        self.starter = Starter(db, services, self.assistants, admission)
+        self.crons = Crons(db, self.starter, settings)
+        self.scheduler = Scheduler(db, services, self.starter, admission)
         self.runs = Runs(db)
         self.follower = Follower(self.worker, self.event_log, self.runs, self.states)
         self.timeline = Timeline(db, self.worker, self.follower)
@@ -98,6 +107,7 @@ class Gateway:
         async with self.connected(), AsyncExitStack() as stack:
             await self.worker.start()
             stack.push_async_callback(self.worker.stop)
+            stack.push_async_callback(self.webhooks.close)
             loops = [chores.repeat(name, *timed) for name, timed in self._chores().items()]
             stack.push_async_callback(stop, *map(detached, [self.event_log.poll_forever(), *loops]))
             try:
@@ -115,6 +125,8 @@ class Gateway:
         timed: dict[str, tuple[chores.Chore, float]] = {
             "purge_events": (lambda: self.event_log.purge_once(events), min(events, 30)),
             "forget_keys": (lambda: forget_keys_once(db, keys), min(keys, 60)),
+            "fire_crons": (self.scheduler.fire_once, 1),
+            "deliver_webhooks": (self.webhooks.dispatch_once, 0.5),
             "discard_stateless_threads": (self.threads.discard_once, 10),
             "trim_denials": (lambda: trim_denials_once(db, settings.max_denials_per_tenant), 60),
         }

@@ -3,9 +3,9 @@
 import tomllib
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from threadgate.auth.caller import Caller, Permission
 from threadgate.errors import GraphNotAllowed, StartupError
@@ -13,6 +13,7 @@ from threadgate.fields import describe
 
 FILE_NAME = "threadgate.toml"
 Count = Annotated[int, Field(ge=0, lt=2**62, strict=True)]
+Amount = Annotated[float, Field(gt=0, strict=True)]  # inf is "no limit"
 _OURS = frozenset(Permission)
 
 
@@ -20,12 +21,30 @@ class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
+class Retention(_Section):
+    idle_days: Amount | None = None
+    closed_days: Amount | None = None
+    strategy: Literal["delete", "keep_latest"] = "delete"
+
+    @model_validator(mode="after")
+    def _strategy_has_its_rule(self) -> Self:
+        if "strategy" in self.model_fields_set and self.idle_days is None:
+            raise ValueError("strategy says what happens after idle_days, so set that in the same table")
+        return self
+
+
+class RetentionWithBudget(Retention):
+    budget_megabytes: Amount | None = None
+
+
 class GraphPolicy(_Section):
+    retention: Retention = Retention()
     reviewers: Annotated[frozenset[str], Field(min_length=1)] = frozenset()
     questions: frozenset[str] = frozenset()
     roles: frozenset[str] | None = None
     tenants: frozenset[str] | None = None
     approval_expiry_seconds: Annotated[float, Field(gt=0, le=10**9)] | None = None
+    approval_webhook: str | None = None
     repeat_approved_work: bool = False
     state_version: Annotated[int, Field(ge=1, lt=2**31, strict=True)] = 1
 
@@ -40,6 +59,7 @@ class Limits(_Section):
 
 
 class TenantPolicy(_Section):
+    retention: RetentionWithBudget = RetentionWithBudget()
     limits: Limits = Limits()
 
 
@@ -58,6 +78,7 @@ class Policy(_Section):
     limits: Limits = Limits()
     tenants: dict[str, TenantPolicy] = {}
     memory: MemoryPolicy = MemoryPolicy()
+    retention: RetentionWithBudget = RetentionWithBudget()
 
     def graph(self, graph_id: str | None) -> GraphPolicy:
         return self.graphs.get(graph_id or "", _UNRESTRICTED)

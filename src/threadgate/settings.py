@@ -1,9 +1,10 @@
 """THREADGATE_* variables, from the environment or a .env file in the working directory."""
 
 import os
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from threadgate.errors import StartupError
@@ -14,6 +15,12 @@ PREFIX = "THREADGATE_"
 
 def _split(value: Any) -> Any:
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def _hours(window: str) -> str:
+    if not re.fullmatch(r"(([01]\d|2[0-3]):[0-5]\d)-(?!\1)([01]\d|2[0-3]):[0-5]\d", window):
+        raise ValueError("must be two different times of day in UTC, such as 22:00-06:00")
+    return window
 
 
 CommaSeparated = Annotated[list[str], NoDecode, BeforeValidator(_split)]
@@ -57,6 +64,12 @@ class Settings(BaseSettings, IssuerSettings):
 
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
 
+    cors_origins: CommaSeparated = []
+    mount_prefix: str | None = None
+    public_paths: CommaSeparated = []
+    webhook_allowlist: CommaSeparated = []
+    webhook_secret: SecretStr | None = None
+
     max_body_bytes: Positive = 25 * 1024 * 1024
     max_json_depth: Annotated[int, Field(gt=0, le=230)] = 200
     max_metadata_bytes: Positive = 64 * 1024
@@ -65,6 +78,7 @@ class Settings(BaseSettings, IssuerSettings):
     max_run_seconds: Seconds = 3600
     max_waiting_runs_per_thread: Positive = 100
     max_waiting_runs_per_tenant: Positive = 10_000
+    max_crons_per_user: Positive = 100
     max_runs_per_process: Positive = 2000
     max_event_backlog_bytes: Positive = 64 * 1024 * 1024
 
@@ -73,6 +87,12 @@ class Settings(BaseSettings, IssuerSettings):
     event_retention_seconds: Seconds = 3600
     idempotency_retention_seconds: Seconds = 24 * 3600
     max_denials_per_tenant: Positive = 100_000
+
+    sweep_interval_seconds: Seconds | None = None  # by default that of langgraph.json, or else five minutes
+    sweep_grace_seconds: Annotated[float, Field(ge=0, le=10**9)] = 3600
+    sweep_threads_per_second: Annotated[float, Field(ge=0)] = 200  # 0 is no limit
+    sweep_window: Annotated[str, AfterValidator(_hours)] | None = None
+    archive_url: str | None = None
 
     def database(self) -> str:
         if self.database_url is None:

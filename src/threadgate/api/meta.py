@@ -14,7 +14,7 @@ router = guarded_router("meta")
 _INFO = {
     "version": version("threadgate"),
     "langgraph_py_version": version("langgraph"),
-    "flags": {"assistants": True, "crons": False, "langsmith": False},
+    "flags": {"assistants": True, "crons": True, "langsmith": False},
     "host": {"kind": "self-hosted"},
 }
 

@@ -3,6 +3,7 @@
 import re
 import secrets
 import time
+from typing import Any
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -13,16 +14,20 @@ from threadgate.api.responses import BreakConnection, error_response, reply
 from threadgate.api.routing import gateway_of
 from threadgate.errors import Denied, GatewayError, InvalidRequest, MethodNotAllowed, NotFound
 from threadgate.fields import describe
+from threadgate.gateway import Gateway
 from threadgate.logs import Ids, current_ids, log
 
 _REQUEST_ID = re.compile(rb"[\w.:=-]{1,128}")
 
 
 class RequestContext:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, gateway: Gateway, state: dict[str, Any]) -> None:
+        self._app, self._gateway, self._state = app, gateway, state
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["threadgate.gateway"] = self._gateway
+        if self._state:
+            scope["state"] = self._state | scope.get("state", {})
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return

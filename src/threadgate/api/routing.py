@@ -32,7 +32,7 @@ _BEARER = HTTPBearer(bearerFormat="JWT", auto_error=False)
 
 
 def gateway_of(request: Request) -> Gateway:
-    gateway: Gateway = request.app.state.gateway
+    gateway: Gateway = request.scope["threadgate.gateway"]
     return gateway
 
 

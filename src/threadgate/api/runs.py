@@ -15,7 +15,7 @@ from threadgate.errors import InvalidRequest, RunNotFound
 from threadgate.fields import RequestModel, require_uuid
 from threadgate.gateway import Gateway
 from threadgate.runs.admission import Accepted
-from threadgate.runs.models import BulkCancel, CancelAction, RunList, RunRequest, StreamMode
+from threadgate.runs.models import BatchedRun, BulkCancel, CancelAction, RunList, RunRequest, StreamMode
 from threadgate.runs.queries import run_json
 from threadgate.threads.access import ThreadAccess
 
@@ -24,6 +24,7 @@ router = guarded_router("runs")
 Starter = Annotated[Caller, caller_with(Permission.RUN, Permission.RESUME, Permission.APPROVE)]
 Runner = Annotated[Caller, caller_with(Permission.RUN)]
 Reading = Annotated[ThreadAccess, requires(Permission.READ)]
+Batch = Annotated[list[BatchedRun], Field(max_length=1000)]
 
 
 class CancelQuery(RequestModel):
@@ -69,6 +70,24 @@ async def stream_stateless_run(caller: Runner, body: RunRequest, key: Key, gatew
 @router.post("/runs", response_model=shapes.Run)
 async def create_stateless_run(caller: Runner, body: RunRequest, key: Key, gateway: Services) -> Response:
     return await _created(gateway, await gateway.starter.start(caller, None, _streamed(body), key))
+
+
+@router.post("/runs/batch", response_model=list[shapes.Run])
+async def create_runs(caller: Runner, body: Batch, key: Key, gateway: Services) -> Response:
+    """Accepts all of the runs or none. One without a `thread_id` is stateless."""
+    for request in body:
+        _streamed(request)
+    accepted = await gateway.starter.start_all(caller, body, key) if body else []
+    return reply([run_json(one.run or await gateway.runs.get(one.access, one.run_id)) for one in accepted])
+
+
+@router.delete("/threads/{thread_id}/runs/{run_id}", status_code=204)
+async def delete_run(
+    access: Annotated[ThreadAccess, requires(Permission.DELETE)], run_id: str, gateway: Services
+) -> Response:
+    """Deletes the record and events of a run that has ended or has not started. What it did to the thread stays."""
+    await gateway.runs.delete(access, run_id)
+    return no_content()
 
 
 @router.get("/threads/{thread_id}/runs", response_model=list[shapes.Run])

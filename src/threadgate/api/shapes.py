@@ -177,3 +177,21 @@ class Usage(BaseModel):
     input_tokens: int
     output_tokens: int
     total_tokens: int
+
+
+class Cron(BaseModel):
+    cron_id: str
+    assistant_id: str
+    thread_id: str | None
+    user_id: str
+    schedule: str
+    timezone: str | None
+    end_time: datetime | None
+    enabled: bool
+    on_run_completed: Literal["delete", "keep"] | None
+    payload: Json
+    metadata: Json
+    next_run_date: datetime | None
+    last_error: str | None
+    created_at: datetime
+    updated_at: datetime

@@ -66,5 +66,7 @@ async def edit_state(
     async def recall(earlier: Row) -> Any:
         return orjson.loads(earlier["created_id"])
 
-    checkpoint = await at_most_once(gateway.db, key, lambda: gateway.editor.edit(access, body, key), recall)
+    checkpoint = await at_most_once(
+        gateway.db, key, lambda: gateway.editor.edit(access, [[body]], body.place(), key), recall
+    )
     return reply({"checkpoint": checkpoint, "configurable": checkpoint, "checkpoint_id": checkpoint["checkpoint_id"]})

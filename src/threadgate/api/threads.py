@@ -1,6 +1,7 @@
 """Threads, and who they are shared with."""
 
 import asyncio
+import dataclasses
 from typing import Annotated
 
 from fastapi import Request, Response
@@ -12,12 +13,13 @@ from threadgate.auth.blocks import MAX_STALENESS_SECONDS
 from threadgate.auth.caller import Caller, Permission
 from threadgate.db.idempotency import at_most_once
 from threadgate.db.pool import Row
-from threadgate.errors import InvalidRequest, ThreadExists
+from threadgate.errors import InvalidRequest, InvalidUpdate, ThreadExists
 from threadgate.fields import Name, check_size
+from threadgate.gateway import Gateway
 from threadgate.logs import current_ids
-from threadgate.threads import grants
+from threadgate.threads import copies, grants
 from threadgate.threads.access import ThreadAccess
-from threadgate.threads.models import Grant, ThreadCreate, ThreadFilter, ThreadPatch, ThreadSearch
+from threadgate.threads.models import Grant, Superstep, ThreadCreate, ThreadFilter, ThreadPatch, ThreadSearch
 from threadgate.threads.queries import thread_json
 from threadgate.threads.search import count_threads, search_threads
 
@@ -42,14 +44,44 @@ async def create_thread(caller: Runner, body: ThreadCreate, key: Key, gateway: S
 
     async def create() -> Row:
         access = gateway.access.to_create(caller, body.thread_id)
+        if body.supersteps:
+            access = dataclasses.replace(access, labelled_graph_id=str(body.metadata.get("graph_id")))
+            gateway.editor.require_editing(access)
         if row := await gateway.threads.create(access, body.metadata, key):
-            return row
+            return await _fill(gateway, access, body.supersteps) if body.supersteps else row
         if body.if_exists == "raise":
             raise ThreadExists
         return await existing(access.thread_id)
 
     row = await at_most_once(gateway.db, key, create, lambda earlier: existing(earlier["thread_id"]))
     return reply(thread_json(row, readable=Permission.READ in caller.permissions))
+
+
+async def _fill(gateway: Gateway, access: ThreadAccess, supersteps: list[Superstep]) -> Row:
+    try:
+        await gateway.editor.edit(access, [step.updates for step in supersteps], {"checkpoint_ns": ""})
+    except (InvalidUpdate, InvalidRequest):
+        await gateway.threads.delete(access)
+        raise
+    return await gateway.threads.get(access)
+
+
+@router.post("/threads/{thread_id}/copy", response_model=shapes.Thread)
+async def copy_thread(original: Reading, key: Key, gateway: Services) -> Response:
+    """Takes `thread:read` and `thread:run`. The copy is the caller's, and its pending approvals are new ones."""
+    caller = original.caller
+    copy = gateway.access.to_create(caller, None)
+    if original.graph_id:
+        gateway.policy.require_use(caller, original.graph_id)
+
+    async def create() -> ThreadAccess:
+        await copies.copy_thread(gateway.db, original, copy, key)
+        return copy
+
+    made = await at_most_once(
+        gateway.db, key, create, lambda earlier: gateway.access.open(caller, earlier["thread_id"], Permission.READ)
+    )
+    return reply(thread_json(await gateway.threads.get(made)))
 
 
 @router.put("/tasks/{business_type}/{task_id:path}", response_model=shapes.Thread)
@@ -113,6 +145,5 @@ async def stop_sharing_thread(access: Running, user_id: Name, gateway: Services)
 
 
 def _refuse_unsupported(body: ThreadCreate | ThreadPatch) -> None:
-    for field in ("ttl", "supersteps"):
-        if getattr(body, field, None):
-            raise InvalidRequest(f"{field} is not supported by this server.")
+    if body.ttl:
+        raise InvalidRequest("ttl is not supported by this server.")

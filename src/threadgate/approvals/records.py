@@ -137,6 +137,7 @@ class Approvals:
             params = params | {f"graph_{number}": graph_id}
         newest = " UNION ALL ".join(
             f"(SELECT approval_id FROM approvals WHERE tenant_id = %(tenant_id)s AND {reason} {clause}"
+            " AND NOT inherited"
             " ORDER BY created_at DESC LIMIT %(end)s)"
             for reason in reasons
         )

@@ -53,7 +53,7 @@ class Settlement:
             "values": changes.attach(self.values),
         }
         if self.gates and (origin := self.origin):
-            lifetime = policy.graph(origin.graph_id).approval_expiry_seconds
+            rules = policy.graph(origin.graph_id)
             state["interrupts"] = changes.attach(dumps(self.interrupts()))
             state["gates"] = [
                 {
@@ -68,7 +68,8 @@ class Settlement:
                     "value": changes.attach(dumps(gate.interrupt.value)),
                     "response_schema": changes.attach(dumps(gate.interrupt.response_schema)),
                     "pinned": changes.attach(dumps(origin.pinned | {"at_root": gate.at_root})),
-                    "lifetime": None if gate.kind == "question" else lifetime,
+                    "lifetime": None if gate.kind == "question" else rules.approval_expiry_seconds,
+                    "webhook": None if gate.kind == "question" else rules.approval_webhook,
                 }
                 for gate in self.gates
             ]

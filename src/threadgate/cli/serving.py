@@ -42,10 +42,10 @@ def serve_on(
 ) -> None:
     async def serve() -> None:
         # The lifespan is entered here, not by uvicorn, which would bury a StartupError in a traceback.
-        async with app.state.gateway.running():
+        async with app.router.lifespan_context(app):
             listener = listen(*address) if isinstance(address, tuple) else address
             server = _Server(uvicorn.Config(app, lifespan="off", **_server_options(settings)))
-            server.on_exit = functools.partial(loop.call_soon_threadsafe, app.state.gateway.begin_shutdown)
+            server.on_exit = functools.partial(loop.call_soon_threadsafe, app.state.threadgate.begin_shutdown)
             _announce(listener)
             await server.serve([listener])
 
@@ -114,7 +114,7 @@ def _server_options(settings: Settings) -> dict[str, Any]:
 
 
 async def _rehearse(app: FastAPI) -> None:
-    async with app.state.gateway.connected():
+    async with app.state.threadgate.connected():
         return
 
 

@@ -29,18 +29,18 @@ async def at_most_once(
     """`recall` gets the `thread_id` and `created_id` that the first request stored."""
     if key is None:
         return await create()
-    earlier = await _find(db, key)
+    earlier = await find_earlier(db, key)
     if earlier is None:
         try:
             return await create()
         except (GatewayError, psycopg.errors.UniqueViolation):
-            earlier = await _find(db, key)  # its twin may have got in first, and be the reason for the refusal
+            earlier = await find_earlier(db, key)  # its twin may have got in first, and be the reason for the refusal
             if earlier is None:
                 raise
     return await recall(earlier)
 
 
-async def _find(db: Database, key: IdempotencyKey) -> Row | None:
+async def find_earlier(db: Database, key: IdempotencyKey) -> Row | None:
     row = await db.fetch_one(
         "SELECT digest, thread_id, created_id FROM idempotency_keys"
         " WHERE tenant_id = %(tenant_id)s AND user_id = %(user_id)s AND key = %(key)s",

@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from dotenv import dotenv_values
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
@@ -20,8 +21,6 @@ _REFUSED = {
     "encryption": "Threadgate would store this data unencrypted. Encrypt the database's storage, then remove the key",
     "checkpointer.path": "Threadgate stores checkpoints with its own fenced saver. Remove the key",
     "checkpointer.serde.pickle_fallback": "loading a pickle can run any code. Remove the key",
-    "checkpointer.ttl": "Threadgate does not expire threads. Remove the key",
-    "http.app": "Threadgate does not serve a project's own routes or middleware. Remove the key",
     "store.path": "Threadgate scopes its own PostgreSQL store to each user. Remove the key",
 }
 _BUILD_KEYS = {
@@ -48,11 +47,40 @@ class SerdeSection(_Section):
     allowed_msgpack_modules: list[list[str]] = []
 
 
+class TtlSection(_Section):
+    strategy: Literal["delete", "keep_latest"] = "delete"
+    default_ttl: float | None = Field(default=None, gt=0)
+    sweep_interval_minutes: float | None = Field(default=None, gt=0, le=10**7)
+
+
 class CheckpointerSection(_Section):
+    ttl: TtlSection = TtlSection()
     serde: SerdeSection = SerdeSection()
 
 
+class CorsSection(_Section):
+    allow_origins: list[str] = []
+    allow_origin_regex: re.Pattern[str] | None = None
+    allow_methods: list[str] = ["*"]
+    allow_headers: list[str] = ["*"]
+    allow_credentials: bool = False
+    expose_headers: list[str] = []
+    max_age: int = 600
+
+
+class WebhookSection(_Section):
+    headers: dict[str, str] = {}
+    env_prefix: str = "LG_WEBHOOK_"
+
+
 class HttpSection(_Section):
+    app: str | None = None
+    cors: CorsSection = CorsSection()
+    mount_prefix: str = ""
+    # A project's own routes always need a token, so this changes nothing.
+    enable_custom_route_auth: bool = True
+    disable_webhooks: bool = False
+    disable_ui: bool = False
     disable_assistants: bool = False
     disable_threads: bool = False
     disable_runs: bool = False
@@ -68,6 +96,7 @@ class Manifest(_Section):
     store: StoreSection = StoreSection()
     checkpointer: CheckpointerSection = CheckpointerSection()
     http: HttpSection = HttpSection()
+    webhooks: WebhookSection = WebhookSection()
 
     @field_validator("graphs", mode="before")
     @classmethod
@@ -115,7 +144,8 @@ def load_manifest(file: Path) -> Manifest:
     except (ValueError, OSError) as error:
         raise StartupError(f"{file} cannot be read as JSON: {error}") from None
     sections = {"": manifest, "http.": manifest.http, "store.": manifest.store, "checkpointer.": manifest.checkpointer}
-    for prefix, section in sections.items():
+    sections["checkpointer.ttl."] = manifest.checkpointer.ttl
+    for prefix, section in (sections | {"webhooks.": manifest.webhooks}).items():
         for key in (section.model_extra or {}).keys() - _BUILD_KEYS:
             log.warning("manifest_key_ignored", key=prefix + key, file=str(file))
     return manifest

@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from threadgate import audit
 from threadgate.approvals.decisions import DecisionRequest
@@ -21,7 +21,6 @@ from threadgate.errors import (
     ApprovalClosed,
     GatewayError,
     IdempotencyConflict,
-    InvalidRequest,
     QueueFull,
     QuotaExceeded,
     ThreadBusy,
@@ -36,6 +35,9 @@ from threadgate.runs.order import Attempt, Order
 from threadgate.runs.services import RunServices
 from threadgate.runs.worker import Worker
 from threadgate.threads.access import ThreadAccess
+from threadgate.webhooks.allowlist import Allowlist
+
+T = TypeVar("T")
 
 # How long a request waits to learn whether its run was accepted, when the connection broke before the answer.
 _DOUBT_SECONDS = 60
@@ -52,59 +54,82 @@ class Accepted:
     feed: Feed | None = None
 
 
-class Admission:
-    def __init__(self, db: Database, services: RunServices, worker: Worker) -> None:
-        self._db, self._services, self._worker = db, services, worker
-        self._batcher: Batcher[Packed, Row | None] = Batcher(self._admit_many)
+@dataclass(frozen=True, slots=True)
+class Application:
+    """A run that has passed every check but those that only its row's statement can make."""
 
-    async def accept(
-        self,
-        access: ThreadAccess,
-        assistant: Assistant,
-        request: RunRequest,
-        key: IdempotencyKey | None,
-        verdict: tuple[Approval, DecisionRequest] | None = None,
-    ) -> Accepted:
-        settings = self._services.settings
-        check_size("metadata", request.metadata, settings.max_metadata_bytes)
-        if request.webhook:
-            raise InvalidRequest("webhook: this server sends no webhooks.")
-        if access.temporary and access.exists:
-            raise ThreadBusy("This thread belongs to a stateless run.")
-        order = Order.from_request(access, assistant, request)
-        order.private.linger_seconds = settings.idempotency_retention_seconds if key else _LINGER_SECONDS
-        await self._services.planner.accept(access, order, verdict)
-        kwargs, private = order.encoded()
-        item = self._item(access, order, request, key, kwargs, private)
-        tenure = None if request.after_seconds else self._worker.reserve(order.run_id)
-        item.fields["worker_id"] = tenure and tenure.worker_id
-        try:
-            result = await self._submit(item)
-        finally:
-            self._worker.unreserve(order.run_id)
-        if "refused" in result:
-            raise self._refusal(result)
-        current_ids().run_id = order.run_id
-        feed = None
-        if tenure and result.get("fence"):
-            attempt = Attempt(result["fence"], result["thread_status"], result["thread_graph_id"])
-            feed = self._worker.launch(order, attempt, tenure)
-        else:
-            self._worker.wake()
-        created_at = datetime.fromisoformat(result["created_at"])
+    access: ThreadAccess
+    order: Order
+    item: Packed
+    kwargs: bytes
+
+    def accepted(self, result: dict[str, Any], feed: Feed | None = None) -> Accepted:
+        order, created_at = self.order, datetime.fromisoformat(result["created_at"])
         run = {
             "run_id": order.run_id,
             "thread_id": order.thread_id,
             "assistant_id": order.assistant_id,
             "status": "pending",
             "metadata": order.metadata,
-            "kwargs": kwargs,
-            "strategy": item.fields["strategy"],
+            "kwargs": self.kwargs,
+            "strategy": self.item.fields["strategy"],
             "error": None,
             "created_at": created_at,
             "updated_at": created_at,
         }
-        return Accepted(access, order.run_id, run, feed)
+        return Accepted(self.access, order.run_id, run, feed)
+
+
+class Admission:
+    def __init__(self, db: Database, services: RunServices, worker: Worker, allowlist: Allowlist) -> None:
+        self._db, self._services, self._worker, self._allowlist = db, services, worker, allowlist
+        self._batcher: Batcher[Packed, Row | None] = Batcher(self._admit_many)
+
+    async def check(
+        self,
+        access: ThreadAccess,
+        assistant: Assistant,
+        request: RunRequest,
+        key: IdempotencyKey | None,
+        verdict: tuple[Approval, DecisionRequest] | None = None,
+    ) -> Application:
+        settings = self._services.settings
+        check_size("metadata", request.metadata, settings.max_metadata_bytes)
+        if request.webhook:
+            self._allowlist.require(request.webhook)
+        if access.temporary and access.exists:
+            raise ThreadBusy("This thread belongs to a stateless run.")
+        order = Order.from_request(access, assistant, request)
+        order.private.linger_seconds = settings.idempotency_retention_seconds if key else _LINGER_SECONDS
+        await self._services.planner.accept(access, order, verdict)
+        kwargs, private = order.encoded()
+        return Application(access, order, self._item(access, order, request, key, kwargs, private), kwargs)
+
+    async def admit(self, application: Application) -> Accepted:
+        order, item = application.order, application.item
+        tenure = None if item.fields["delay"] else self._worker.reserve(order.run_id)
+        item.fields["worker_id"] = tenure and tenure.worker_id
+        try:
+            row = await _despite_doubt([item], lambda: self._batcher.submit(item, item.size))
+        finally:
+            self._worker.unreserve(order.run_id)
+        assert row is not None
+        result = self._unless_refused(row["result"])
+        current_ids().run_id = order.run_id
+        if tenure and result.get("fence"):
+            attempt = Attempt(result["fence"], result["thread_status"], result["thread_graph_id"])
+            return application.accepted(result, self._worker.launch(order, attempt, tenure))
+        self._worker.wake()
+        return application.accepted(result)
+
+    async def admit_all(self, applications: list[Application]) -> list[Accepted]:
+        """All or none, because a client repeats the whole batch after a 429."""
+        items = [application.item for application in applications]
+        query = "SELECT * FROM admit_all_runs(%(batch)s::jsonb, %(payload)b) ORDER BY number"
+        rows = await _despite_doubt(items, lambda: self._db.fetch(query, pack(items)))
+        results = [self._unless_refused(row["result"]) for row in rows]
+        self._worker.wake()
+        return [application.accepted(result) for application, result in zip(applications, results, strict=True)]
 
     def _item(
         self,
@@ -128,6 +153,7 @@ class Admission:
             assistant_id=order.assistant_id,
             metadata=order.metadata,
             strategy=strategy,
+            webhook=request.webhook or None,
             delay=request.after_seconds,
             thread_queue=settings.max_waiting_runs_per_thread,
             tenant_queue=settings.max_waiting_runs_per_tenant,
@@ -157,20 +183,10 @@ class Admission:
             ]
         return item
 
-    async def _submit(self, item: Packed) -> dict[str, Any]:
-        """A 503 makes clients send the request again, so it is not given while the run may have been accepted."""
-        deadline = time.monotonic() + _DOUBT_SECONDS
-        while True:
-            try:
-                row = await self._batcher.submit(item, item.size)
-                assert row is not None
-                return dict(row["result"])
-            except Unavailable as error:
-                if isinstance(error, ConnectionLost):
-                    item.fields["again"] = True
-                if "again" not in item.fields or time.monotonic() > deadline:
-                    raise
-                await asyncio.sleep(0.2)
+    def _unless_refused(self, result: dict[str, Any]) -> dict[str, Any]:
+        if "refused" in result:
+            raise self._refusal(result)
+        return result
 
     def _refusal(self, result: dict[str, Any]) -> GatewayError:
         settings = self._services.settings
@@ -194,3 +210,17 @@ class Admission:
     async def _admit_many(self, batch: Sequence[Packed]) -> list[Row | None]:
         rows = await self._db.fetch("SELECT * FROM admit_runs(%(batch)s::jsonb, %(payload)b)", pack(batch))
         return in_order(rows, len(batch))
+
+
+async def _despite_doubt(items: list[Packed], submit: Callable[[], Awaitable[T]]) -> T:
+    """A 503 makes clients send the request again, so it is not given while the run may have been accepted."""
+    deadline = time.monotonic() + _DOUBT_SECONDS
+    while True:
+        try:
+            return await submit()
+        except Unavailable as error:
+            for item in items if isinstance(error, ConnectionLost) else ():
+                item.fields["again"] = True
+            if "again" not in items[0].fields or time.monotonic() > deadline:
+                raise
+            await asyncio.sleep(0.2)

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 from langgraph.errors import InvalidUpdateError
+from langgraph.types import Command, StateUpdate
 
 from threadgate import audit
 from threadgate.approvals.decisions import require_steering
@@ -22,23 +23,32 @@ from threadgate.registry.inputs import check_values
 from threadgate.registry.invocation import user_of
 from threadgate.runs.services import RunServices
 from threadgate.threads.access import ThreadAccess
-from threadgate.threads.models import StateEdit
+from threadgate.threads.models import Update
 from threadgate.threads.queries import Threads
 from threadgate.threads.state import checkpoint_json, config_at, reading_as
+
+Steps = list[list[Update]]
 
 
 class Editor:
     def __init__(self, services: RunServices, threads: Threads) -> None:
         self._services, self._threads = services, threads
 
-    async def edit(self, access: ThreadAccess, edit: StateEdit, key: IdempotencyKey | None) -> dict[str, Any]:
-        """Returns the new checkpoint."""
+    def require_editing(self, access: ThreadAccess) -> str:
+        """Returns the graph that the thread would be edited through."""
         services = self._services
         graph_id = access.graph_id or access.labelled_graph_id
         if graph_id is None or graph_id not in services.graphs:
             raise InvalidUpdate("The thread has no graph yet. Run one on it, or name one in its metadata.graph_id.")
         require_steering(access, services.policy, [graph_id], [])
         services.policy.require_use(access.caller, graph_id)
+        return graph_id
+
+    async def edit(
+        self, access: ThreadAccess, steps: Steps, place: dict[str, Any], key: IdempotencyKey | None = None
+    ) -> dict[str, Any]:
+        """Returns the new checkpoint."""
+        services, graph_id = self._services, self.require_editing(access)
         fence = await self._threads.take_fence(access)
         if fence is None:
             raise ThreadBusy
@@ -47,7 +57,7 @@ class Editor:
         try:
             async with services.graphs.open(graph_id, reading_as(access, graph_id), "threads.update", saver) as graph:
                 records = await services.approvals.of_thread(access.thread_id)
-                checkpoint = await self._apply(access, graph, graph_id, edit, records)
+                checkpoint = await self._apply(access, graph, graph_id, steps, place, records)
                 entry = audit.entry("steered", graph_id=graph_id, checkpoint_id=checkpoint["checkpoint_id"])
                 if key:
                     lease.changes.fields["key"] = key.fields() | {"created_id": dumps(checkpoint).decode()}
@@ -60,20 +70,29 @@ class Editor:
             lease.close()
 
     async def _apply(
-        self, access: ThreadAccess, graph: Graph, graph_id: str, edit: StateEdit, records: list[Approval]
+        self,
+        access: ThreadAccess,
+        graph: Graph,
+        graph_id: str,
+        steps: Steps,
+        place: dict[str, Any],
+        records: list[Approval],
     ) -> dict[str, Any]:
-        place = edit.place()
         start = await locate(graph, access.thread_id, place)
         if start is None and (place.get("checkpoint_id") or place["checkpoint_ns"]):
             raise CheckpointNotFound
         newest = await locate(graph, access.thread_id) if len(place) > 1 or place["checkpoint_ns"] else start
         written_by = {position.metadata.get("graph_id") for position in (start, newest) if position}
         require_steering(access, self._services.policy, written_by, records)
-        if isinstance(edit.values, dict) and not place["checkpoint_ns"]:
-            check_values(graph, "values", edit.values, start.snapshot.values if start else None)
+        for update in steps[0]:
+            if isinstance(update.values, dict) and not place["checkpoint_ns"]:
+                check_values(graph, "values", update.values, start.snapshot.values if start else None)
         config = config_at(access.thread_id, reading_as(access, graph_id).configurable() | place)
         try:
-            return checkpoint_json(await graph.aupdate_state(config, edit.values, as_node=edit.as_node)) or {}
+            return (
+                checkpoint_json(await graph.abulk_update_state(config, [list(map(_for_graph, step)) for step in steps]))
+                or {}
+            )
         except (GatewayError, LeaseLost):
             raise
         except InvalidUpdateError as error:
@@ -118,3 +137,8 @@ class Editor:
         blocked = next((one for one in records if one.blocks), None)
         if blocked and blocked.node in position.snapshot.next and not settlement.gates:
             settlement.gates = [position.blocking_gate(blocked.kind, list(position.snapshot.next))]
+
+
+def _for_graph(update: Update) -> StateUpdate:
+    values: Any = Command(**vars(update.command)) if update.command else update.values
+    return StateUpdate(values, update.as_node)

@@ -63,6 +63,10 @@ class RunRequest(AtCheckpoint):
     webhook: Text | None = None
 
 
+class BatchedRun(RunRequest):
+    thread_id: Name | None = None
+
+
 class RunList(RequestModel):
     limit: Limit = 10
     offset: Offset = 0

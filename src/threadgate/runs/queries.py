@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from threadgate import audit
 from threadgate.auth.caller import Caller
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import raw
-from threadgate.errors import RunNotFound
+from threadgate.errors import RunNotFound, ThreadBusy
 from threadgate.runs.models import CancelAction, RunList
 from threadgate.threads.access import ThreadAccess
 
@@ -68,6 +69,15 @@ class Runs:
             access.key() | {"run_ids": run_ids, "action": action},
         )
         return [row["run_id"] for row in rows]
+
+    async def delete(self, access: ThreadAccess, run_id: str) -> None:
+        (row,) = await self._db.fetch(
+            "SELECT delete_run(%(thread_id)s, %(run_id)s, %(audit)s::jsonb) AS deleted",
+            access.key() | {"run_id": run_id, "audit": audit.entries("run_deleted")},
+        )
+        if not row["deleted"]:
+            await self.get(access, run_id)
+            raise ThreadBusy("The run has started. Cancel it first.")
 
     async def unfinished(self, caller: Caller, statuses: list[str], thread_id: str | None) -> dict[str, list[str]]:
         """By thread: the runs on one thread, or else those that the caller started anywhere."""

@@ -1,15 +1,17 @@
 """From a caller's request to an accepted run: finds the thread and the assistant, at most once for each key."""
 
+import dataclasses
+
 from threadgate.approvals.decisions import DecisionRequest, named_interrupts
 from threadgate.approvals.records import Approval
 from threadgate.assistants.records import Assistant, Assistants
 from threadgate.auth.caller import Caller, Permission
-from threadgate.db.idempotency import IdempotencyKey, at_most_once
+from threadgate.db.idempotency import IdempotencyKey, at_most_once, find_earlier
 from threadgate.db.pool import Database, Row
 from threadgate.errors import ApprovalNotFound, AssistantNotFound, GraphUnavailable, ThreadNotFound
 from threadgate.logs import current_ids
-from threadgate.runs.admission import Accepted, Admission
-from threadgate.runs.models import RunRequest
+from threadgate.runs.admission import Accepted, Admission, Application
+from threadgate.runs.models import BatchedRun, RunRequest
 from threadgate.runs.services import RunServices
 from threadgate.threads.access import ThreadAccess
 
@@ -24,10 +26,31 @@ class Starter:
         """With no `thread_id`, a stateless run."""
 
         async def accept() -> Accepted:
-            access = await self._open(caller, thread_id, request)
-            return await self._admission.accept(access, await self._assistant(access, request), request, key)
+            return await self._admission.admit(await self.check(caller, thread_id, request, key))
 
         return await at_most_once(self._db, key, accept, lambda earlier: self._recall(caller, earlier))
+
+    async def check(
+        self, caller: Caller, thread_id: str | None, request: RunRequest, key: IdempotencyKey | None = None
+    ) -> Application:
+        access = await self._open(caller, thread_id, request)
+        return await self._admission.check(access, await self._assistant(access, request), request, key)
+
+    async def start_all(self, caller: Caller, requests: list[BatchedRun], key: IdempotencyKey | None) -> list[Accepted]:
+        # No client's key has a control character.
+        keys = [key and dataclasses.replace(key, key=f"{key.key}\x1f{number}") for number in range(1, len(requests))]
+
+        async def accept() -> list[Accepted]:
+            pairs = zip(requests, [key, *keys], strict=True)
+            return await self._admission.admit_all(
+                [await self.check(caller, one.thread_id, one, k) for one, k in pairs]
+            )
+
+        async def recall(first: Row) -> list[Accepted]:
+            others = [await find_earlier(self._db, one) for one in keys if one]
+            return [await self._recall(caller, earlier) for earlier in (first, *others) if earlier]
+
+        return await at_most_once(self._db, key, accept, recall)
 
     async def decide(
         self, caller: Caller, approval_id: str, decision: DecisionRequest, key: IdempotencyKey | None
@@ -48,7 +71,8 @@ class Starter:
             assistant = Assistant(
                 approval.assistant_id, approval.graph_id, pinned.get("values", {}), pinned.get("config", {})
             )
-            return await self._admission.accept(access, assistant, request, key, (approval, decision))
+            application = await self._admission.check(access, assistant, request, key, (approval, decision))
+            return await self._admission.admit(application)
 
         return await at_most_once(self._db, key, accept, lambda earlier: self._recall(caller, earlier))
 

@@ -22,12 +22,27 @@ ThreadField = Literal[
 ]
 
 
+class UpdateCommand(RequestModel):
+    update: dict[str, Any] | None = None
+    goto: Name | list[Name] = Field(default_factory=list)
+
+
+class Update(RequestModel):
+    values: Any = None
+    command: UpdateCommand | None = None
+    as_node: Name | None = None
+
+
+class Superstep(RequestModel):
+    updates: Annotated[list[Update], Field(min_length=1, max_length=1000)]
+
+
 class ThreadCreate(RequestModel):
     thread_id: str | None = None
     metadata: JsonObject = Field(default_factory=dict)
     if_exists: Literal["raise", "do_nothing"] = "raise"
     ttl: Any = None
-    supersteps: Any = None
+    supersteps: Annotated[list[Superstep], Field(max_length=1000)] | None = None
 
 
 class ThreadPatch(RequestModel):
@@ -96,9 +111,8 @@ class HistoryQuery(AtCheckpoint):
         return before.get("checkpoint_id") if isinstance(before, dict) else before
 
 
-class StateEdit(AtCheckpoint):
-    values: Any = None
-    as_node: Name | None = None
+class StateEdit(AtCheckpoint, Update):
+    pass
 
 
 class Grant(RequestModel):

@@ -1,0 +1,90 @@
+"""What clients send about crons, and when a schedule is due."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel
+from threadgate.runs.models import RunRequest
+
+
+def _five_fields(schedule: str) -> str:
+    if len(schedule.split()) != 5:
+        raise ValueError("must have five fields: minute, hour, day of month, month and day of week")
+    try:
+        next(CronSim(schedule, datetime.now(UTC)))
+    except CronSimError as error:
+        raise ValueError(str(error).lower()) from None
+    except (StopIteration, ValueError):
+        raise ValueError("is never due") from None
+    return schedule
+
+
+def _known_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError("must be an IANA time zone, such as Europe/Oslo") from None
+    return name
+
+
+def _in_utc(moment: datetime) -> datetime:
+    if not 1970 < moment.year < 9999:
+        raise ValueError("must be between the years 1971 and 9998")
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+class Timing(RequestModel):
+    schedule: Annotated[Name, AfterValidator(_five_fields)]
+    timezone: Annotated[Name, AfterValidator(_known_zone)] | None = None
+    end_time: Annotated[datetime, AfterValidator(_in_utc)] | None = None
+    enabled: bool = True
+
+    def first_after(self, moment: datetime) -> datetime | None:
+        due = next(CronSim(self.schedule, moment.astimezone(ZoneInfo(self.timezone or "UTC"))), None)
+        return due if due and not (self.end_time and due > self.end_time) else None
+
+
+class CronRequest(RunRequest, Timing):
+    on_run_completed: Literal["delete", "keep"] = "delete"
+
+    def payload(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True, exclude={*Timing.model_fields, "metadata"})
+
+    def run_request(self, cron_id: str) -> RunRequest:
+        return self.model_copy(
+            update={
+                "metadata": self.metadata | {"cron_id": cron_id},
+                "on_completion": self.on_run_completed,
+                "stream_mode": self.stream_mode or ["values"],
+                "if_not_exists": "reject",
+            }
+        )
+
+
+class CronPatch(BaseModel):
+    """Any fields of a new cron. `metadata` is merged, and a null `end_time` removes it."""
+
+    model_config = ConfigDict(extra="allow")
+
+    metadata: JsonObject | None = None
+
+
+class CronFilter(RequestModel):
+    assistant_id: Name | None = None
+    thread_id: Name | None = None
+    enabled: bool | None = None
+    metadata: JsonObject = Field(default_factory=dict)
+
+
+class CronSearch(CronFilter):
+    limit: Limit = 10
+    offset: Offset = 0
+    sort_by: Literal[
+        "cron_id", "assistant_id", "thread_id", "created_at", "updated_at", "next_run_date", "end_time"
+    ] = "created_at"
+    sort_order: Literal["asc", "desc"] = "desc"
+    select: list[Name] | None = None

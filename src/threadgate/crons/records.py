@@ -1,0 +1,142 @@
+"""A caller's own crons. Nobody else sees them: they hold a config."""
+
+import dataclasses
+import uuid
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+from pydantic import ValidationError
+
+from threadgate.auth.caller import Caller, Permission
+from threadgate.crons.models import CronFilter, CronPatch, CronRequest, CronSearch, Timing
+from threadgate.db.idempotency import IdempotencyKey
+from threadgate.db.pool import Database, Row
+from threadgate.encoding import dumps
+from threadgate.errors import CronNotFound, InvalidRequest
+from threadgate.fields import canonical_uuid, describe
+from threadgate.registry.invocation import without_secrets
+from threadgate.runs.starting import Starter
+from threadgate.settings import Settings
+
+COLUMNS = """
+    cron_id::text, assistant_id::text, thread_id, user_id, schedule, timezone, end_time, enabled, payload, metadata,
+    next_run_date, last_error, created_at, updated_at
+"""
+_OWN = "tenant_id = %(tenant_id)s AND user_id = %(user_id)s"
+_MATCHING = f"""
+    crons WHERE {_OWN} AND metadata @> %(metadata)s::jsonb AND coalesce(enabled = %(enabled)s, true)
+    AND coalesce(%(assistant_id)s IN (assistant_id::text, graph_id), true)
+    AND (%(thread_id)s::text IS NULL OR thread_id = %(thread_id)s)
+"""
+_SAVED = ("assistant_id", "graph_id", *Timing.model_fields, "metadata", "payload", "caller", "next_run_date")
+_VALUES = ", ".join(f"%({column})s" for column in _SAVED)
+
+
+def cron_json(row: Row, select: list[str] | None = None) -> dict[str, Any]:
+    payload = orjson.loads(row["payload"])
+    payload |= {name: without_secrets(payload[name]) for name in ("config", "context") if name in payload}
+    ending = None if row["thread_id"] else payload.get("on_run_completed", "delete")
+    cron = row | {"payload": payload, "on_run_completed": ending}
+    return {name: datetime.now(UTC) if name == "now" else cron.get(name) for name in select} if select else cron
+
+
+def request_fields(row: Row) -> dict[str, Any]:
+    return {name: row[name] for name in (*Timing.model_fields, "metadata")} | dict(orjson.loads(row["payload"]))
+
+
+class Crons:
+    def __init__(self, db: Database, starter: Starter, settings: Settings) -> None:
+        self._db, self._starter, self._limit = db, starter, settings.max_crons_per_user
+
+    async def create(
+        self, caller: Caller, thread_id: str | None, wanted: CronRequest, key: IdempotencyKey | None
+    ) -> Row:
+        row = await self._db.fetch_one(
+            f"""
+            WITH created AS (
+                INSERT INTO crons (cron_id, tenant_id, user_id, thread_id, {", ".join(_SAVED)})
+                SELECT %(cron_id)s, %(tenant_id)s, %(user_id)s, %(thread_id)s, {_VALUES}
+                WHERE (SELECT count(*) FROM crons WHERE {_OWN}) < %(limit)s RETURNING *
+            ), remembered AS (
+                INSERT INTO idempotency_keys SELECT tenant_id, user_id, %(key)s, %(digest)s, thread_id, cron_id
+                FROM created WHERE %(key)s::text IS NOT NULL
+            )
+            SELECT {COLUMNS} FROM created
+            """,
+            await self._checked(caller, str(uuid.uuid4()), thread_id, wanted)
+            | (key.fields() if key else {"key": None, "digest": None})
+            | {"limit": self._limit},
+        )
+        if row is None:
+            raise InvalidRequest(f"You have the limit of {self._limit} crons. Delete one first.")
+        return row
+
+    async def get(self, caller: Caller, cron_id: str) -> Row:
+        return await self._one(f"SELECT {COLUMNS} FROM crons", caller.key() | {"cron_id": cron_id})
+
+    async def update(self, caller: Caller, cron_id: str, patch: CronPatch) -> Row:
+        row, changes = await self.get(caller, cron_id), patch.model_dump(exclude_unset=True)
+        if changes == {"enabled": False}:  # always possible, even if its runs no longer are
+            change = "UPDATE crons SET enabled = false, updated_at = now()"
+            return await self._one(change, caller.key() | {"cron_id": cron_id}, f"RETURNING {COLUMNS}")
+        try:
+            merged = {"metadata": row["metadata"] | (patch.metadata or {})}
+            wanted = CronRequest.model_validate(request_fields(row) | changes | merged)
+        except ValidationError as error:
+            raise InvalidRequest(f"{describe(error.errors())}.") from None
+        change = f"UPDATE crons SET ({', '.join(_SAVED)}, updated_at) = ({_VALUES}, now())"
+        return await self._one(
+            change, await self._checked(caller, cron_id, row["thread_id"], wanted), f"RETURNING {COLUMNS}"
+        )
+
+    async def delete(self, caller: Caller, cron_id: str) -> None:
+        await self._one("DELETE FROM crons", caller.key() | {"cron_id": cron_id}, "RETURNING 1")
+
+    async def search(self, caller: Caller, search: CronSearch) -> list[Row]:
+        """One more than `limit`, if there are more."""
+        order = f"ORDER BY {search.sort_by} {search.sort_order}, cron_id"
+        return await self._db.fetch(
+            f"SELECT {COLUMNS} FROM {_MATCHING} {order} LIMIT %(limit)s::integer + 1 OFFSET %(offset)s",
+            _filter(caller, search),
+        )
+
+    async def count(self, caller: Caller, wanted: CronFilter) -> int:
+        return int((await self._db.fetch(f"SELECT count(*) FROM {_MATCHING}", _filter(caller, wanted)))[0]["count"])
+
+    async def _checked(
+        self, caller: Caller, cron_id: str, thread_id: str | None, wanted: CronRequest
+    ) -> dict[str, Any]:
+        """The columns, once a run like the cron's would be accepted now."""
+        if wanted.command or wanted.checkpoint or wanted.checkpoint_id or wanted.after_seconds:
+            raise InvalidRequest("A cron sends input. It takes no command, checkpoint or after_seconds.")
+        if wanted.input is None:
+            wanted.input = {}
+        # A schedule never decides or steers anything.
+        caller = dataclasses.replace(caller, permissions=caller.permissions - {Permission.APPROVE, Permission.ADMIN})
+        order = (await self._starter.check(caller, thread_id, wanted.run_request(cron_id))).order
+        return (
+            caller.key()
+            | {name: getattr(wanted, name) for name in Timing.model_fields}
+            | {
+                "cron_id": cron_id,
+                "thread_id": thread_id and order.thread_id,
+                "assistant_id": order.assistant_id,
+                "graph_id": order.graph_id,
+                "metadata": dumps(wanted.metadata).decode(),
+                "payload": dumps(wanted.payload()),
+                "caller": dumps(caller).decode(),
+                "next_run_date": wanted.first_after(datetime.now(UTC)),
+            }
+        )
+
+    async def _one(self, statement: str, params: dict[str, Any], tail: str = "") -> Row:
+        row = await self._db.fetch_one(f"{statement} WHERE cron_id = %(cron_id)s AND {_OWN} {tail}", params)
+        if row is None:
+            raise CronNotFound
+        return row
+
+
+def _filter(caller: Caller, wanted: CronFilter) -> dict[str, Any]:
+    ids = {name: canonical_uuid(one) or one for name in ("assistant_id", "thread_id") if (one := getattr(wanted, name))}
+    return wanted.model_dump() | ids | caller.key() | {"metadata": dumps(wanted.metadata).decode()}

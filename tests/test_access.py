@@ -13,6 +13,7 @@ from threadgate.api.routing import guarded_router
 ALL = [READ, RUN, RESUME, APPROVE, DELETE]
 INPUT = {"assistant_id": "chat", "input": said("hello")}
 ITEM = {"namespace": ["notes"], "key": "k"}
+CONTINUE = {"id": 1, "method": "run.start", "params": {"assistant_id": "payment"}}
 CRON = {**INPUT, "schedule": "0 0 1 1 *"}
 
 # Each row: method, route, body, the permissions of which one is enough, and the status that it then has.
@@ -39,6 +40,9 @@ ON_A_THREAD = [
     ("GET", "/threads/{thread_id}/runs/{run_id}", None, [READ], 200),
     ("GET", "/threads/{thread_id}/runs/{run_id}/join", None, [READ], 200),
     ("GET", "/threads/{thread_id}/runs/{run_id}/stream", None, [READ], 200),
+    ("GET", "/threads/{thread_id}/stream", None, [READ], 200),
+    ("POST", "/threads/{thread_id}/stream/events", {"channels": ["values"]}, [READ], 200),
+    ("POST", "/threads/{thread_id}/commands", CONTINUE, [RESUME], 200),
     ("GET", "/runs/{run_id}/stream", None, [READ], 200),
     ("POST", "/threads/{thread_id}/runs/{run_id}/cancel", None, [RUN], 202),
     ("POST", "/runs/cancel", {"thread_id": "{thread_id}", "status": "all"}, [RUN], 204),
@@ -122,7 +126,10 @@ def scene(owner, row):
 def call(http, row, names):
     method, path, body, _, _ = row
     body = json.loads(json.dumps(body).replace("{thread_id}", names.get("thread_id", "")))
-    return http.request(method, path.format(**names), json=body)
+    with http.stream(method, path.format(**names), json=body) as response:
+        if response.is_error or not path.startswith("/threads/{thread_id}/stream"):  # those never end
+            response.read()
+    return response
 
 
 def everything_about(owner, names):

@@ -13,6 +13,7 @@ from threadgate.audit import Audit, trim_denials_once
 from threadgate.auth.blocks import BlockList
 from threadgate.auth.tokens import Authenticator
 from threadgate.checkpoints import reader
+from threadgate.checkpoints.compactor import Compactor
 from threadgate.checkpoints.serde import StrictSerializer
 from threadgate.crons.records import Crons
 from threadgate.crons.scheduler import Scheduler
@@ -130,6 +131,9 @@ class Gateway:
             "discard_stateless_threads": (self.threads.discard_once, 10),
             "trim_denials": (lambda: trim_denials_once(db, settings.max_denials_per_tenant), 60),
         }
+        if share := settings.compaction_share:
+            compactor = Compactor(db, self.checkpoints.growth, settings.compaction_idle_seconds, share)
+            timed["compact"] = compactor.compact_once, compactor.every_seconds
         if ttl := self.manifest.store.ttl:
             timed["expire_memory"] = self.memory.expire_once, 60 * (ttl.get("sweep_interval_minutes") or 5)
         return timed

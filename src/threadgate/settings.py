@@ -1,9 +1,11 @@
 """THREADGATE_* variables, from the environment or a .env file in the working directory."""
 
+import difflib
 import os
 import re
 from typing import Annotated, Any, Literal
 
+from dotenv import dotenv_values
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
@@ -62,6 +64,12 @@ class Settings(BaseSettings, IssuerSettings):
     database_pool_size: Annotated[int, Field(ge=2)] = 10
     migrate_on_start: bool = True
 
+    console_client_id: str | None = None
+    console_scopes: CommaSeparated = ["openid"]
+    console_authorization_parameters: dict[str, str] = {}
+    console_authorization_url: str | None = None
+    console_token_url: str | None = None
+
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
 
     cors_origins: CommaSeparated = []
@@ -82,6 +90,10 @@ class Settings(BaseSettings, IssuerSettings):
     max_runs_per_process: Positive = 2000
     max_event_backlog_bytes: Positive = 64 * 1024 * 1024
 
+    # The part of its time that a process may spend on compaction. 0 turns it off.
+    compaction_share: Annotated[float, Field(ge=0, le=1)] = 0.05
+    compaction_idle_seconds: Seconds = 30
+
     lease_seconds: Annotated[float, Field(ge=1, le=3600)] = 5
     shutdown_grace_seconds: Seconds = 25
     event_retention_seconds: Seconds = 3600
@@ -101,8 +113,12 @@ class Settings(BaseSettings, IssuerSettings):
 
 
 def load_settings(**overrides: Any) -> Settings:
+    file = os.environ.get(f"{PREFIX}ENV_FILE", ".env")
     try:
-        return Settings(**{"_env_file": os.environ.get(f"{PREFIX}ENV_FILE", ".env"), **overrides})
+        _refuse_misspellings([*os.environ, *dotenv_values(file, encoding="utf-8-sig")])
+        return Settings(**{"_env_file": file, **overrides})
+    except OSError as error:
+        raise StartupError(f"Cannot read {file}: {error.strerror}.") from None
     except ValidationError as error:
         named = [{**e, "loc": (PREFIX + str(e["loc"][0]).upper(), *e["loc"][1:])} for e in error.errors()]
         raise StartupError(describe(named)) from None
@@ -110,3 +126,12 @@ def load_settings(**overrides: Any) -> Settings:
         raise StartupError(f"A {PREFIX}* variable that must hold JSON does not: {error}.") from None
     except UnicodeError:
         raise StartupError(".env is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _refuse_misspellings(names: list[str]) -> None:
+    """An ignored setting may drop a protection. Only near misses count: Kubernetes sets THREADGATE_PORT and more."""
+    for name in map(str.upper, names):
+        field = name.removeprefix(PREFIX).lower()
+        if name.startswith(PREFIX) and field not in (*Settings.model_fields, "test_database_url"):
+            for close in difflib.get_close_matches(field, Settings.model_fields, 1, 0.85):
+                raise StartupError(f"{name} is not a setting. Did you mean {PREFIX}{close.upper()}?")

@@ -17,7 +17,7 @@ REFRESH_SECONDS = 300
 # Bounds what tokens with made-up key ids, or an outage, can cost the provider.
 RETRY_SECONDS = 2
 MAX_AGE_SECONDS = 24 * 3600
-_FETCH_ERRORS = (httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError, TypeError, AttributeError)
+FETCH_ERRORS = (httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError, TypeError, AttributeError)
 _tls_context = functools.cache(httpx.create_ssl_context)  # reading the root certificates blocks the loop
 
 Keys = dict[str | None, tuple[jwt.PyJWK, dict[str, Any]]]
@@ -35,7 +35,7 @@ class KeySet:
         """A wrong address stops start-up. A provider that is down does not: it may be back in a moment."""
         try:
             await self._fetch()
-        except _FETCH_ERRORS as error:
+        except FETCH_ERRORS as error:
             down = isinstance(error, httpx.TransportError) and not isinstance(error, httpx.UnsupportedProtocol)
             if isinstance(error, httpx.HTTPStatusError):
                 down = error.response.is_server_error or error.response.status_code == 429
@@ -70,7 +70,7 @@ class KeySet:
     async def _refresh_quietly(self) -> None:
         try:
             await self._fetch()
-        except _FETCH_ERRORS as error:
+        except FETCH_ERRORS as error:
             self._failing = True
             log.warning("signing_keys_unavailable", error=repr(error))
         finally:
@@ -78,18 +78,21 @@ class KeySet:
 
     async def _fetch(self) -> None:
         async with httpx.AsyncClient(timeout=5, verify=_tls_context()) as http:
-            keys = _signing_keys(await _get_object(http, self._url or await self._discover(http)))
+            url = self._url or (await discover(http, self._issuers, "jwks_uri"))[0]
+            keys = _signing_keys(await _get_object(http, url))
         self._keys, self._fetched_at, self._failing = keys, time.monotonic(), False
 
-    async def _discover(self, http: httpx.AsyncClient) -> str:
-        address = self._issuers[0].rstrip("/") + "/.well-known/openid-configuration"
-        document = await _get_object(http, address)
-        if (named := document.get("issuer")) not in self._issuers:
-            raise ValueError(f"the provider calls itself {named!r}, and issuers must match exactly")
-        url: str = document.get("jwks_uri", "")
-        if address.startswith("https:") and not url.startswith("https:"):
-            raise ValueError("its jwks_uri is not https")
-        return url
+
+async def discover(http: httpx.AsyncClient, issuers: list[str], *names: str) -> list[str]:
+    """The URLs that have these names in the provider's OpenID configuration."""
+    address = issuers[0].rstrip("/") + "/.well-known/openid-configuration"
+    document = await _get_object(http, address)
+    if (named := document.get("issuer")) not in issuers:
+        raise ValueError(f"the provider calls itself {named!r}, and issuers must match exactly")
+    for name in names:
+        if address.startswith("https:") and not document.get(name, "").startswith("https:"):
+            raise ValueError(f"its {name} is not https")
+    return [document.get(name, "") for name in names]
 
 
 async def _get_object(http: httpx.AsyncClient, url: str) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.constants import START
 
 from threadgate.checkpoints.reader import Checkpoints, ThreadReader
+from threadgate.checkpoints.rewriting import make_current_whole
 from threadgate.db.lease import Lease
 from threadgate.errors import UnstorableValue
 
@@ -41,6 +42,7 @@ class FencedSaver(ThreadReader):
         self.on_first_checkpoint: dict[str, Any] = {}
         self._results = self._durable_results = 0
         self._activity = 0
+        self._looked_back = False
         self._timer: asyncio.TimerHandle | None = None
         self._pauses: dict[tuple[str, str, str], tuple[Writes, str]] = {}
 
@@ -60,6 +62,12 @@ class FencedSaver(ThreadReader):
             await self.lease.commit()
         self._check()
 
+    async def settle_fork(self, *, taken_over: bool = False) -> None:
+        """A fork can make compacted values current again, and the stock saver must be able to read those."""
+        if (self._looked_back and self.touched) or taken_over:
+            await self.lease.commit()
+            await make_current_whole(self._checkpoints.db, self.thread_id)
+
     def write_pauses(self) -> None:
         """Interrupts are held back until now, so that they commit together with their approval records."""
         pauses, self._pauses = self._pauses, {}
@@ -76,6 +84,7 @@ class FencedSaver(ThreadReader):
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         await self._see_own_writes()
+        self._looked_back |= bool(config["configurable"].get("checkpoint_id"))
         saved = await super().aget_tuple(config)
         if saved is None:
             return None
@@ -204,11 +213,13 @@ class FencedSaver(ThreadReader):
 
     def _serialize(self, channel: str, value: Any) -> tuple[str, bytes]:
         try:
-            return self.serde.dumps_typed(value)
+            kind, data = self.serde.dumps_typed(value)
         except Exception as error:
             what = {INTERRUPT: "An interrupt's value", START: "The input"}.get(channel, f"The state key {channel!r}")
             self.failure = UnstorableValue(f"{what} holds a value that cannot be stored.")
             raise self.failure from error
+        self._checkpoints.growth.add(self.thread_id, len(data))
+        return kind, data
 
     def _check(self) -> None:
         if self.failure:

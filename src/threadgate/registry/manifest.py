@@ -11,7 +11,7 @@ from dotenv import dotenv_values
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from threadgate.errors import StartupError
-from threadgate.fields import Name, describe
+from threadgate.fields import Name, Text, describe
 from threadgate.logs import log
 
 # Skipping one of these would drop a protection that the project counts on.
@@ -35,7 +35,7 @@ class _Section(BaseModel):
 
 class GraphEntry(_Section):
     path: str
-    description: str | None = None
+    description: Text | None = None
 
 
 class StoreSection(_Section):
@@ -124,6 +124,8 @@ class Manifest(_Section):
             log.warning("env_file_missing", file=str(file))  # usual in production, where the platform sets variables
         try:
             return dotenv_values(file, encoding="utf-8-sig")
+        except OSError as error:
+            raise StartupError(f"Cannot read {file}: {error.strerror}.") from None
         except UnicodeError:
             raise StartupError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
 

@@ -62,7 +62,7 @@ class Editor:
                 if key:
                     lease.changes.fields["key"] = key.fields() | {"created_id": dumps(checkpoint).decode()}
                 await lease.commit(audit=[entry], graph_id=graph_id, begin={"supersede": True})
-                await self._settle(access, graph, graph_id, lease, records)
+                await self._settle(access, graph, graph_id, saver, records)
                 return checkpoint
         except LeaseLost:
             raise ThreadBusy("A run or another edit took the thread first.") from None
@@ -103,9 +103,11 @@ class Editor:
             raise InvalidUpdate(f"The graph refused the edit with {type(error).__name__}.") from error
 
     async def _settle(
-        self, access: ThreadAccess, graph: Graph, graph_id: str, lease: Lease, records: list[Approval]
+        self, access: ThreadAccess, graph: Graph, graph_id: str, saver: FencedSaver, records: list[Approval]
     ) -> None:
+        lease = saver.lease
         try:
+            await saver.settle_fork()
             position = await locate(graph, access.thread_id)
             assert position is not None
             status = "interrupted" if position.has_work else "idle"

@@ -46,6 +46,7 @@ class Finisher:
         if rolling_back:
             work.saver.forget_pauses()
             await lease.commit(roll_back=True)
+        await work.saver.settle_fork(taken_over=work.attempt.attempt > 1)
         error = None
         if ending.error is not None:
             error = error_json(ending.error, work.order.private.request_id, work.step_limit)

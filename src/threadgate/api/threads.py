@@ -33,7 +33,8 @@ Running = Annotated[ThreadAccess, requires(Permission.RUN)]
 @router.post("/threads", response_model=shapes.Thread)
 async def create_thread(caller: Runner, body: ThreadCreate, key: Key, gateway: Services) -> Response:
     check_size("metadata", body.metadata, gateway.settings.max_metadata_bytes)
-    _refuse_unsupported(body)
+    if body.ttl:
+        caller.require(Permission.DELETE)
 
     async def existing(thread_id: str) -> Row:
         current_ids().thread_id = thread_id
@@ -47,7 +48,7 @@ async def create_thread(caller: Runner, body: ThreadCreate, key: Key, gateway: S
         if body.supersteps:
             access = dataclasses.replace(access, labelled_graph_id=str(body.metadata.get("graph_id")))
             gateway.editor.require_editing(access)
-        if row := await gateway.threads.create(access, body.metadata, key):
+        if row := await gateway.threads.create(access, body.metadata, key, body.ttl):
             return await _fill(gateway, access, body.supersteps) if body.supersteps else row
         if body.if_exists == "raise":
             raise ThreadExists
@@ -108,9 +109,18 @@ async def get_thread(access: Reading, gateway: Services) -> Response:
 
 
 @router.patch("/threads/{thread_id}", response_model=shapes.Thread, responses={204: {"description": "Minimal"}})
-async def update_thread(access: Running, body: ThreadPatch, request: Request, gateway: Services) -> Response:
-    _refuse_unsupported(body)
-    row = await gateway.threads.merge_metadata(access, body.metadata, gateway.settings.max_metadata_bytes)
+async def update_thread(
+    access: Annotated[ThreadAccess, requires(Permission.RUN, Permission.DELETE)],
+    body: ThreadPatch,
+    request: Request,
+    gateway: Services,
+) -> Response:
+    """Metadata takes `thread:run`, and a TTL takes `thread:delete`."""
+    if body.metadata or not body.ttl:
+        access.require(Permission.RUN)
+    if body.ttl:
+        access.require(Permission.DELETE)
+    row = await gateway.threads.update(access, body.metadata, body.ttl, gateway.settings.max_metadata_bytes)
     if "return=minimal" in request.headers.get("prefer", ""):
         return no_content()
     return reply(thread_json(row, readable=access.may(Permission.READ)))
@@ -142,8 +152,3 @@ async def stop_sharing_thread(access: Running, user_id: Name, gateway: Services)
     await grants.revoke_grant(gateway.db, access, user_id)
     await asyncio.sleep(MAX_STALENESS_SECONDS)  # after this, no open stream sends the grantee another event
     return no_content()
-
-
-def _refuse_unsupported(body: ThreadCreate | ThreadPatch) -> None:
-    if body.ttl:
-        raise InvalidRequest("ttl is not supported by this server.")

@@ -1,12 +1,13 @@
 """What clients send about threads."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import AwareDatetime, ConfigDict, Field, field_validator, model_validator
 
 from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, Text
 
 ThreadStatus = Literal["idle", "busy", "interrupted", "error"]
+Strategy = Literal["delete", "keep_latest"]
 ThreadField = Literal[
     "thread_id",
     "created_at",
@@ -37,17 +38,34 @@ class Superstep(RequestModel):
     updates: Annotated[list[Update], Field(min_length=1, max_length=1000)]
 
 
+class Ttl(RequestModel):
+    """Minutes without activity. With neither key, the server's rules apply again."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    ttl: Annotated[float, Field(ge=0, le=10**8, strict=True)] | None = None
+    strategy: Strategy | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_minutes(cls, given: Any) -> Any:
+        return {"ttl": given} if isinstance(given, int | float) else given
+
+    def columns(self) -> dict[str, Any]:
+        return {"ttl_minutes": self.ttl, "ttl_strategy": self.strategy or (None if self.ttl is None else "delete")}
+
+
 class ThreadCreate(RequestModel):
     thread_id: str | None = None
     metadata: JsonObject = Field(default_factory=dict)
     if_exists: Literal["raise", "do_nothing"] = "raise"
-    ttl: Any = None
+    ttl: Ttl | None = None
     supersteps: Annotated[list[Superstep], Field(max_length=1000)] | None = None
 
 
 class ThreadPatch(RequestModel):
     metadata: JsonObject = Field(default_factory=dict)
-    ttl: Any = None
+    ttl: Ttl | None = None
 
 
 class ThreadFilter(RequestModel):
@@ -55,6 +73,29 @@ class ThreadFilter(RequestModel):
     values: dict[str, Any] | None = None
     ids: Annotated[list[Name], Field(max_length=10_000)] | None = None
     status: ThreadStatus | None = None
+
+
+class ThreadDeletion(ThreadFilter):
+    # A misspelt filter must not widen what is deleted.
+    model_config = ConfigDict(extra="forbid")
+
+    updated_before: AwareDatetime | None = None
+    all: bool = False
+
+    @model_validator(mode="after")
+    def _is_deliberate(self) -> Self:
+        if not (self.all or self.ids is not None or self.metadata or self.values or self.status or self.updated_before):
+            raise ValueError('give a filter, or {"all": true} to delete every thread of yours')
+        return self
+
+
+class ThreadPrune(RequestModel):
+    thread_ids: Annotated[list[Name], Field(max_length=10_000)]
+    strategy: Strategy = "delete"
+
+
+class ThreadView(RequestModel):
+    include: list[Name] = Field(default_factory=list)
 
 
 class ThreadSearch(ThreadFilter):

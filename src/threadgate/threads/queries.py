@@ -14,11 +14,13 @@ from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps, raw
 from threadgate.errors import InvalidRequest, ThreadNotFound
 from threadgate.threads.access import ThreadAccess
+from threadgate.threads.models import Ttl
 
 STATUS = "CASE WHEN open_runs > 0 THEN 'busy' ELSE status END"
 SUMMARY = f"thread_id, created_at, updated_at, state_updated_at, metadata::text, {STATUS} AS status, error"
 COLUMNS = f"{SUMMARY}, state_values, interrupts"
 THIS_THREAD = "thread_id = %(thread_id)s AND tenant_id || '' = %(tenant_id)s AND user_id = %(owner_id)s"
+UNMARK = "marked_at = NULL, marked_for = NULL, mark_reason = NULL"
 
 
 def thread_json(row: Row, *, readable: bool = True) -> dict[str, Any]:
@@ -42,9 +44,12 @@ class Threads:
         self._db = db
         self._creator: Batcher[dict[str, Any], Row | None] = Batcher(self._create_many)
 
-    async def create(self, access: ThreadAccess, metadata: dict[str, Any], key: IdempotencyKey | None) -> Row | None:
+    async def create(
+        self, access: ThreadAccess, metadata: dict[str, Any], key: IdempotencyKey | None, ttl: Ttl | None = None
+    ) -> Row | None:
         """None if the id is taken."""
-        return await self._creator.submit(access.key() | {"metadata": metadata} | (key.fields() if key else {}))
+        thread = access.key() | {"metadata": metadata} | (ttl.columns() if ttl else {})
+        return await self._creator.submit(thread | (key.fields() if key else {}))
 
     async def for_task(self, caller: Caller, business_type: str, task_id: str) -> Row:
         task = caller.key() | {"business_type": business_type, "task_id": task_id}
@@ -72,16 +77,17 @@ class Threads:
             raise ThreadNotFound
         return row
 
-    async def merge_metadata(self, access: ThreadAccess, metadata: dict[str, Any], max_bytes: int) -> Row:
+    async def update(self, access: ThreadAccess, metadata: dict[str, Any], ttl: Ttl | None, max_bytes: int) -> Row:
         row = await self._db.fetch_one(
             f"""
             UPDATE threads SET metadata = metadata || %(metadata)s::jsonb, updated_at = now()
+                {", ttl_minutes = %(ttl_minutes)s, ttl_strategy = %(ttl_strategy)s" if ttl else ""}
             WHERE {THIS_THREAD}
               AND octet_length((metadata || %(metadata)s::jsonb)::text)
                   <= greatest(%(max)s, octet_length(metadata::text))
             RETURNING {COLUMNS}
             """,
-            access.key() | {"metadata": dumps(metadata).decode(), "max": max_bytes},
+            access.key() | {"metadata": dumps(metadata).decode(), "max": max_bytes} | (ttl.columns() if ttl else {}),
         )
         if row is None:
             await self.get(access)
@@ -102,6 +108,9 @@ class Threads:
         )
         return bool(rows)
 
+    async def undo_creation(self, access: ThreadAccess) -> None:
+        await self._db.fetch(f"DELETE FROM threads WHERE {THIS_THREAD}", access.key())
+
     async def discard(self, access: ThreadAccess) -> None:
         """Delete a stateless run's thread early, once its result has been delivered."""
         await self._db.fetch(f"DELETE FROM threads WHERE {THIS_THREAD} AND discard_at IS NOT NULL", access.key())
@@ -120,7 +129,10 @@ class Threads:
     async def take_fence(self, access: ThreadAccess) -> int | None:
         """For a state edit. None if the thread has a run; one that starts later raises the fence again."""
         row = await self._db.fetch_one(
-            f"UPDATE threads SET fence = nextval('fences') WHERE {THIS_THREAD} AND open_runs = 0 RETURNING fence",
+            f"""
+            UPDATE threads SET fence = nextval('fences'), {UNMARK}
+            WHERE {THIS_THREAD} AND open_runs = 0 RETURNING fence
+            """,
             access.key(),
         )
         return row["fence"] if row else None
@@ -131,11 +143,13 @@ class Threads:
             WITH wanted AS (
                 SELECT DISTINCT ON (thread_id) * FROM ROWS FROM (
                     jsonb_to_recordset(%(batch)s::jsonb)
-                    AS (thread_id text, tenant_id text, owner_id text, metadata jsonb, key text, digest text)
+                    AS (thread_id text, tenant_id text, owner_id text, metadata jsonb, key text, digest text,
+                        ttl_minutes float8, ttl_strategy text)
                 ) WITH ORDINALITY ORDER BY thread_id, ordinality
             ), created AS (
-                INSERT INTO threads (thread_id, tenant_id, user_id, metadata)
-                SELECT thread_id, tenant_id, owner_id, metadata FROM wanted WHERE NOT has_checkpoints(thread_id)
+                INSERT INTO threads (thread_id, tenant_id, user_id, metadata, ttl_minutes, ttl_strategy)
+                SELECT thread_id, tenant_id, owner_id, metadata, ttl_minutes, ttl_strategy
+                FROM wanted WHERE NOT has_checkpoints(thread_id)
                 ON CONFLICT DO NOTHING RETURNING {SUMMARY}
             ), remembered AS (
                 INSERT INTO idempotency_keys SELECT tenant_id, owner_id, key, digest, thread_id, thread_id

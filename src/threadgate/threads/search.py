@@ -10,7 +10,7 @@ from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
 from threadgate.errors import InvalidRequest
 from threadgate.fields import canonical_uuid
-from threadgate.threads.models import ThreadFilter, ThreadSearch
+from threadgate.threads.models import ThreadDeletion, ThreadFilter, ThreadSearch
 from threadgate.threads.queries import COLUMNS, STATUS, SUMMARY, thread_json
 
 _OWNED = "threads WHERE tenant_id = %(tenant_id)s AND user_id = %(user_id)s AND NOT temporary"
@@ -50,6 +50,16 @@ async def count_threads(db: Database, caller: Caller, wanted: ThreadFilter) -> i
         params,
     )
     return int(row["total"])
+
+
+async def own_thread_ids(db: Database, caller: Caller, wanted: ThreadDeletion) -> list[str]:
+    conditions, params = _conditions(caller, wanted)
+    if wanted.updated_before:
+        conditions += " AND updated_at < %(before)s"
+    rows = await db.fetch(
+        f"SELECT thread_id FROM {_OWNED} {conditions} ORDER BY 1", params | {"before": wanted.updated_before}
+    )
+    return [row["thread_id"] for row in rows]
 
 
 async def list_tenant_threads(db: Database, admin: Caller, user_id: str | None, limit: int, offset: int) -> list[Row]:

@@ -10,6 +10,41 @@ CREATE TABLE compactions (
 CREATE TABLE compaction_walk (after text NOT NULL, next_at timestamptz NOT NULL);
 INSERT INTO compaction_walk VALUES ('', now());
 
+-- The planner takes any jsonb for 100 rows. As plain queries, these two reads look costly enough to be compiled, which
+-- takes far longer than running them.
+CREATE FUNCTION values_at_versions(thread text, ns text, versions jsonb) RETURNS bytea[]
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN (
+        SELECT array_agg(ARRAY[convert_to(v.key, 'UTF8'), convert_to(b.type, 'UTF8'), b.blob])
+        FROM jsonb_each_text(versions) AS v, LATERAL (
+            SELECT type, blob FROM checkpoint_blobs
+            WHERE (thread_id, checkpoint_ns, channel, version) = (thread, ns, v.key, v.value) LIMIT 1
+        ) AS b
+    );
+END $$;
+
+-- The blobs [namespace, channel, version], and all that they are deltas against. One snapshot holds whole chains.
+CREATE FUNCTION blobs_with_bases(thread text, keys jsonb)
+RETURNS TABLE (ns text, name text, number text, kind text, data bytea)
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN QUERY
+    WITH RECURSIVE chain (key) AS (
+        SELECT jsonb_array_elements(keys)
+        UNION
+        SELECT (
+            SELECT substr(type, length('delta:') + 1)::jsonb - 0 FROM checkpoint_blobs
+            WHERE (thread_id, checkpoint_ns, channel, version) = (thread, key ->> 0, key ->> 1, key ->> 2)
+              AND starts_with(type, 'delta:')
+        ) FROM chain WHERE key IS NOT NULL
+    )
+    SELECT stored.* FROM chain, LATERAL (
+        SELECT checkpoint_ns, channel, version, type, blob FROM checkpoint_blobs
+        WHERE (thread_id, checkpoint_ns, channel, version) = (thread, key ->> 0, key ->> 1, key ->> 2) LIMIT 1
+    ) AS stored;
+END $$;
+
 -- Changes how values are stored, never what they are. Returns the new generation, or NULL if `seen` is out of date.
 -- It leaves the thread's row alone, so that no run waits for it.
 CREATE FUNCTION rewrite_values(thread text, seen bigint, keys jsonb, types text[], blobs bytea[]) RETURNS bigint

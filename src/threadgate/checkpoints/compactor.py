@@ -6,8 +6,8 @@ A replica knows how much it has written to each thread, at no cost to the databa
 
 import asyncio
 import heapq
-import time
 from dataclasses import dataclass
+from time import monotonic
 
 from threadgate.checkpoints.compaction import compact_thread, unless_damaged
 from threadgate.db.pool import Database
@@ -54,7 +54,7 @@ class Growth:
         self._threads: dict[str, _Written] = {}
 
     def add(self, thread_id: str, size: int) -> None:
-        now = time.monotonic()
+        now = monotonic()
         if written := self._threads.get(thread_id):
             written.size += size
             written.last_at = now
@@ -66,7 +66,7 @@ class Growth:
 
     def due(self, idle_seconds: float, limit: int) -> list[str]:
         """The largest first."""
-        now = time.monotonic()
+        now = monotonic()
         due = [
             (written.size, thread_id)
             for thread_id, written in self._threads.items()
@@ -86,7 +86,7 @@ class Compactor:
         self._working_since = 0.0
 
     async def compact_once(self) -> int:
-        self._working_since = time.monotonic()
+        self._working_since = monotonic()
         timing = {"idle": self._idle_seconds, "step": self.every_seconds, "pause": _BETWEEN_WALKS * self._idle_seconds}
         found = await self._db.fetch(_WALK, {name: float(seconds) for name, seconds in timing.items()})
         await self._rest()
@@ -100,5 +100,5 @@ class Compactor:
 
     async def _rest(self) -> None:
         """By the clock, so that the database's work counts too, and a busy machine gets longer rests."""
-        await asyncio.sleep((time.monotonic() - self._working_since) * (1 / self._share - 1))
-        self._working_since = time.monotonic()
+        await asyncio.sleep((monotonic() - self._working_since) * (1 / self._share - 1))
+        self._working_since = monotonic()

@@ -19,18 +19,6 @@ Key = BlobKey | WriteKey
 
 # zstd's fast strategies index no more of a dictionary than this.
 _FAST_LEVELS_REACH = 2**24 - 2
-_BLOB = "FROM checkpoint_blobs WHERE (thread_id, checkpoint_ns, channel, version) = (%(thread)s, ns, name, number)"
-# One statement, so that no compaction can move a chain while it is followed.
-_CHAINS = f"""
-    WITH RECURSIVE chain (ns, name, number) AS (
-        SELECT key ->> 0, key ->> 1, key ->> 2 FROM jsonb_array_elements(%(keys)s::jsonb) AS key
-        UNION
-        SELECT header ->> 1, header ->> 2, header ->> 3 FROM chain, LATERAL (
-            SELECT substr(type, {len(PREFIX) + 1})::jsonb AS header {_BLOB} AND starts_with(type, '{PREFIX}') LIMIT 1
-        ) AS delta
-    )
-    SELECT * FROM chain, LATERAL (SELECT type, blob {_BLOB} LIMIT 1) AS stored
-"""
 
 
 class MissingBase(Exception):
@@ -55,7 +43,7 @@ def encode(value: Value, base_key: BlobKey, base: bytes) -> Value:
     bits = max(len(base) + len(value.data), 2**13).bit_length()
     level = 3 if len(base) < _FAST_LEVELS_REACH else 6
     parameters = zstandard.ZstdCompressionParameters.from_level(
-        level, window_log=bits, hash_log=min(bits - 3, 24), chain_log=min(bits - 4, 20), write_checksum=True
+        level, window_log=bits, hash_log=min(bits - 2, 24), chain_log=min(bits - 4, 20), write_checksum=True
     )
     frame = zstandard.ZstdCompressor(dict_data=_dictionary(base), compression_params=parameters).compress(value.data)
     delta = Value(PREFIX + orjson.dumps([value.type, *base_key]).decode(), frame)
@@ -91,9 +79,9 @@ class Blobs:
 
 
 async def read_blobs(conn: Connection, thread_id: str, keys: Collection[BlobKey]) -> Blobs:
-    params = {"thread": thread_id, "keys": orjson.dumps(list(keys)).decode()}
-    rows = await (await conn.execute(_CHAINS.encode(), params, binary=True)).fetchall()
-    return Blobs({(row["ns"], row["name"], row["number"]): Value(row["type"], row["blob"]) for row in rows})
+    params = thread_id, orjson.dumps(list(keys)).decode()
+    rows = await (await conn.execute("SELECT * FROM blobs_with_bases(%s, %s::jsonb)", params, binary=True)).fetchall()
+    return Blobs({(row["ns"], row["name"], row["number"]): Value(row["kind"], row["data"]) for row in rows})
 
 
 def bases_of(values: Iterable[Value]) -> set[BlobKey]:

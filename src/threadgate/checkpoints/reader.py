@@ -28,11 +28,7 @@ _DELTA = PREFIX.encode()
 # Each value is found by its primary key, so a read costs the same however long the history is.
 _COLUMNS = """
     c.thread_id, c.checkpoint_ns, c.checkpoint_id, c.parent_checkpoint_id, c.checkpoint, c.metadata,
-    (SELECT array_agg(ARRAY[convert_to(v.key, 'UTF8'), convert_to(b.type, 'UTF8'), b.blob])
-     FROM jsonb_each_text(c.checkpoint -> 'channel_versions') AS v, LATERAL (
-         SELECT type, blob FROM checkpoint_blobs
-         WHERE (thread_id, checkpoint_ns, channel, version) = (c.thread_id, c.checkpoint_ns, v.key, v.value) LIMIT 1
-     ) AS b) AS channel_values,
+    values_at_versions(c.thread_id, c.checkpoint_ns, c.checkpoint -> 'channel_versions') AS channel_values,
     (SELECT array_agg(ARRAY[convert_to(w.task_id, 'UTF8'), convert_to(w.channel, 'UTF8'), convert_to(w.type, 'UTF8'),
                             w.blob, convert_to(w.task_path, 'UTF8'), convert_to(w.idx::text, 'UTF8')])
      FROM checkpoint_writes AS w

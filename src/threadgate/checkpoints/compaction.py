@@ -9,10 +9,8 @@ from itertools import count, pairwise
 
 from threadgate.checkpoints.deltas import BlobKey, Key
 from threadgate.checkpoints.layout import Layout
-from threadgate.checkpoints.rewriting import Rewriter, in_steps, rewrite
+from threadgate.checkpoints.rewriting import Rewriter, in_steps, rewrite, unless_damaged
 from threadgate.db.pool import Database
-from threadgate.errors import Unavailable
-from threadgate.logs import log
 
 Step = dict[Key, BlobKey | None]
 # Called with the number of threads done, and the number in all.
@@ -75,17 +73,6 @@ async def compact_all(db: Database, progress: Progress | None = None) -> Outcome
 async def expand_all(db: Database, progress: Progress | None = None) -> Outcome:
     """Undo all compaction, so that the stock saver can read every checkpoint."""
     return await _for_threads(db, "has_checkpoints(t.thread_id)", expand_thread, progress)
-
-
-async def unless_damaged(thread_id: str, work: Awaitable[int]) -> int | None:
-    """One thread's trouble is logged, and does not hold up the others."""
-    try:
-        return await work
-    except Unavailable:
-        raise
-    except Exception:
-        log.exception("compaction_failed", thread_id=thread_id)
-        return None
 
 
 async def _for_threads(

@@ -4,12 +4,13 @@ A replica knows how much it has written to each thread, at no cost to the databa
 (before a kill, a copy, an adopted thread), is found by a slow walk over all threads that the replicas share.
 """
 
-import asyncio
 import heapq
+from asyncio import sleep
 from dataclasses import dataclass
 from time import monotonic
 
-from threadgate.checkpoints.compaction import compact_thread, unless_damaged
+from threadgate.checkpoints.compaction import compact_thread
+from threadgate.checkpoints.rewriting import unless_damaged
 from threadgate.db.pool import Database
 
 WORTHWHILE_BYTES = 64 * 1024
@@ -100,5 +101,5 @@ class Compactor:
 
     async def _rest(self) -> None:
         """By the clock, so that the database's work counts too, and a busy machine gets longer rests."""
-        await asyncio.sleep((monotonic() - self._working_since) * (1 / self._share - 1))
+        await sleep((monotonic() - self._working_since) * (1 / self._share - 1))
         self._working_since = monotonic()

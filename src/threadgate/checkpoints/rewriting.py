@@ -11,6 +11,8 @@ import orjson
 from threadgate.checkpoints.deltas import PREFIX, BlobKey, Blobs, Key, MissingBase, Value, bases_of, encode, read_blobs
 from threadgate.checkpoints.layout import LAYOUT_SQL, Layout
 from threadgate.db.pool import Database, retrying
+from threadgate.errors import Unavailable
+from threadgate.logs import log
 
 T = TypeVar("T")
 
@@ -135,6 +137,17 @@ async def rewrite(db: Database, thread_id: str, work: Callable[[Rewriter], Await
             continue
 
 
+async def unless_damaged(thread_id: str, work: Awaitable[T]) -> T | None:
+    """One thread's trouble is logged, and holds up neither other threads nor its own run."""
+    try:
+        return await work
+    except Unavailable:
+        raise
+    except Exception:
+        log.exception("compaction_failed", thread_id=thread_id)
+        return None
+
+
 async def make_current_whole(db: Database, thread_id: str) -> None:
     """Call this when a fork is committed: the thread's newest checkpoint may now refer to old values, and so deltas."""
     params = {"thread": thread_id}
@@ -145,4 +158,6 @@ async def make_current_whole(db: Database, thread_id: str) -> None:
         for table in ("checkpoint_blobs", "checkpoint_writes")
     )
     if await db.fetch(f"{has_deltas} LIMIT 1", params):
-        await rewrite(db, thread_id, lambda thread: thread.make_whole(thread.layout.current_keys()))
+        await unless_damaged(
+            thread_id, rewrite(db, thread_id, lambda thread: thread.make_whole(thread.layout.current_keys()))
+        )

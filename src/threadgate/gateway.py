@@ -23,6 +23,12 @@ from threadgate.db.migrate import migrate, pending_migrations
 from threadgate.db.pool import Connection, Database
 from threadgate.errors import StartupError
 from threadgate.events.log import EventLog
+from threadgate.lifecycle.archive import Archive
+from threadgate.lifecycle.erasure import Eraser
+from threadgate.lifecycle.export import Exporter
+from threadgate.lifecycle.keeping import Keeping
+from threadgate.lifecycle.rules import Rules
+from threadgate.lifecycle.sweeper import Sweeper
 from threadgate.memory.store import Memory
 from threadgate.policy import FILE_NAME, load_policy
 from threadgate.registry.graphs import Graphs, node_names
@@ -83,6 +89,11 @@ class Gateway:
         self.follower = Follower(self.worker, self.event_log, self.runs, self.states)
         self.timeline = Timeline(db, self.worker, self.follower)
         self.editor = Editor(services, self.threads)
+        archive, rules = Archive(db, settings.archive_url), Rules(policy, manifest.checkpointer.ttl)
+        self.keeping = Keeping(db, rules)
+        self.sweeper = Sweeper(db, settings, rules, archive)
+        self.eraser = Eraser(db, self.access, archive, self.worker.wake, settings.lease_seconds)
+        self.exporter = Exporter(db, self.access, self.threads, self.states, self.approvals, archive)
         self._drain: asyncio.Task[None] | None = None
 
     @asynccontextmanager
@@ -96,7 +107,7 @@ class Gateway:
                 raise StartupError(f"The database lacks {pending[0]}. Run `threadgate migrate` first.")
             self.memory.open()
             await self.authenticator.load_keys()
-            await self._check_question_nodes()
+            await self.check_question_nodes()
             yield
         finally:
             await self.db.close()
@@ -123,12 +134,14 @@ class Gateway:
     def _chores(self) -> dict[str, tuple[chores.Chore, float]]:
         db, settings = self.db, self.settings
         events, keys = settings.event_retention_seconds, settings.idempotency_retention_seconds
+        sweeps = settings.sweep_interval_seconds or 60 * (self.manifest.checkpointer.ttl.sweep_interval_minutes or 5)
         timed: dict[str, tuple[chores.Chore, float]] = {
             "purge_events": (lambda: self.event_log.purge_once(events), min(events, 30)),
             "forget_keys": (lambda: forget_keys_once(db, keys), min(keys, 60)),
             "fire_crons": (self.scheduler.fire_once, 1),
             "deliver_webhooks": (self.webhooks.dispatch_once, 0.5),
             "discard_stateless_threads": (self.threads.discard_once, 10),
+            "sweep": (lambda: self.sweeper.sweep_if_due(sweeps), min(sweeps, 30)),
             "trim_denials": (lambda: trim_denials_once(db, settings.max_denials_per_tenant), 60),
         }
         if share := settings.compaction_share:
@@ -138,7 +151,7 @@ class Gateway:
             timed["expire_memory"] = self.memory.expire_once, 60 * (ttl.get("sweep_interval_minutes") or 5)
         return timed
 
-    async def _check_question_nodes(self) -> None:
+    async def check_question_nodes(self) -> None:
         for graph_id, rules in self.policy.graphs.items():
             if not rules.questions:
                 continue

@@ -96,7 +96,7 @@ async def delete_assistant(
     while query.delete_threads and (found := await search_threads(gateway.db, caller, search)):
         for thread in found:
             access = await gateway.access.find(caller, thread["thread_id"])
-            if not (access and access.is_owner and await gateway.threads.delete(access)):
+            if not (access and access.is_owner and await gateway.eraser.erase_own(caller, [access.thread_id])):
                 search.offset += 1
     return no_content()
 

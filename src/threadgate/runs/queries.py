@@ -6,7 +6,7 @@ from threadgate import audit
 from threadgate.auth.caller import Caller
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import raw
-from threadgate.errors import RunNotFound, ThreadBusy
+from threadgate.errors import RunNotFound, ThreadBusy, ThreadOnHold
 from threadgate.runs.models import CancelAction, RunList
 from threadgate.threads.access import ThreadAccess
 
@@ -72,12 +72,13 @@ class Runs:
 
     async def delete(self, access: ThreadAccess, run_id: str) -> None:
         (row,) = await self._db.fetch(
-            "SELECT delete_run(%(thread_id)s, %(run_id)s, %(audit)s::jsonb) AS deleted",
+            "SELECT held, CASE WHEN NOT held THEN delete_run(%(thread_id)s, %(run_id)s, %(audit)s::jsonb) END"
+            " AS deleted FROM is_held(%(thread_id)s) AS held",
             access.key() | {"run_id": run_id, "audit": audit.entries("run_deleted")},
         )
         if not row["deleted"]:
             await self.get(access, run_id)
-            raise ThreadBusy("The run has started. Cancel it first.")
+            raise ThreadOnHold() if row["held"] else ThreadBusy("The run has started. Cancel it first.")
 
     async def unfinished(self, caller: Caller, statuses: list[str], thread_id: str | None) -> dict[str, list[str]]:
         """By thread: the runs on one thread, or else those that the caller started anywhere."""

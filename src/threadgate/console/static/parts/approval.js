@@ -1,0 +1,53 @@
+// One approval: what is asked, by whom, and either the form that decides it or how it was decided.
+
+import { h } from "../lib/dom.js";
+import { may } from "../lib/session.js";
+import { toolCallView } from "./conversation.js";
+import { decisionForm, isBlocking } from "./decision.js";
+import { badge, time } from "./status.js";
+import { toolCallsOf } from "./tool-review.js";
+import { facts, oneLine, revealed, valueView } from "./values.js";
+
+const TITLES = { interrupt: "Approval", breakpoint: "Breakpoint", retry: "Retry", question: "Question" };
+
+export function summaryOf(approval) {
+  if (isBlocking(approval)) return `${TITLES[approval.kind]} at ${approval.node}`;
+  const calls = toolCallsOf(approval);
+  return calls.length ? calls.map((call) => `${call.name}(${oneLine(call.args)})`).join(", ") : oneLine(approval.value);
+}
+
+/** `onChange` is called with the approval that now stands in this one's place. */
+export function approvalCard(approval, onChange) {
+  const { kind, status, graph_id, node, requested_by, created_at, expires_at } = approval;
+  return h("section.card.stack", { "aria-label": TITLES[kind], "data-status": status },
+    h("div", {},
+      h("div.spread", {}, h("h3", {}, `${TITLES[kind]} in ${graph_id}, at ${node}`), badge(status)),
+      h("p.small", {}, "Asked by ", h("b", {}, revealed(requested_by)), " · ", time(created_at),
+        status === "pending" && expires_at && [" · expires ", time(expires_at)])),
+    asked(approval),
+    status === "pending" ? form(approval, onChange) : verdict(approval));
+}
+
+function asked(approval) {
+  const calls = toolCallsOf(approval);
+  if (isBlocking(approval) || !calls.length) return valueView(approval.value);
+  // The middleware's default description only repeats the call.
+  const tellsMore = ({ description, name }) => description && !String(description).includes(`\nTool: ${name}\nArgs: `);
+  return calls.map((call) => [tellsMore(call) && valueView(call.description), toolCallView(call)]);
+}
+
+function form(approval, onChange) {
+  const needed = approval.kind === "question" ? "thread:resume" : "thread:approve";
+  return may(needed) ? decisionForm(approval, onChange) : h("p.small", {}, `Waiting for someone who has ${needed}.`);
+}
+
+function verdict({ status, decided_by, decided_at, decision_value, comment }) {
+  if (!decided_by) {
+    return h("p.small", {}, status === "expired" ? "Nobody decided it in time." : "The thread has moved on since.");
+  }
+  return h("div.verdict", {}, facts([
+    ["Decided by", [revealed(decided_by), " · ", time(decided_at)]],
+    decision_value !== null && decision_value !== true && ["Answer", valueView(decision_value)],
+    comment && ["Comment", valueView(comment)],
+  ]));
+}

@@ -18,6 +18,9 @@ class Ids:
     secrets: tuple[str, ...] = ()
     # A model or tool call ends in another context than it began in, so it cannot reset the variable.
     after_end: "Ids | None" = None
+    # Only with tracing on: the open span of the request or run, and the request's W3C header, which its runs store.
+    span: Any = None
+    traceparent: str | None = None
 
     def bind(self) -> "Ids":
         _current.set(self)

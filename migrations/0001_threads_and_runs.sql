@@ -15,8 +15,13 @@ CREATE TABLE threads (
     graph_id         text,
     -- The policy's state_version for that graph, when it last wrote.
     state_version    integer NOT NULL DEFAULT 1,
+    -- That graph as it was deployed then: see drift/stamps.py.
+    stamp            text,
     -- Set on a worker's own thread, which goes wherever its parent goes.
     parent_id        text REFERENCES threads ON DELETE CASCADE,
+    child_key        text,
+    -- From the root to the parent.
+    ancestors        text[],
     metadata         jsonb NOT NULL DEFAULT '{}',
     state_values     bytea,
     interrupts       bytea,
@@ -34,7 +39,7 @@ CREATE TABLE threads (
 CREATE INDEX threads_by_owner ON threads (tenant_id, user_id, created_at);
 CREATE UNIQUE INDEX one_thread_per_task ON threads (tenant_id, user_id, business_type, task_id)
     WHERE task_id IS NOT NULL;
-CREATE INDEX threads_by_parent ON threads (parent_id) WHERE parent_id IS NOT NULL;
+CREATE UNIQUE INDEX one_child_per_key ON threads (parent_id, child_key) WHERE parent_id IS NOT NULL;
 CREATE INDEX threads_to_discard ON threads (discard_at) WHERE discard_at IS NOT NULL;
 
 CREATE TABLE workers (
@@ -69,6 +74,8 @@ CREATE TABLE runs (
     begun         boolean NOT NULL DEFAULT false,
     approved      text CHECK (approved IN ('work', 'tools')),
     cancel        text CHECK (cancel IN ('interrupt', 'rollback')),
+    -- The child threads that a pending run has given up its slot to wait for.
+    waiting_for   text[],
     error         jsonb,
     checkpoint_id text,
     last_event_id bigint NOT NULL DEFAULT 0,
@@ -84,6 +91,7 @@ CREATE INDEX runs_by_thread ON runs (thread_id, created_at);
 CREATE INDEX waiting_runs_by_thread ON runs (thread_id, start_at) WHERE status = 'pending';
 CREATE INDEX waiting_runs_by_tenant ON runs (tenant_id, start_at) WHERE status = 'pending';
 CREATE INDEX running_runs_by_user ON runs (tenant_id, user_id) WHERE status = 'running';
+CREATE INDEX waiting_parents ON runs (run_id) WHERE waiting_for IS NOT NULL;
 CREATE INDEX runs_with_events ON runs (updated_at) WHERE events_kept;
 
 -- Each row holds consecutive server-sent events, up to and including last_id.

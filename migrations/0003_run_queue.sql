@@ -71,7 +71,7 @@ BEGIN
         WHEN 'concurrent_runs' THEN
             SELECT count(*), NULL INTO used, frees_at FROM runs
             WHERE tenant_id = tenant AND (whole_tenant OR user_id = person)
-              AND (status = 'pending' OR status = 'running');
+              AND (status = 'pending' OR status = 'running') AND waiting_for IS NULL;
         WHEN 'tokens_per_day' THEN
             SELECT sum(input_tokens + output_tokens), (today + 1)::timestamp AT TIME ZONE 'UTC' INTO used, frees_at
             FROM usage WHERE tenant_id = tenant AND day = today AND (whole_tenant OR user_id = person);
@@ -109,8 +109,9 @@ DECLARE
     refusal jsonb;
     accepted_at timestamptz;
     new_fence bigint;
+    new_stamp text;
 BEGIN
-    SELECT tenant_id, user_id, open_runs, status, graph_id, temporary INTO thread
+    SELECT tenant_id, user_id, open_runs, status, temporary INTO thread
     FROM threads WHERE thread_id = thread_key FOR NO KEY UPDATE;
     found_thread := FOUND;
 
@@ -188,9 +189,11 @@ BEGIN
         open_runs = open_runs + 1,
         fence = CASE WHEN worker IS NULL THEN fence ELSE nextval('fences') END,
         graph_id = coalesce(graph_id, item ->> 'graph_id'),
+        stamp = CASE WHEN graph_id IS NULL THEN item ->> 'stamp' ELSE stamp END,
+        state_version = CASE WHEN graph_id IS NULL THEN (item ->> 'state_version')::integer ELSE state_version END,
         metadata = metadata || jsonb_build_object('graph_id', item -> 'graph_id', 'assistant_id', item -> 'assistant_id'),
         updated_at = accepted_at
-    WHERE thread_id = thread_key RETURNING fence INTO new_fence;
+    WHERE thread_id = thread_key RETURNING fence, stamp INTO new_fence, new_stamp;
     INSERT INTO runs (
         run_id, thread_id, tenant_id, user_id, graph_id, assistant_id, strategy, metadata, kwargs, private, webhook,
         status, worker_id, attempt, started_at, start_at, created_at, updated_at
@@ -222,7 +225,7 @@ BEGIN
     END IF;
     RETURN jsonb_build_object(
         'created_at', accepted_at, 'fence', CASE WHEN worker IS NOT NULL THEN new_fence END,
-        'thread_status', coalesce(thread.status, 'idle'), 'thread_graph_id', thread.graph_id
+        'thread_status', coalesce(thread.status, 'idle'), 'thread_stamp', new_stamp
     );
 END $$;
 
@@ -276,7 +279,7 @@ RETURNS TABLE (
     run_id uuid, thread_id text, graph_id text, assistant_id uuid, metadata jsonb, kwargs bytea, private bytea,
     attempt integer, crashes integer, breaks integer, broken boolean, begun boolean, approved text, cancel text,
     seconds_used float8, seconds_waited float8, last_event_id bigint, fence bigint, thread_status text,
-    thread_graph_id text
+    thread_stamp text
 ) LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_column
 DECLARE
@@ -297,20 +300,20 @@ BEGIN
         SELECT due.* FROM load, LATERAL (
             SELECT run_id, thread_id, start_at, crashes FROM runs
             WHERE status = 'pending' AND tenant_id = load.tenant_id AND start_at <= now() AND graph_id = ANY (graphs)
-              AND is_next_on_its_thread(run_id, thread_id, start_at)
+              AND (waiting_for IS NULL OR cancel IS NOT NULL) AND is_next_on_its_thread(run_id, thread_id, start_at)
               AND (crashes <> last_try OR cancel IS NOT NULL OR (SELECT has_room_for_suspect(worker, last_try)))
             ORDER BY start_at LIMIT room
         ) AS due
         ORDER BY load.running + row_number() OVER (PARTITION BY load.tenant_id ORDER BY due.start_at), load.luck
         LIMIT room
     LOOP
-        SELECT status, graph_id INTO thread FROM threads WHERE thread_id = candidate.thread_id
+        SELECT status, stamp INTO thread FROM threads WHERE thread_id = candidate.thread_id
         FOR NO KEY UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND;
         CONTINUE WHEN NOT is_next_on_its_thread(candidate.run_id, candidate.thread_id, candidate.start_at);
         RETURN QUERY
         WITH taken AS (
-            UPDATE runs SET status = 'running', worker_id = worker, attempt = attempt + 1,
+            UPDATE runs SET status = 'running', worker_id = worker, attempt = attempt + 1, waiting_for = NULL,
                 started_at = coalesce(started_at, now()), updated_at = now()
             WHERE run_id = candidate.run_id AND status = 'pending'
               AND (crashes <> last_try OR cancel IS NOT NULL OR has_room_for_suspect(worker, last_try))
@@ -323,7 +326,7 @@ BEGIN
             attempt, crashes, breaks, broken, begun, approved, cancel,
             extract(epoch FROM now() - started_at)::float8, extract(epoch FROM now() - start_at)::float8,
             (SELECT coalesce(max(last_id), 0) FROM run_events WHERE run_id = taken.run_id),
-            fenced.fence, thread.status, thread.graph_id
+            fenced.fence, thread.status, thread.stamp
         FROM taken, fenced;
     END LOOP;
 END $$;

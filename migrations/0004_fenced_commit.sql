@@ -143,10 +143,20 @@ BEGIN
                 WHERE run_id = run;
             END IF;
             PERFORM store_checkpoint_rows(thread.thread_id, run, item, payload, base);
-            IF item ? 'graph_id' THEN
-                UPDATE threads SET graph_id = item ->> 'graph_id' WHERE thread_id = thread.thread_id;
+            IF item ? 'stamp' THEN
+                UPDATE threads SET graph_id = item ->> 'graph_id', stamp = item ->> 'stamp',
+                    state_version = (item ->> 'state_version')::integer
+                WHERE thread_id = thread.thread_id;
+            END IF;
+            IF item ? 'effects' THEN
+                INSERT INTO effects SELECT thread.thread_id, r ->> 0, (r ->> 1)::integer, (r ->> 2)::boolean, r ->> 3,
+                    slice(payload, base, r -> 4)
+                FROM jsonb_array_elements(item -> 'effects') AS r
+                ON CONFLICT (thread_id, effect_id) DO UPDATE
+                SET tries = excluded.tries, in_doubt = excluded.in_doubt, type = excluded.type, result = excluded.result;
             END IF;
             IF item ? 'roll_back' THEN
+                UPDATE threads SET stamp = NULL WHERE thread_id = thread.thread_id;
                 DELETE FROM checkpoints WHERE thread_id = thread.thread_id AND run_id = run;
                 DELETE FROM checkpoint_blobs WHERE thread_id = thread.thread_id AND run_id = run;
                 DELETE FROM checkpoint_writes WHERE thread_id = thread.thread_id AND run_id = run;
@@ -172,6 +182,8 @@ BEGIN
                 PERFORM settle_thread(thread, NULL, item -> 'state', payload, base);
             ELSIF item ? 'release' THEN
                 PERFORM requeue_run(run, worker, (item ->> 'release')::boolean, false);
+                UPDATE runs SET waiting_for = ARRAY(SELECT jsonb_array_elements_text(item -> 'waiting_for'))
+                WHERE run_id = run AND item ? 'waiting_for';
             -- A rollback that was promised to a client outranks an ending that the worker reached meanwhile.
             ELSIF item ? 'finish' AND (cancel_action IS DISTINCT FROM 'rollback' OR item -> 'finish' ? 'delete') THEN
                 PERFORM finish_run(thread, run, item -> 'finish', payload, base);

@@ -92,9 +92,10 @@ BEGIN
         RETURN 'busy';
     END IF;
     INSERT INTO threads
-        (thread_id, tenant_id, user_id, status, graph_id, state_version, metadata, state_values, interrupts, error)
-    VALUES (target, tenant, person, source.status, source.graph_id, source.state_version,
-        source.metadata - CASE WHEN source.task_id IS NULL THEN '{}' ELSE '{business_type, task_id}' END::text[],
+        (thread_id, tenant_id, user_id, status, graph_id, state_version, stamp, metadata, state_values, interrupts, error)
+    VALUES (target, tenant, person, source.status, source.graph_id, source.state_version, source.stamp,
+        source.metadata - CASE WHEN source.task_id IS NOT NULL THEN '{business_type, task_id}'
+            WHEN source.parent_id IS NOT NULL THEN '{parent_thread_id, child_key}' ELSE '{}' END::text[],
         source.state_values, source.interrupts, source.error);
     INSERT INTO checkpoints (thread_id, checkpoint_ns, checkpoint_id, parent_checkpoint_id, type, checkpoint, metadata)
     SELECT target, checkpoint_ns, checkpoint_id, parent_checkpoint_id, type, checkpoint, metadata
@@ -104,6 +105,8 @@ BEGIN
     INSERT INTO checkpoint_writes (thread_id, checkpoint_ns, checkpoint_id, task_id, task_path, idx, channel, type, blob)
     SELECT target, checkpoint_ns, checkpoint_id, task_id, task_path, idx, channel, type, blob
     FROM checkpoint_writes WHERE thread_id = original;
+
+    INSERT INTO effects SELECT target, effect_id, tries, in_doubt, type, result FROM effects WHERE thread_id = original;
 
     -- Open gates are asked anew. Closed ones are kept out of sight, because they mark work that may not be replayed.
     INSERT INTO approvals (

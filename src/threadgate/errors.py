@@ -216,6 +216,24 @@ class ClassNotAllowed(RunFailure):
     status, code = 409, "class_not_allowed"
 
 
+class SchemaDrift(RunFailure):
+    """The graph has changed, and would lose some of this thread's state."""
+
+    status, code = 409, "schema_drift"
+
+
+class NeedsCheckpoints(RunFailure):
+    """This graph uses once() or child_thread(), which cannot work with durability "exit"."""
+
+    code = "needs_checkpoints"
+
+
+class ChildDepth(RunFailure):
+    """Child threads are nested too deep."""
+
+    code = "child_depth"
+
+
 class StepLimit(RunFailure):
     """The run reached its step limit."""
 

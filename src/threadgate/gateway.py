@@ -21,8 +21,11 @@ from threadgate.db.idempotency import forget_keys_once
 from threadgate.db.lease import Committer
 from threadgate.db.migrate import migrate, pending_migrations
 from threadgate.db.pool import Connection, Database
+from threadgate.drift.guard import DriftGuard
 from threadgate.errors import StartupError
 from threadgate.events.log import EventLog
+from threadgate.kit.children import Children
+from threadgate.kit.host import RunHost
 from threadgate.lifecycle.archive import Archive
 from threadgate.lifecycle.erasure import Eraser
 from threadgate.lifecycle.export import Exporter
@@ -74,9 +77,20 @@ class Gateway:
         self.states = States(graphs, self.checkpoints)
         self.approvals = Approvals(db, policy)
         self.event_log = EventLog(db)
-        planner = Planner(graphs, self.states, self.approvals, policy)
+        self.drift = DriftGuard(self.checkpoints, graphs, policy, manifest)
+        planner = Planner(graphs, self.states, self.approvals, policy, self.drift)
         self.services = services = RunServices(
-            settings, policy, graphs, self.checkpoints, Committer(db), self.access, self.blocks, self.approvals, planner
+            settings,
+            policy,
+            graphs,
+            self.checkpoints,
+            Committer(db),
+            self.access,
+            self.blocks,
+            self.approvals,
+            planner,
+            self.drift,
+            lambda run: RunHost(run, self.checkpoints, self.children),
         )
         self.worker = Worker(db, services, self.event_log)
         allowlist = Allowlist(settings, manifest, policy)
@@ -88,6 +102,7 @@ class Gateway:
         self.runs = Runs(db)
         self.follower = Follower(self.worker, self.event_log, self.runs, self.states)
         self.timeline = Timeline(db, self.worker, self.follower)
+        self.children: Children = Children(db, services, self.starter, admission, self.follower, self.states)
         self.editor = Editor(services, self.threads)
         archive, rules = Archive(db, settings.archive_url), Rules(policy, manifest.checkpointer.ttl)
         self.keeping = Keeping(db, rules)
@@ -138,6 +153,7 @@ class Gateway:
         timed: dict[str, tuple[chores.Chore, float]] = {
             "purge_events": (lambda: self.event_log.purge_once(events), min(events, 30)),
             "forget_keys": (lambda: forget_keys_once(db, keys), min(keys, 60)),
+            "wake_parents": (self.children.wake_parents_once, 0.5),
             "fire_crons": (self.scheduler.fire_once, 1),
             "deliver_webhooks": (self.webhooks.dispatch_once, 0.5),
             "discard_stateless_threads": (self.threads.discard_once, 10),

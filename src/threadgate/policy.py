@@ -37,6 +37,14 @@ class RetentionWithBudget(Retention):
     budget_megabytes: Amount | None = None
 
 
+class StateMigration(_Section):
+    """Applied in this order."""
+
+    rename: dict[str, str] = {}
+    function: str | None = None
+    drop: frozenset[str] = frozenset()
+
+
 class GraphPolicy(_Section):
     retention: Retention = Retention()
     reviewers: Annotated[frozenset[str], Field(min_length=1)] = frozenset()
@@ -47,6 +55,7 @@ class GraphPolicy(_Section):
     approval_webhook: str | None = None
     repeat_approved_work: bool = False
     state_version: Annotated[int, Field(ge=1, lt=2**31, strict=True)] = 1
+    migrations: dict[int, StateMigration] = {}
 
 
 class Limits(_Section):

@@ -19,5 +19,6 @@ def jobs(project):
     """Only graphs that need no LangChain, so that their processes start sooner."""
     return project(
         *("steps", "nested_steps", "fan_out", "firehose", "payment", "repeatable", "gated", "nested_gated"),
+        *("charge", "boss"),
         files={"threadgate.toml": "[graphs.repeatable]\nrepeat_approved_work = true\n"},
     )

@@ -51,6 +51,10 @@ class Lease:
             self._changes = Changes(thread_id=self.thread_id, fence=self.fence, run_id=self.run_id)
         return self._changes
 
+    def outside_its_run(self) -> "Lease":
+        """The same right, for rows that a rollback of the run must leave."""
+        return Lease(self._committer, self.thread_id, self.fence)
+
     def flush_within(self, seconds: float) -> None:
         if self._timer:
             if self._timer_delay <= seconds:

@@ -92,7 +92,9 @@ class Admission:
         request: RunRequest,
         key: IdempotencyKey | None,
         verdict: tuple[Approval, DecisionRequest] | None = None,
+        child_run: tuple[str, str] | None = None,
     ) -> Application:
+        """`child_run` is the id that the run must have, and that of the run which starts it."""
         settings = self._services.settings
         check_size("metadata", request.metadata, settings.max_metadata_bytes)
         if request.webhook:
@@ -100,6 +102,8 @@ class Admission:
         if access.temporary and access.exists:
             raise ThreadBusy("This thread belongs to a stateless run.")
         order = Order.from_request(access, assistant, request)
+        if child_run:
+            order.run_id, order.private.parents["parent_run_id"] = child_run
         order.private.linger_seconds = settings.idempotency_retention_seconds if key else _LINGER_SECONDS
         await self._services.planner.accept(access, order, verdict)
         kwargs, private = order.encoded()
@@ -117,7 +121,7 @@ class Admission:
         result = self._unless_refused(row["result"])
         current_ids().run_id = order.run_id
         if tenure and result.get("fence"):
-            attempt = Attempt(result["fence"], result["thread_status"], result["thread_graph_id"])
+            attempt = Attempt(result["fence"], result["thread_status"], result["thread_stamp"])
             return application.accepted(result, self._worker.launch(order, attempt, tenure))
         self._worker.wake()
         return application.accepted(result)
@@ -149,7 +153,7 @@ class Admission:
             **access.key(),
             run_id=order.run_id,
             user_id=caller.user_id,
-            graph_id=order.graph_id,
+            **self._services.drift.writer(order.graph_id),
             assistant_id=order.assistant_id,
             metadata=order.metadata,
             strategy=strategy,

@@ -53,15 +53,18 @@ class Editor:
         if fence is None:
             raise ThreadBusy
         lease = Lease(services.committer, access.thread_id, fence)
-        saver = FencedSaver(services.checkpoints, lease, {"graph_id": graph_id, "user_id": access.caller.user_id})
+        saver = FencedSaver(
+            services.checkpoints, lease, services.drift.labels(graph_id) | {"user_id": access.caller.user_id}
+        )
         try:
             async with services.graphs.open(graph_id, reading_as(access, graph_id), "threads.update", saver) as graph:
+                await services.drift.check(access.thread_id, graph_id, graph, place, lease=lease)
                 records = await services.approvals.of_thread(access.thread_id)
                 checkpoint = await self._apply(access, graph, graph_id, steps, place, records)
                 entry = audit.entry("steered", graph_id=graph_id, checkpoint_id=checkpoint["checkpoint_id"])
                 if key:
                     lease.changes.fields["key"] = key.fields() | {"created_id": dumps(checkpoint).decode()}
-                await lease.commit(audit=[entry], graph_id=graph_id, begin={"supersede": True})
+                await lease.commit(audit=[entry], begin={"supersede": True}, **services.drift.writer(graph_id))
                 await self._settle(access, graph, graph_id, saver, records)
                 return checkpoint
         except LeaseLost:

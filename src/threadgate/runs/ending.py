@@ -12,6 +12,7 @@ from threadgate.approvals.settling import Origin, Settlement
 from threadgate.encoding import dumps, raw
 from threadgate.errors import GatewayError, StepLimit
 from threadgate.events.feed import Feed
+from threadgate.hosting import ChildFailed
 from threadgate.registry.graphs import Graph
 from threadgate.runs.services import RunServices
 from threadgate.runs.work import Work
@@ -29,6 +30,8 @@ def error_json(error: BaseException, request_id: str | None, step_limit: int = 0
     name = type(error).__name__
     if isinstance(error, GraphRecursionError):
         error = StepLimit(f"The run reached its limit of {step_limit} steps.")
+    if isinstance(error, ChildFailed):
+        return {"error": name, "message": str(error), "code": "child_failed", "request_id": request_id}
     if isinstance(error, GatewayError):
         return {"error": name, "message": error.detail, "code": error.code, "request_id": request_id}
     message = f"The graph failed. The server's log has the cause, under request_id {request_id}."
@@ -47,6 +50,9 @@ class Finisher:
             work.saver.forget_pauses()
             await lease.commit(roll_back=True)
         await work.saver.settle_fork(taken_over=work.attempt.attempt > 1)
+        if rolling_back or ending.status in ("interrupted", "timeout"):
+            query = "SELECT cancel_children(%(thread_id)s, %(fence)s)"
+            await self._services.checkpoints.db.fetch(query, {"thread_id": lease.thread_id, "fence": lease.fence})
         error = None
         if ending.error is not None:
             error = error_json(ending.error, work.order.private.request_id, work.step_limit)

@@ -23,6 +23,7 @@ from threadgate.waiting import Signal
 _UNWIND_SECONDS = 3
 _HANDED_OVER = Ending("handed_over")
 _EVICTED = Ending("evicted")
+_PARKED = Ending("parked")
 
 
 class Execution:
@@ -56,7 +57,12 @@ class Execution:
         order, attempt, started = self.order, self._attempt, time.perf_counter()
         order.log_ids().bind()
         wait_out_outages()
-        log.info("run_started", graph_id=order.graph_id, attempt=attempt.attempt)
+        log.info(
+            "run_started",
+            graph_id=order.graph_id,
+            attempt=attempt.attempt,
+            waited_ms=round(1000 * attempt.seconds_waited, 2),
+        )
         work = self._work = Work(self._services, order, attempt, self.lease, self.feed, self._confirm_lease)
         if self._draining:
             self.hand_over()
@@ -71,8 +77,14 @@ class Execution:
                 await self.lease.commit(release=ending is _EVICTED)
                 log.info("run_handed_over", mid_node=ending is _EVICTED)
                 return
+            if ending is _PARKED:
+                await self.lease.commit(release=False, waiting_for=work.awaited_children)
+                log.info("run_waiting_for_children", children=work.awaited_children)
+                return
             ending, result = await self._finish(work, ending)
-            _log_ending(ending, order.graph_id, round(1000 * (time.perf_counter() - started), 2))
+            moments = {"duration_ms": time.perf_counter(), "first_token_ms": work.observer.first_token_at}
+            times = {name: round(1000 * (moment - started), 2) for name, moment in moments.items() if moment}
+            _log_ending(ending, graph_id=order.graph_id, **times)
         except LeaseLost:
             log.warning("lease_lost", fence=attempt.fence)
         except Exception:
@@ -102,6 +114,8 @@ class Execution:
             raise LeaseLost
         error = self.lease.failure or unstorable or (task.result() if task.done() and not task.cancelled() else _STUCK)
         if error is None or (isinstance(error, GraphDrained) and work.saver.raised_interrupts):
+            if work.awaited_children:  # the step's other interrupts are raised again when it goes on
+                return _PARKED
             work.publisher.paused |= error is not None
             return Ending("success")
         if stopped := stopped or self._reason_to_stop():
@@ -164,8 +178,8 @@ async def _outcome(work: Work) -> BaseException | None:
     return None
 
 
-def _log_ending(ending: Ending, graph_id: str, duration_ms: float) -> None:
-    fields: dict[str, Any] = {"status": ending.status, "graph_id": graph_id, "duration_ms": duration_ms}
+def _log_ending(ending: Ending, **fields: Any) -> None:
+    fields["status"] = ending.status
     if ending.error is None:
         log.info("run_finished", **fields)
     else:

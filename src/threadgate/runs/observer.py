@@ -26,6 +26,7 @@ class Observer(BaseCallbackHandler):
         self._calls: dict[uuid.UUID, tuple[Ids, Ids, dict[str, Any], float]] = {}
         # Input and output tokens of each model call. Sync nodes append from their own threads.
         self.tokens: list[tuple[int, int]] = []
+        self.first_token_at: float | None = None
 
     async def on_chain_start(
         self, serialized: Any, inputs: Any, *, run_id: uuid.UUID, tags: list[str] | None = None, **details: Any
@@ -50,6 +51,9 @@ class Observer(BaseCallbackHandler):
 
     def on_llm_start(self, serialized: Any, prompts: Any, *, run_id: uuid.UUID, **details: Any) -> None:
         self.on_chat_model_start(serialized, prompts, run_id=run_id, **details)
+
+    def on_llm_new_token(self, token: Any, **_: Any) -> None:
+        self.first_token_at = self.first_token_at or time.perf_counter()
 
     def on_llm_end(self, response: LLMResult, *, run_id: uuid.UUID, **_: Any) -> None:
         used = _tokens_of(response)

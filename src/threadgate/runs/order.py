@@ -52,6 +52,8 @@ class Private:
     config: dict[str, Any]
     decisions: list[Decision] = field(default_factory=list)
     linger_seconds: float = 0
+    # On a child thread, for the log.
+    parents: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -86,6 +88,8 @@ class Order:
         private = Private(
             caller, current_ids().request_id, user_of(caller), assistant.values | given, assistant.options | config
         )
+        if access.parent_id:
+            private.parents = {"parent_thread_id": access.parent_id}
         return cls(
             str(uuid.uuid4()),
             access.thread_id,
@@ -170,7 +174,7 @@ class Order:
             self.thread_id,
             self.run_id,
             self.private.request_id,
-            extra=None if actor == caller.user_id else {"on_behalf_of": actor},
+            extra=self.private.parents | ({} if actor == caller.user_id else {"on_behalf_of": actor}),
             secrets=tuple(secrets_in([self.private.values, self.private.config])),
         )
 
@@ -184,7 +188,7 @@ class Attempt:
 
     fence: int
     thread_status: str
-    thread_graph_id: str | None
+    thread_stamp: str | None
     attempt: int = 1
     crashes: int = 0
     breaks: int = 0

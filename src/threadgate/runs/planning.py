@@ -19,6 +19,8 @@ from threadgate.approvals.decisions import (
 from threadgate.approvals.gates import Position, locate
 from threadgate.approvals.records import Approval, Approvals, Approved
 from threadgate.auth.caller import Permission
+from threadgate.db.lease import Lease
+from threadgate.drift.guard import DriftGuard
 from threadgate.errors import ApprovalClosed, CheckpointNotFound, DecisionUnclear, InvalidRequest, NothingToResume
 from threadgate.policy import Policy
 from threadgate.registry.graphs import Graph, Graphs
@@ -46,7 +48,8 @@ def is_plain_input(order: Order) -> bool:
 
 
 class Planner:
-    def __init__(self, graphs: Graphs, states: States, approvals: Approvals, policy: Policy) -> None:
+    def __init__(self, graphs: Graphs, states: States, approvals: Approvals, policy: Policy, drift: DriftGuard) -> None:
+        self._drift = drift
         self._graphs, self._states, self._approvals, self._policy = graphs, states, approvals, policy
 
     async def accept(
@@ -60,6 +63,9 @@ class Planner:
         else:
             await self._find_decisions(access, order)
         self.require_graph_use(access, order)
+        if access.graph_id and self.may_have_drifted(order, access.stamp):
+            async with self._graphs.open(order.graph_id, order.invocation(), "threads.read") as graph:
+                await self.check_drift(order, graph)
         fixed = self._graphs.fixed(order.graph_id)
         if is_plain_input(order) and (passes_quick_check(fixed, order) if fixed else access.status == "idle"):
             return  # a factory's input is checked when the run starts: building a graph may be costly
@@ -67,6 +73,15 @@ class Planner:
             return  # the thread is on the move, so only its run's start can tell
         async with self._states.open(access, order.graph_id) as graph:
             await self.examine(access, order, graph, settled=not access.busy)
+
+    def may_have_drifted(self, order: Order, stamp: str | None) -> bool:
+        return stamp != self._drift.stamps[order.graph_id] or order.kwargs.checkpoint is not None
+
+    async def check_drift(self, order: Order, graph: Graph, lease: Lease | None = None) -> None:
+        resuming = any(not decision.drops for decision in order.private.decisions)
+        await self._drift.check(
+            order.thread_id, order.graph_id, graph, order.kwargs.checkpoint, resuming=resuming, lease=lease
+        )
 
     def require_graph_use(self, access: ThreadAccess, order: Order) -> None:
         reviewing = order.private.decisions and order.graph_id in self._policy.reviewed_by(access.caller)

@@ -1,13 +1,17 @@
 """What executing a run needs from the rest of the process."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from threadgate.approvals.records import Approvals
 from threadgate.auth.blocks import BlockList
 from threadgate.checkpoints.reader import Checkpoints
 from threadgate.db.lease import Committer
+from threadgate.drift.guard import DriftGuard
+from threadgate.hosting import Host
 from threadgate.policy import Policy
 from threadgate.registry.graphs import Graphs
+from threadgate.runs.handle import RunHandle
 from threadgate.runs.planning import Planner
 from threadgate.settings import Settings
 from threadgate.threads.access import AccessControl
@@ -24,3 +28,5 @@ class RunServices:
     blocks: BlockList
     approvals: Approvals
     planner: Planner
+    drift: DriftGuard
+    host_for: Callable[[RunHandle], Host]

@@ -31,10 +31,17 @@ class Starter:
         return await at_most_once(self._db, key, accept, lambda earlier: self._recall(caller, earlier))
 
     async def check(
-        self, caller: Caller, thread_id: str | None, request: RunRequest, key: IdempotencyKey | None = None
+        self,
+        caller: Caller,
+        thread_id: str | None,
+        request: RunRequest,
+        key: IdempotencyKey | None = None,
+        child_run: tuple[str, str] | None = None,
     ) -> Application:
         access = await self._open(caller, thread_id, request)
-        return await self._admission.check(access, await self._assistant(access, request), request, key)
+        return await self._admission.check(
+            access, await self._assistant(access, request), request, key, child_run=child_run
+        )
 
     async def start_all(self, caller: Caller, requests: list[BatchedRun], key: IdempotencyKey | None) -> list[Accepted]:
         # No client's key has a control character.

@@ -17,9 +17,11 @@ from threadgate.checkpoints.saver import NULL_TASK_ID, FencedSaver
 from threadgate.db.lease import Lease
 from threadgate.errors import EventBacklog, OutcomeUnknown, ThreadNotFound
 from threadgate.events.feed import Feed
+from threadgate.hosting import set_host
 from threadgate.logs import current_ids
 from threadgate.registry.graphs import Graph
 from threadgate.registry.invocation import checkpoint_labels, client_keys
+from threadgate.runs.handle import RunHandle
 from threadgate.runs.observer import Observer
 from threadgate.runs.order import Attempt, Order
 from threadgate.runs.planning import Plan, is_plain_input, passes_quick_check
@@ -43,17 +45,18 @@ class Work:
         self._confirm_lease = confirm_lease
         self._use = order.invocation()
         labels = checkpoint_labels(order.metadata) | {
+            **services.drift.labels(order.graph_id),
             "run_id": order.run_id,
-            "graph_id": order.graph_id,
             "assistant_id": order.assistant_id,
             "user_id": order.private.actor.identity,
         }
         self.saver = FencedSaver(services.checkpoints, lease, labels)
-        if attempt.thread_graph_id not in (None, order.graph_id):
-            self.saver.on_first_checkpoint = {"graph_id": order.graph_id}
+        if attempt.thread_stamp != services.drift.stamps[order.graph_id]:
+            self.saver.on_first_checkpoint = services.drift.writer(order.graph_id)
         self.publisher = Publisher(feed, self.saver, order.kwargs)
         self.observer = Observer(self._before_node, current_ids())
         self.control = RunControl()
+        self.handle = RunHandle(order, lease, self.control, confirm_lease)
         self.graph: Graph | None = None
         self.step_limit = services.settings.max_steps
         self.approved: Approved = None
@@ -64,23 +67,32 @@ class Work:
         self.asking_again: list[Approval] | None = None
         self._eased_at = self._patient_until = float("-inf")
 
+    @property
+    def awaited_children(self) -> list[str]:
+        awaited = self.handle.awaited
+        return [awaited[one] for one in self.saver.raised_interrupts & awaited.keys()] if awaited else []
+
     async def run(self) -> None:
         services, order = self._services, self.order
         if self.attempt.queued and not self.begun:
             await services.blocks.check(order.private.caller)
         async with services.graphs.open(order.graph_id, self._use, "threads.create_run", self.saver) as graph:
             self.graph = graph
+            set_host(services.host_for(self.handle))
+            if services.planner.may_have_drifted(order, self.attempt.thread_stamp):
+                await services.planner.check_drift(order, graph, self.lease)
             if self.attempt.attempt > 1 and await self._take_over(graph):
                 return
             plan = await self._plan(graph)
             if plan.action == "ask_again":
                 self.asking_again, self.publisher.paused = plan.records, True
                 return
+            first_input = await self._first_input(graph, plan)  # it reads the thread, which may still refuse the run
             await self._begin(plan)
             if plan.action == "drop":
                 await self._drop(graph)
             else:
-                await self._stream(graph, await self._first_input(graph, plan), self._place(plan))
+                await self._stream(graph, first_input, self._place(plan))
 
     async def _plan(self, graph: Graph) -> Plan:
         services, order = self._services, self.order
@@ -161,6 +173,7 @@ class Work:
             "recursion_limit": self.step_limit,
             "callbacks": [self.observer],
         }
+        self.handle.keeps_checkpoints = kwargs.durability != "exit" or bool(self.approved)
         parts = self.publisher.parts(
             graph,
             run_input,
@@ -169,7 +182,7 @@ class Work:
             interrupt_before=kwargs.interrupt_before,
             interrupt_after=kwargs.interrupt_after,
             # The saver only queues rows, so LangGraph may as well wait for it. `_before_node` does the real waiting.
-            durability="exit" if kwargs.durability == "exit" and not self.approved else "sync",
+            durability="sync" if self.handle.keeps_checkpoints else "exit",
             control=self.control,
         )
         async with aclosing(parts):

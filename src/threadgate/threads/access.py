@@ -45,6 +45,8 @@ class ThreadAccess:
     status: str = "idle"
     busy: bool = False
     temporary: bool = False
+    stamp: str | None = None
+    parent_id: str | None = None
 
     @property
     def is_owner(self) -> bool:
@@ -113,6 +115,8 @@ class AccessControl:
                     status=row["status"],
                     busy=row["open_runs"] > 0,
                     temporary=row["temporary"],
+                    stamp=row["stamp"],
+                    parent_id=row["parent_id"],
                 )
         if canonical is None:
             raise InvalidRequest(_NOT_A_UUID)
@@ -159,9 +163,12 @@ class AccessControl:
             SELECT wanted.number, thread.*
             FROM jsonb_array_elements(%(wanted)s::jsonb) WITH ORDINALITY AS wanted (key, number), LATERAL (
                 SELECT thread_id, user_id, graph_id, status, open_runs, temporary, discard_at IS NOT NULL AS discarded,
+                    stamp, parent_id,
                     CASE WHEN graph_id IS NULL THEN metadata ->> 'graph_id' END AS labelled_graph_id,
                     CASE WHEN user_id <> key ->> 2 THEN (
-                        SELECT permissions FROM grants WHERE thread_id = key ->> 0 AND grants.user_id = key ->> 2
+                        SELECT permissions FROM grants  -- a child thread is shared as its root is
+                        WHERE thread_id IN (key ->> 0, ancestors[1]) AND grants.user_id = key ->> 2
+                        ORDER BY thread_id <> key ->> 0 LIMIT 1
                     ) END AS granted
                 FROM threads WHERE thread_id = key ->> 0
                   AND tenant_id || '' = key ->> 1  -- written so that only the primary key can serve the lookup

@@ -1,0 +1,75 @@
+-- What once() and child_thread() have done. type is NULL until there is a result.
+CREATE TABLE effects (
+    thread_id text NOT NULL REFERENCES threads ON DELETE CASCADE,
+    effect_id text NOT NULL,
+    tries     integer NOT NULL,
+    in_doubt  boolean NOT NULL,
+    type      text,
+    result    bytea,
+    PRIMARY KEY (thread_id, effect_id)
+);
+
+-- The parent's child for this key, made if need be. NULL if it would lie too deep.
+CREATE FUNCTION child_thread(parent text, key text, max_depth integer) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO threads (thread_id, tenant_id, user_id, parent_id, child_key, ancestors, metadata)
+    SELECT gen_random_uuid(), tenant_id, user_id, parent, key, ancestors || parent,
+        jsonb_build_object('parent_thread_id', parent, 'child_key', key)
+    FROM threads WHERE thread_id = parent AND coalesce(cardinality(ancestors), 0) < max_depth
+    ON CONFLICT DO NOTHING;
+    RETURN (SELECT thread_id FROM threads WHERE parent_id = parent AND child_key = key);
+END $$;
+
+CREATE FUNCTION is_unsettled(thread text) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM threads WHERE thread_id = thread AND open_runs > 0)
+        OR EXISTS (SELECT FROM approvals WHERE thread_id = thread AND open AND approval_status(status, expires_at) = 'pending')
+$$;
+
+CREATE FUNCTION child_status(thread text, first_run uuid) RETURNS TABLE (
+    status text, unsettled boolean, running boolean, open_run text, started_by text, checkpoint_id text, failure text
+) LANGUAGE sql STABLE AS $$
+    SELECT threads.status, is_unsettled(thread), newest.status = 'running',
+        CASE WHEN newest.status IN ('pending', 'running') THEN newest.run_id::text END,
+        (SELECT metadata ->> 'parent_run_id' FROM runs WHERE run_id = first_run),
+        (SELECT max(checkpoint_id) FROM checkpoints WHERE thread_id = thread AND checkpoint_ns = ''),
+        CASE
+            WHEN newest.error IS NOT NULL THEN newest.error ->> 'code'
+            WHEN newest.status IS DISTINCT FROM 'success' OR threads.status <> 'idle'
+                OR NOT EXISTS (SELECT FROM runs WHERE run_id = first_run) THEN 'cancelled'
+            -- With no answer, a rejection has dropped the work.
+            WHEN EXISTS (
+                SELECT FROM approvals WHERE thread_id = thread AND run_id = newest.run_id AND approvals.status = 'rejected'
+                  AND decision_value = 'null'
+            ) THEN 'rejected'
+        END
+    FROM threads LEFT JOIN LATERAL (
+        SELECT * FROM runs WHERE thread_id = thread ORDER BY runs.status = 'running' DESC, created_at DESC LIMIT 1
+    ) AS newest ON true
+    WHERE threads.thread_id = thread
+$$;
+
+-- A chore, not a trigger: a child that locked its parent's rows could deadlock with a cancel.
+CREATE FUNCTION wake_parents() RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    UPDATE runs SET waiting_for = NULL, started_at = started_at + (now() - updated_at)  -- the wait is off the time limit
+    WHERE run_id = ANY (ARRAY(
+        SELECT run_id FROM runs WHERE waiting_for IS NOT NULL
+          AND EXISTS (SELECT FROM unnest(waiting_for) AS child WHERE NOT is_unsettled(child))
+        FOR NO KEY UPDATE SKIP LOCKED
+    ));
+END $$;
+
+-- Each child's own worker then does the same for its children.
+CREATE FUNCTION cancel_children(parent text, held_fence bigint) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    child text;
+BEGIN
+    FOR child IN
+        SELECT thread_id FROM threads WHERE parent_id = parent AND is_unsettled(thread_id)
+          AND EXISTS (SELECT FROM threads WHERE thread_id = parent AND fence = held_fence)
+        ORDER BY thread_id
+    LOOP
+        PERFORM cancel_runs(child, NULL, 'interrupt');
+        PERFORM close_approvals(child, '[]');
+    END LOOP;
+END $$;

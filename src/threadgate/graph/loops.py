@@ -68,11 +68,13 @@ def _count_visits_in(builder: StateGraph[Any, Any, Any, Any]) -> None:
     builder.add_conditional_edges(START, _begin_turn, {})
 
 
-class _Nothing(TypedDict):
+class _Visits(TypedDict):
     """Given the whole state, the edge would validate it before any node had filled it."""
 
+    loop_visits: dict[str, int]
 
-def _begin_turn(_: _Nothing, config: RunnableConfig) -> list[str]:
+
+def _begin_turn(_: _Visits, config: RunnableConfig) -> list[str]:
     config["configurable"][CONFIG_KEY_SEND]([(VISITS, START)])
     return []
 

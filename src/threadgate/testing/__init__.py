@@ -15,8 +15,9 @@ from psycopg.conninfo import make_conninfo
 
 from threadgate.db.local import LocalPostgres
 from threadgate.testing.process import GatewayProcess
+from threadgate.testing.reports import pytest_runtest_call
 
-__all__ = ["GatewayProcess"]
+__all__ = ["GatewayProcess", "pytest_runtest_call"]
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import httpx
 from pydantic import SecretStr
@@ -19,9 +19,22 @@ from threadgate.auth.caller import THREAD_PERMISSIONS
 from threadgate.auth.tokens import sign
 from threadgate.settings import PREFIX, IssuerSettings
 
+if TYPE_CHECKING:
+    from langgraph_sdk.client import LangGraphClient, SyncLangGraphClient
+
 _SECRET = secrets.token_hex(32)  # shared by all gateways of a test run, so that they are replicas of each other
 _ISSUER = IssuerSettings(jwt_issuer=["threadgate-test"], jwt_audience=["threadgate"], jwt_secret=SecretStr(_SECRET))
 _START_SECONDS = 90
+
+
+class _Borrowed(httpx.BaseTransport):
+    """Closing one client must not cut the streams of the others that share its connections."""
+
+    def __init__(self, transport: httpx.BaseTransport) -> None:
+        self._transport = transport
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        return self._transport.handle_request(request)
 
 
 class GatewayProcess:
@@ -32,6 +45,8 @@ class GatewayProcess:
         environment: Mapping[str, str] | None = None,
         arguments: Sequence[str] = (),
     ) -> None:
+        if not config.is_file():
+            raise FileNotFoundError(f"There is no {config}. Override the threadgate_config fixture to name yours.")
         self.config, self.database_url, self.port = config.resolve(), database_url, 0
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith(PREFIX)} | {
             f"{PREFIX}ENV_FILE": os.devnull,  # the project's .env may point at a real database or provider
@@ -113,21 +128,32 @@ class GatewayProcess:
         session: str | None = None,
         lifetime: float = 3600,
     ) -> str:
-        return sign(
-            _ISSUER, user=user, tenant=tenant, scopes=permissions, roles=roles, session=session, lifetime=lifetime
-        )
+        scopes = permissions.split() if isinstance(permissions, str) else permissions
+        roles = [roles] if isinstance(roles, str) else roles
+        return sign(_ISSUER, user=user, tenant=tenant, scopes=scopes, roles=roles, session=session, lifetime=lifetime)
 
     def headers(self, user: str = "alice", tenant: str = "acme", **claims: Any) -> dict[str, str]:
         return {"Authorization": f"Bearer {self.token(user, tenant, **claims)}"}
 
     def client(self, user: str = "alice", tenant: str = "acme", **claims: Any) -> httpx.Client:
         """Takes the arguments of `token`. Its connections are closed with the gateway."""
-        headers = self.headers(user, tenant, **claims)
-        return httpx.Client(base_url=self.url, headers=headers, timeout=60, transport=self._transport, trust_env=False)
+        headers, transport = self.headers(user, tenant, **claims), _Borrowed(self._transport)
+        return httpx.Client(base_url=self.url, headers=headers, timeout=60, transport=transport, trust_env=False)
 
     def async_client(self, user: str = "alice", tenant: str = "acme", **claims: Any) -> httpx.AsyncClient:
         headers = self.headers(user, tenant, **claims)
         return httpx.AsyncClient(base_url=self.url, headers=headers, timeout=60, verify=False, trust_env=False)
+
+    def sdk(self, user: str = "alice", tenant: str = "acme", **claims: Any) -> "SyncLangGraphClient":
+        """Unlike the SDK's own constructors, this picks up no API key or proxy from the environment."""
+        from langgraph_sdk.client import SyncLangGraphClient
+
+        return SyncLangGraphClient(self.client(user, tenant, **claims))
+
+    def async_sdk(self, user: str = "alice", tenant: str = "acme", **claims: Any) -> "LangGraphClient":
+        from langgraph_sdk.client import LangGraphClient
+
+        return LangGraphClient(self.async_client(user, tenant, **claims))
 
     def logs(self, **wanted: Any) -> list[dict[str, Any]]:
         """The log lines so far that have these fields, such as `event="denied"`."""

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, StateGraph
-from langgraph.types import Command, Overwrite
+from langgraph.types import Command, Overwrite, RetryPolicy
 from pydantic import BaseModel, ValidationError
 
 from threadgate.checkpoints.serde import StrictSerializer
@@ -166,6 +166,14 @@ async def test_a_scoped_worker_can_neither_see_nor_change_the_rest():
 async def test_only_a_valid_result_leaves_a_scoped_worker(worker):
     with pytest.raises(InvalidResult):
         await desk_with(worker)
+
+
+async def test_a_retry_policy_asks_a_scoped_worker_again():
+    answers = iter([{"url": None}, {"url": "second try"}])
+    worker = scoped_worker(lambda _: next(answers), reads=[], returns=Page)
+    policy = RetryPolicy(retry_on=InvalidResult, initial_interval=0, jitter=False)
+    graph = StateGraph(Page).add_node("work", worker, retry_policy=policy).add_edge(START, "work").compile()
+    assert (await graph.ainvoke({"url": ""}))["url"] == "second try"
 
 
 async def test_a_scoped_worker_cannot_overwrite_a_reducer():

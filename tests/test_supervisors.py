@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import PROJECT, Thread, User, ok, refused, sql
+from tests.helpers import PROJECT, Thread, User, eventually, ok, refused, sql, unique
 from threadgate.graph import event
 from threadgate.testing import GatewayProcess
 
@@ -83,6 +83,22 @@ def test_a_refused_result_fails_the_run_and_leaves_the_state_alone(user):
     assert thread.wait(order)["__error__"]["error"] == "InvalidResult"
     assert thread.state()["values"] == order
     assert thread.wait({"items": {"tea": 1}})["total"] == 4
+
+
+@pytest.mark.parametrize(("decision", "outcome"), [("approve", "120 spent so far"), ("reject", "rejected")])
+def test_each_child_remembers_its_own_turns_and_has_its_own_reviewers(server, decision, outcome):
+    owner = User(server, tenant=unique())
+    finance = User(server, tenant=owner.tenant, roles=["finance"])
+    thread = owner.thread("child_threads")
+    first = thread.wait({"orders": {"north": 60, "south": 10}})
+    assert first["report"] == {"north": "60 spent so far", "south": "10 spent so far"}
+
+    run_id = thread.start({"orders": {"north": 60, "south": 10}})
+    [approval] = eventually(lambda: finance.inbox(status="pending"))
+    assert approval["value"] == {"amount": 60, "would_have_spent": 120}
+    refused(owner.decide(approval), 403)
+    ok(finance.decide(approval, decision))
+    assert thread.join(run_id)["report"] == {"north": outcome, "south": "20 spent so far"}
 
 
 BAD_WRITES = [

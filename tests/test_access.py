@@ -91,6 +91,7 @@ ON_ONES_OWN = [
     ("DELETE", "/store/items", ITEM, [DELETE], 204),
     ("POST", "/store/items/search", {}, [READ], 200),
     ("POST", "/store/namespaces", {}, [READ], 200),
+    ("GET", "/me", None, [*ALL, ADMIN], 200),
     ("GET", "/audit", None, [ADMIN], 200),
     ("GET", "/usage", None, [ADMIN], 200),
     ("GET", "/admin/threads", None, [ADMIN], 200),
@@ -98,7 +99,7 @@ ON_ONES_OWN = [
     ("PUT", "/admin/blocks/{kind}/{name}", None, [ADMIN], 204),
     ("DELETE", "/admin/blocks/{kind}/{name}", None, [ADMIN], 204),
 ]
-PUBLIC = {("GET", path) for path in ("/ok", "/ready", "/info")}
+PUBLIC = {("GET", path) for path in ("/ok", "/ready", "/info", "/console", "/console/{name}", "/docs", "/docs/{name}")}
 TABLE = ON_A_THREAD + ON_AN_ASSISTANT + ON_A_CRON + ON_ONES_OWN
 
 

@@ -102,7 +102,7 @@ def test_dev_is_private_and_keeps_authentication_on(dev):
     refused(User(dev).post("/threads", json={}, headers={"Authorization": ""}), 401)
     processes = [psutil.Process(dev.process.pid), *filter(is_running, dev.children)]
     sockets = [one for process in processes for one in process.net_connections() if one.status == "LISTEN"]
-    assert [one.laddr.ip for one in sockets] == ["127.0.0.1"]
+    assert {one.laddr.ip for one in sockets} == {"127.0.0.1"}
     assert (dev.folder / ".threadgate/secret").stat().st_mode & 0o077 == 0
 
 
@@ -136,7 +136,7 @@ def test_data_and_tokens_outlive_ctrl_c_and_a_kill(dev):
     thread.wait(said("one"))
 
     assert dev.end(signal.SIGINT) == 0
-    assert not any(map(is_running, dev.children))
+    dev.wait_for_postgres_to_stop()
     assert not re.search('Traceback|Aborted|"level":"(error|critical)"', dev.log.read_text())
     dev.start()
     alice.http.base_url = dev.url
@@ -148,6 +148,30 @@ def test_data_and_tokens_outlive_ctrl_c_and_a_kill(dev):
     assert not any(map(is_running, orphans))
     alice.http.base_url = dev.url
     assert texts(thread.wait(said("three")))[::2] == ["one", "two", "three"]
+
+
+def test_dev_reloads_on_edits_and_outlives_a_bad_one(tmp_path):
+    def write(reply):
+        (tmp_path / "agent.py").write_text(
+            "from langgraph.graph import START, MessagesState, StateGraph\n"
+            f"graph = StateGraph(MessagesState).add_node('n', lambda _: {{'messages': {reply}}}).add_edge(START, 'n')"
+        )
+
+    write("'one'")
+    (tmp_path / "langgraph.json").write_text('{"graphs": {"chat": "./agent.py:graph"}}')
+    dev = Dev(tmp_path)
+    try:
+        dev.start()
+        thread = User(dev).thread()
+        thread.wait(said("hi"))
+        write("(")
+        eventually(lambda: "SyntaxError" in dev.log.read_text())
+        write("'two'")
+        assert texts(thread.wait(said("hi"))) == ["hi", "one", "hi", "two"]
+    finally:
+        status = dev.end(signal.SIGTERM)
+        shutil.rmtree(tmp_path / dev.printed("Data: (.*)"))
+    assert status == 0
 
 
 def test_dev_names_a_mistake_in_the_project(tmp_path):

@@ -16,9 +16,11 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from threadgate.api import admin, approvals, assistants, crons, feeds, meta, runs, state, store, threads
+from threadgate.api import admin, approvals, assistants, crons, feeds, identity, meta, runs, state, store, threads
 from threadgate.api.dispatch import Dispatcher
 from threadgate.api.middleware import RequestContext, handle_error
+from threadgate.console import reference
+from threadgate.console.routes import console_router
 from threadgate.errors import GatewayError, StartupError
 from threadgate.gateway import Gateway
 from threadgate.protocol import routes as protocol
@@ -58,6 +60,7 @@ def create_app(settings: Settings | None = None, config: str | Path = "langgraph
         version=version("threadgate"),
         lifespan=lifespan,
         openapi_url=None if http.disable_meta else "/openapi.json",
+        docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
         root_path=f"/{(gateway.settings.mount_prefix or http.mount_prefix).strip('/')}".rstrip("/"),
@@ -74,7 +77,10 @@ def create_app(settings: Settings | None = None, config: str | Path = "langgraph
         (assistants.router, http.disable_assistants),
         (store.router, http.disable_store),
         (admin.router, False),
+        (identity.router, False),
         (meta.router, False),
+        (console_router(gateway.settings), http.disable_ui),
+        (reference.router, http.disable_meta),
     ):
         if not disabled:
             app.router.routes.extend(router.routes)

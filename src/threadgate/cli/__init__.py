@@ -92,3 +92,13 @@ def migrate(config: Path) -> None:
 
     applied = run_migrations(config)
     click.echo(f"Applied {len(applied)} migrations." if applied else "The database is up to date.")
+
+
+@main.command()
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path), default=".")
+@click.option("--model", required=True, metavar="PROVIDER:NAME", help="As LangChain's init_chat_model takes it.")
+def init(folder: Path, model: str) -> None:
+    """Write a starter project: an agent with tools, an approval, a policy and a test. Never overwrites a file."""
+    from threadgate.cli.starter import write_starter
+
+    write_starter(folder, model)

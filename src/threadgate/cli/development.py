@@ -10,9 +10,11 @@ from pydantic import SecretStr
 
 from threadgate.auth.caller import THREAD_PERMISSIONS
 from threadgate.auth.tokens import sign
-from threadgate.cli import dev_state
-from threadgate.cli.serving import listen, serve_on
+from threadgate.cli import dev_state, reloading
+from threadgate.cli.serving import listen
+from threadgate.console.demo_link import demo_link
 from threadgate.db.local import LocalPostgres
+from threadgate.policy import load_policy
 from threadgate.registry.manifest import load_manifest
 from threadgate.settings import load_settings
 
@@ -26,18 +28,23 @@ def run_dev(config: Path | None, port: int) -> None:
     listener = listen("127.0.0.1", port)
     dev_state.claim_folder()
     issuer = dev_state.dev_issuer()
+    reloading.warm_up()
     # store.index needs pgvector, which an installed PostgreSQL may lack.
     with LocalPostgres(dev_state.database_home(), vectors=bool(manifest.store.index)) as postgres:
-        # Whatever .env says of production's database and issuers, none of it is used here.
+        # Whatever .env says of production's database, archive and issuers, none of it is used here.
         database = {"database_url": SecretStr(postgres.url()), "database_schema": None, "migrate_on_start": True}
-        settings = configured.model_copy(update=vars(issuer) | {"extra_issuers": []} | database)
-        token = sign(issuer, user="alice", tenant="demo", scopes=THREAD_PERMISSIONS, lifetime=12 * 3600)
-        click.echo(
-            _welcome(f"http://127.0.0.1:{listener.getsockname()[1]}", token, list(manifest.graphs), postgres.home)
+        settings = configured.model_copy(
+            update=vars(issuer) | {"extra_issuers": [], "archive_url": None, "shutdown_grace_seconds": 1} | database
         )
+        token = sign(issuer, user="alice", tenant="demo", scopes=THREAD_PERMISSIONS, lifetime=12 * 3600)
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        click.echo(_welcome(url, token, list(manifest.graphs), postgres.home))
+        if not manifest.http.disable_ui:
+            link = demo_link(url, issuer, load_policy(manifest.folder, manifest.graphs))
+            click.echo(f"The console, signed in as five demo users:\n\n  {link}\n")
         if configured.jwt_secret:
             click.echo("THREADGATE_JWT_SECRET is set. `dev` ignores it, so unset it for `threadgate token`.\n")
-        serve_on(listener, settings, config, for_people=sys.stdout.isatty())
+        sys.exit(reloading.serve_reloading(listener, settings, config, manifest.source_folders()))
 
 
 def _welcome(url: str, token: str, graph_ids: list[str], data: Path) -> str:

@@ -52,6 +52,7 @@ class Private:
     config: dict[str, Any]
     decisions: list[Decision] = field(default_factory=list)
     linger_seconds: float = 0
+    traceparent: str | None = None
     # On a child thread, for the log.
     parents: dict[str, str] = field(default_factory=dict)
 
@@ -88,6 +89,7 @@ class Order:
         private = Private(
             caller, current_ids().request_id, user_of(caller), assistant.values | given, assistant.options | config
         )
+        private.traceparent = current_ids().traceparent
         if access.parent_id:
             private.parents = {"parent_thread_id": access.parent_id}
         return cls(
@@ -176,6 +178,7 @@ class Order:
             self.private.request_id,
             extra=self.private.parents | ({} if actor == caller.user_id else {"on_behalf_of": actor}),
             secrets=tuple(secrets_in([self.private.values, self.private.config])),
+            traceparent=self.private.traceparent,
         )
 
     def encoded(self) -> tuple[bytes, bytes]:

@@ -20,7 +20,7 @@ def server(new_database, tmp_path_factory):
     shutil.copy(PROJECT / "teams.py", folder)
     config = folder / "langgraph.json"
     manifest = json.loads(config.read_text())
-    manifest["graphs"] |= {name: f"./teams.py:{name}" for name in ("board", "stubborn")}
+    manifest["graphs"] |= {name: f"./teams.py:{name}" for name in ("board", "stubborn", "uncounted")}
     config.write_text(json.dumps(manifest))
     with GatewayProcess(config, new_database()) as process:
         yield process
@@ -155,3 +155,11 @@ def test_a_step_stores_what_it_added_and_not_the_whole_list(user, server):
         sizes.append(sum(row["size"] or 0 for row in sql(server.database_url, query, thread.id, thread.id)))
     assert sizes[19] < 2.1 * sizes[9]
     assert len(thread.state()["values"]["notes"]) == 20
+
+
+def test_a_model_that_reports_no_tokens_is_warned_of_once(user, server):
+    for _ in range(2):
+        user.thread("uncounted").wait({"messages": ["Hello"]})
+    assert len(server.logs(event="model_call", output_tokens=0)) == 2
+    [warning] = server.logs(event="model_reports_no_usage")
+    assert "stream_usage=True" in warning["advice"]

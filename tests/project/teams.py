@@ -2,7 +2,8 @@
 
 from typing import Annotated, Any, TypedDict
 
-from langgraph.graph import START, StateGraph
+from langchain_core.language_models import ParrotFakeChatModel
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 from pydantic import BaseModel
 
@@ -46,3 +47,10 @@ builder = StateGraph(Attempts).add_node(attempt).add_node("give_up", lambda stat
 builder.add_edge(START, "attempt").add_conditional_edges("attempt", lambda state: "attempt")
 guard_loop(builder, "attempt", limit=3, on_limit="give_up")
 stubborn = builder.compile()
+
+
+async def echo(state):
+    return {"messages": [await ParrotFakeChatModel().ainvoke(state["messages"])]}
+
+
+uncounted = StateGraph(MessagesState).add_node(echo).add_edge(START, "echo").compile()

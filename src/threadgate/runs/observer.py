@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import functools
 import time
 import uuid
 from collections.abc import Awaitable, Callable
@@ -57,6 +58,8 @@ class Observer(BaseCallbackHandler):
 
     def on_llm_end(self, response: LLMResult, *, run_id: uuid.UUID, **_: Any) -> None:
         used = _tokens_of(response)
+        if not any(used) and (call := self._calls.get(run_id)):
+            _warn_once_of_uncounted(str(call[2]["model"]))
         self.tokens.append(used)
         self._end_call(run_id, None, input_tokens=used[0], output_tokens=used[1])
 
@@ -102,6 +105,12 @@ def _ending(started: float, error: BaseException | None) -> dict[str, Any]:
     elif error is not None and not isinstance(error, GraphBubbleUp):
         ending |= {"outcome": "error", "error": type(error).__name__}
     return ending
+
+
+@functools.lru_cache(maxsize=256)
+def _warn_once_of_uncounted(model: str) -> None:
+    advice = "/usage and token limits count its calls as 0. For ChatOpenAI with a base URL, set stream_usage=True."
+    log.warning("model_reports_no_usage", model=model, advice=advice)
 
 
 def _tokens_of(response: LLMResult) -> tuple[int, int]:

@@ -5,6 +5,12 @@ const changes = new EventTarget();
 
 export const announceChange = () => changes.dispatchEvent(new Event("change"));
 
+/** Announces only once the open view has closed: it would ask for what is gone, and be audited as refused. */
+export function leaveAfterChange(hash) {
+  addEventListener("hashchange", announceChange, { once: true });
+  location.hash = hash;
+}
+
 /** Calls `refresh` now and from then on, one call at a time. A refusal stops it, since each one is audited. */
 export function keepFresh(signal, refresh, onError = () => {}) {
   let running = false;

@@ -5,7 +5,10 @@ const REDIRECT_URI = location.origin + location.pathname;
 export const provider = JSON.parse(document.querySelector("meta[name=sign-in]").content);
 
 const base64url = (bytes) =>
-  btoa(String.fromCharCode(...new Uint8Array(bytes))).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
+  btoa(String.fromCharCode(...new Uint8Array(bytes)))
+    .replaceAll("+", "-")
+    .replaceAll("/", "_")
+    .replaceAll("=", "");
 const random = () => base64url(crypto.getRandomValues(new Uint8Array(32)));
 
 export async function leaveForProvider() {

@@ -8,7 +8,7 @@ import { badge, time } from "./status.js";
 import { toolCallsOf } from "./tool-review.js";
 import { facts, oneLine, revealed, valueView } from "./values.js";
 
-const TITLES = { interrupt: "Approval", breakpoint: "Breakpoint", retry: "Retry", question: "Question" };
+const TITLES = { interrupt: "Request", breakpoint: "Breakpoint", retry: "Retry", question: "Question" };
 
 export function summaryOf(approval) {
   if (isBlocking(approval)) return `${TITLES[approval.kind]} at ${approval.node}`;
@@ -19,13 +19,29 @@ export function summaryOf(approval) {
 /** `onChange` is called with the approval that now stands in this one's place. */
 export function approvalCard(approval, onChange) {
   const { kind, status, graph_id, node, requested_by, created_at, expires_at } = approval;
-  return h("section.card.stack", { "aria-label": TITLES[kind], "data-status": status },
-    h("div", {},
-      h("div.spread", {}, h("h3", {}, `${TITLES[kind]} in ${graph_id}, at ${node}`), badge(status)),
-      h("p.small", {}, "Asked by ", h("b", {}, revealed(requested_by)), " · ", time(created_at),
-        status === "pending" && expires_at && [" · expires ", time(expires_at)])),
+  return h(
+    "section.card.stack",
+    { "aria-label": TITLES[kind], "data-status": status },
+    h(
+      "div",
+      {},
+      h(
+        "div.spread",
+        {},
+        h("h3", {}, `${TITLES[kind]} ${kind === "interrupt" ? "from" : "for"} ${revealed(requested_by)}`),
+        badge(status),
+      ),
+      h(
+        "p.small",
+        {},
+        `${graph_id} › ${node} · `,
+        time(created_at),
+        status === "pending" && expires_at && [" · expires ", time(expires_at)],
+      ),
+    ),
     asked(approval),
-    status === "pending" ? form(approval, onChange) : verdict(approval));
+    status === "pending" ? form(approval, onChange) : verdict(approval),
+  );
 }
 
 function asked(approval) {
@@ -45,9 +61,13 @@ function verdict({ status, decided_by, decided_at, decision_value, comment }) {
   if (!decided_by) {
     return h("p.small", {}, status === "expired" ? "Nobody decided it in time." : "The thread has moved on since.");
   }
-  return h("div.verdict", {}, facts([
-    ["Decided by", [revealed(decided_by), " · ", time(decided_at)]],
-    decision_value !== null && decision_value !== true && ["Answer", valueView(decision_value)],
-    comment && ["Comment", valueView(comment)],
-  ]));
+  return h(
+    "div.verdict",
+    {},
+    facts([
+      ["Decided by", [revealed(decided_by), " · ", time(decided_at)]],
+      decision_value !== null && decision_value !== true && ["Answer", valueView(decision_value)],
+      comment && ["Comment", valueView(comment)],
+    ]),
+  );
 }

@@ -43,7 +43,11 @@ export function checkbox(label, attributes) {
 
 /** `choices` is a list of [value, label]. */
 export const select = (choices, chosen, attributes) =>
-  h("select", attributes, choices.map(([value, label]) => h("option", { value, selected: value === chosen }, label)));
+  h(
+    "select",
+    attributes,
+    choices.map(([value, label]) => h("option", { value, selected: value === chosen }, label)),
+  );
 
 /** Moves the focus among the `selector` elements of a container when one of the two keys is pressed. */
 export const arrowKeys = (selector, back, forward) => (event) => {
@@ -71,11 +75,22 @@ export function tabs(label, panels) {
 }
 
 export function confirmed(question, consequence, verb) {
-  const dialog = h("dialog", { "aria-label": question },
-    h("div.stack", {},
+  const dialog = h(
+    "dialog",
+    { "aria-label": question },
+    h(
+      "div.stack",
+      {},
       h("h2", {}, question),
       h("p", {}, consequence),
-      h("div.buttons", {}, button("Cancel", () => dialog.close()), button(verb, () => dialog.close("yes"), "danger"))));
+      h(
+        "div.buttons",
+        {},
+        button("Cancel", () => dialog.close()),
+        button(verb, () => dialog.close("yes"), "danger"),
+      ),
+    ),
+  );
   document.body.append(dialog);
   dialog.showModal();
   return new Promise((resolve) =>

@@ -7,8 +7,13 @@ import { oneLine, revealed, valueView } from "./values.js";
 
 const AT_ONCE = 100;
 const SPEAKERS = new Map([
-  ["human", "User"], ["user", "User"], ["ai", "Assistant"], ["assistant", "Assistant"], ["AIMessageChunk", "Assistant"],
-  ["tool", "Tool"], ["system", "System"],
+  ["human", "User"],
+  ["user", "User"],
+  ["ai", "Assistant"],
+  ["assistant", "Assistant"],
+  ["AIMessageChunk", "Assistant"],
+  ["tool", "Tool"],
+  ["system", "System"],
 ]);
 
 export const messagesOf = (values) => (Array.isArray(values?.messages) ? values.messages : []);
@@ -21,17 +26,19 @@ export function textOf(content) {
   return content.map((block) => (typeof block === "string" ? block : blockText(block))).join("");
 }
 
-export const toolCallView = ({ name, args }) =>
-  h("div.call", {}, h("code", {}, oneLine(name ?? "")), valueView(args));
+export const toolCallView = ({ name, args }) => h("div.call", {}, h("code", {}, oneLine(name ?? "")), valueView(args));
 
 export function messageView(given) {
   const message = isObject(given) && "content" in given ? given : { content: given };
   const speaker = SPEAKERS.get(message.type ?? message.role) ?? "Message";
   const calls = Array.isArray(message.tool_calls) ? message.tool_calls.filter(isObject) : [];
-  return h("div.message", { "data-speaker": speaker },
+  return h(
+    "div.message",
+    { "data-speaker": speaker },
     h("span.small", {}, speaker, typeof message.name === "string" && ` · ${revealed(message.name)}`),
     h("p.text", { dir: "auto" }, revealed(textOf(message.content))),
-    calls.map((call) => toolCallView(isObject(call.function) ? openAiCall(call.function) : call)));
+    calls.map((call) => toolCallView(isObject(call.function) ? openAiCall(call.function) : call)),
+  );
 }
 
 const openAiCall = (call) => ({ name: call.name, args: call.arguments });

@@ -2,13 +2,18 @@
 
 import { get, path, post } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { announceChange } from "../lib/freshness.js";
 import { isObject, pick, same } from "../lib/json.js";
 import { actions, button, field } from "./controls.js";
 import { editor } from "./editor.js";
 import { toolCallsOf, toolReviewEditor } from "./tool-review.js";
 
-const BLANKS = new Map([["string", ""], ["integer", 0], ["number", 0], ["boolean", true], ["array", []]]);
+const BLANKS = new Map([
+  ["string", ""],
+  ["integer", 0],
+  ["number", 0],
+  ["boolean", true],
+  ["array", []],
+]);
 
 /** No node waits for an answer at such a gate, so an edit goes to the thread's state. */
 export const isBlocking = ({ kind }) => kind === "breakpoint" || kind === "retry";
@@ -21,20 +26,26 @@ export function decisionForm(approval, onChange) {
   const buttons = h("div.buttons");
   const outcome = actions();
 
-  const finishing = (work) =>
-    outcome.guard(async () => {
-      const standing = await work();
-      announceChange();
-      onChange(standing);
-    });
+  const finishing = (work) => outcome.guard(async () => onChange(await work()));
   const decide = (decision, answer) =>
     post(path`approvals/${approval.approval_id}/decision`, { decision, comment: comment.value || null, ...answer });
-  const reject = button(isQuestion ? "Dismiss" : "Reject", finishing(() => decide("reject")), "danger");
-  const approve = button("Approve", finishing(() => decide("approve")), "primary");
-  const edit = button("Edit", outcome.guard(async () => {
-    await (isBlocking(approval) ? editState() : editAnswer());
-    editing.querySelector("textarea, select").focus();
-  }));
+  const reject = button(
+    isQuestion ? "Dismiss" : "Reject",
+    finishing(() => decide("reject")),
+    "danger",
+  );
+  const approve = button(
+    "Approve",
+    finishing(() => decide("approve")),
+    "primary",
+  );
+  const edit = button(
+    "Edit",
+    outcome.guard(async () => {
+      await (isBlocking(approval) ? editState() : editAnswer());
+      editing.querySelector("textarea, select").focus();
+    }),
+  );
   const back = button("Discard edits", () => {
     offerChoice();
     edit.focus();

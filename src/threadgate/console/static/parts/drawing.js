@@ -4,7 +4,10 @@ import { h, svg } from "../lib/dom.js";
 import { layOut } from "../lib/layout.js";
 
 const HALF_HEIGHT = 16;
-const ENDS = new Map([["__start__", "start"], ["__end__", "end"]]);
+const ENDS = new Map([
+  ["__start__", "start"],
+  ["__end__", "end"],
+]);
 
 /** `marks` maps a node's id to a word, such as "paused". */
 export function drawing(graph, marks) {
@@ -18,23 +21,35 @@ export function drawing(graph, marks) {
   const marked = [...marks].map(([id, mark]) => `${mark} at ${id}`).join(", ");
   const description = `A graph of ${nodes.length} nodes${marked && `, ${marked}`}`;
   const arrow = { id: "arrow", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 6, markerHeight: 6, orient: "auto" };
-  return h("figure.drawing", {},
-    h("div", { tabindex: 0 },
-      svg("svg", { viewBox: `${left} 0 ${width} ${height}`, width, height, role: "img", "aria-label": description },
+  return h(
+    "figure.drawing",
+    {},
+    h(
+      "div",
+      { tabindex: 0 },
+      svg(
+        "svg",
+        { viewBox: `${left} 0 ${width} ${height}`, width, height, role: "img", "aria-label": description },
         svg("marker", arrow, svg("path", { d: "M0 0L8 4L0 8z" })),
         routes.map(({ points, conditional }) => edge(curve(points), conditional)),
         nodes.filter((node) => looping.has(node.id)).map((node) => edge(loop(node), true)),
-        nodes.map((node) => box(node, marks.get(node.id))))),
-    h("figcaption.small", {}, marked && marked[0].toUpperCase() + marked.slice(1)));
+        nodes.map((node) => box(node, marks.get(node.id))),
+      ),
+    ),
+    h("figcaption.small", {}, marked && marked[0].toUpperCase() + marked.slice(1)),
+  );
 }
 
 const edge = (d, conditional) => svg("path.edge", { d, "data-conditional": conditional, "marker-end": "url(#arrow)" });
 
 const box = ({ id, label, x, y, width }, mark) =>
-  svg("g.node", { "data-mark": mark, "data-end": ENDS.has(id) },
+  svg(
+    "g.node",
+    { "data-mark": mark, "data-end": ENDS.has(id) },
     svg("title", {}, String(id)),
     svg("rect", { x: x - width / 2, y: y - HALF_HEIGHT, width, height: 2 * HALF_HEIGHT, rx: ENDS.has(id) ? 16 : 7 }),
-    svg("text", { x, y }, label));
+    svg("text", { x, y }, label),
+  );
 
 const loop = ({ x, y, width }) => `M${x + width / 2} ${y - 7}c26 -14 26 28 0 14`;
 

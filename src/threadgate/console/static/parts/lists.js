@@ -9,10 +9,34 @@ import { loaded, loading, problem } from "./status.js";
 const PAGE = 25;
 
 export const table = (headings, rows) =>
-  h("div.table", { tabindex: 0 },
-    h("table", {},
-      h("thead", {}, h("tr", {}, headings.map((heading) => h("th", { scope: "col" }, heading)))),
-      h("tbody", {}, rows.map((cells) => h("tr", {}, cells.map((cell) => h("td", {}, cell)))))));
+  h(
+    "div.table",
+    { tabindex: 0 },
+    h(
+      "table",
+      {},
+      h(
+        "thead",
+        {},
+        h(
+          "tr",
+          {},
+          headings.map((heading) => h("th", { scope: "col" }, heading)),
+        ),
+      ),
+      h(
+        "tbody",
+        {},
+        rows.map((cells) =>
+          h(
+            "tr",
+            {},
+            cells.map((cell) => h("td", {}, cell)),
+          ),
+        ),
+      ),
+    ),
+  );
 
 /** `fetchPage({limit, offset}, last)` gives rows that `idOf` tells apart, and `render` shows all of them. */
 export function paged(fetchPage, idOf, render) {
@@ -67,7 +91,10 @@ export function liveList(signal, fetchPage, describe, whenEmpty) {
 
   const refresh = keepFresh(signal, load, (error) => {
     if (!shown) fill(content);
-    fill(trouble, problem(error, () => refresh()));
+    fill(
+      trouble,
+      problem(error, () => refresh()),
+    );
   });
   addEventListener("hashchange", markCurrent, { signal });
   return h("div.stack", {}, trouble, content, more);

@@ -3,9 +3,17 @@
 import { fill, h } from "../lib/dom.js";
 
 const TONES = {
-  pending: "waiting", interrupted: "waiting", busy: "active", running: "active",
-  approved: "good", answered: "good", success: "good",
-  rejected: "bad", error: "bad", timeout: "bad", denied: "bad",
+  pending: "waiting",
+  interrupted: "waiting",
+  busy: "active",
+  running: "active",
+  approved: "good",
+  answered: "good",
+  success: "good",
+  rejected: "bad",
+  error: "bad",
+  timeout: "bad",
+  denied: "bad",
 };
 const DATE = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
 const EXACT_DATE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
@@ -21,11 +29,17 @@ export const empty = (title, ...hint) => h("div.empty", {}, h("strong", {}, titl
 
 /** For an ApiError, a run's error or any Error. */
 export const problem = (error, retry) =>
-  h("div.problem", { role: "alert" },
-    h("div", {},
+  h(
+    "div.problem",
+    { role: "alert" },
+    h(
+      "div",
+      {},
       h("p", {}, error.message),
-      error.request_id && h("p.small", {}, "Request ", h("code", {}, error.request_id))),
-    retry && h("button", { type: "button", onclick: retry }, "Try again"));
+      error.request_id && h("p.small", {}, "Request ", h("code", {}, error.request_id)),
+    ),
+    retry && h("button", { type: "button", onclick: retry }, "Try again"),
+  );
 
 /** An element that holds what `render` resolves to. Its `reload()` keeps the old content until the new is there. */
 export function loaded(render) {

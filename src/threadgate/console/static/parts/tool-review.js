@@ -42,13 +42,15 @@ function callEditor({ name, args, allowed }) {
   const argsEditor = editor("Arguments", args);
   const message = h("textarea", { rows: 2 });
   const detail = h("div");
-  const details = { edit: argsEditor, reject: field("Reason for the model", message) };
-  details.respond = details.reject;
-  const choice = select([...CHOICES].filter(([type]) => allowed.includes(type)), null, { onchange: showDetail });
+  const choice = select(
+    [...CHOICES].filter(([type]) => allowed.includes(type)),
+    null,
+    { onchange: showDetail },
+  );
 
   function showDetail() {
-    details.reject.firstChild.textContent = choice.value === "reject" ? "Reason for the model" : "The tool's result";
-    fill(detail, details[choice.value]);
+    const label = { reject: "Reason for the model", respond: "The tool's result" }[choice.value];
+    fill(detail, choice.value === "edit" ? argsEditor : label && field(label, message));
   }
 
   function read() {

@@ -20,7 +20,11 @@ export function valueView(value) {
 const textView = (value) => h(typeof value === "string" ? "p.text" : "pre", {}, plainly(value));
 
 export const facts = (pairs) =>
-  h("dl.facts", {}, pairs.filter(Boolean).map(([name, content]) => [h("dt", {}, name), h("dd", {}, content)]));
+  h(
+    "dl.facts",
+    {},
+    pairs.filter(Boolean).map(([name, content]) => [h("dt", {}, name), h("dd", {}, content)]),
+  );
 
 export function oneLine(value, most = 200) {
   const brief = (one) => (typeof one === "string" ? one : JSON.stringify(one));

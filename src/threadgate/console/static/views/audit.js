@@ -23,7 +23,8 @@ export function audit() {
   const title = heading("Audit", "h1");
   let filter = {};
 
-  const typed = () => Object.fromEntries(inputs.map(({ name, value }) => [name, value.trim()]).filter(([, value]) => value));
+  const typed = () =>
+    Object.fromEntries(inputs.map(({ name, value }) => [name, value.trim()]).filter(([, value]) => value));
 
   function onsubmit(event) {
     event.preventDefault();
@@ -43,13 +44,27 @@ export function audit() {
   function show({ query }) {
     for (const input of inputs) input.value = query.get(input.name) ?? "";
     filter = typed();
-    fill(results, paged((page) => get("audit", { ...filter, ...page }), (entry) => entry.audit_id, entries));
+    fill(
+      results,
+      paged(
+        (page) => get("audit", { ...filter, ...page }),
+        (entry) => entry.audit_id,
+        entries,
+      ),
+    );
     return form.contains(document.activeElement) ? document.activeElement : title;
   }
 
-  const form = h("form.card.stack", { onsubmit, role: "search" },
-    h("div.filters", {}, inputs.map((input) => field(FILTERS[input.name], input))),
-    h("div.buttons", {}, h("button.primary", {}, "Search"), h("a.button", { href: "#/audit" }, "Clear")));
+  const form = h(
+    "form.card.stack",
+    { onsubmit, role: "search" },
+    h(
+      "div.filters",
+      {},
+      inputs.map((input) => field(FILTERS[input.name], input)),
+    ),
+    h("div.buttons", {}, h("button.primary", {}, "Search"), h("a.button", { href: "#/audit" }, "Clear")),
+  );
   const header = h("div.spread", {}, title, button("Export CSV", outcome.guard(exportAll)));
   return { element: h("div.page.stack", {}, header, form, outcome, results), show };
 }

@@ -2,13 +2,14 @@
 
 import { post } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { announceChange } from "../lib/freshness.js";
-import { same } from "../lib/json.js";
+import { announceChange, leaveAfterChange } from "../lib/freshness.js";
+import { isObject, same } from "../lib/json.js";
 import { followRun, isOpen } from "../lib/runs.js";
-import { may } from "../lib/session.js";
+import { account, may } from "../lib/session.js";
 import { approvalCard } from "../parts/approval.js";
 import { actions, button } from "../parts/controls.js";
 import { conversation, messagesOf, messageView, textOf } from "../parts/conversation.js";
+import { link } from "../parts/split.js";
 import { empty, loading, problem } from "../parts/status.js";
 import { revealed, valueView } from "../parts/values.js";
 import { composer, startRun } from "./composer.js";
@@ -19,8 +20,15 @@ export function chat(first, signal, reload) {
   const progress = h("div.stack.outcome");
   const waiting = h("div.stack.outcome");
   const outcome = actions();
-  const log = h("div.log.stack", { tabindex: 0, role: "region", "aria-label": "Conversation" },
-    settled, arriving, waiting, progress, outcome);
+  const log = h(
+    "div.log.stack",
+    { tabindex: 0, role: "region", "aria-label": "Conversation" },
+    settled,
+    arriving,
+    waiting,
+    progress,
+    outcome,
+  );
   const input = may("thread:run") && composer(first);
   const drafts = new Map(); // messages that are still arriving, by id
   let settledIds = new Set();
@@ -42,7 +50,8 @@ export function chat(first, signal, reload) {
     settledIds = new Set(messages.map((message) => message?.id));
     dropDrafts((id) => settledIds.has(id));
     if (messages.length) fill(settled, conversation(messages));
-    else if (values == null || same(values, {})) fill(settled, empty("Nothing here yet", "This thread has no messages."));
+    else if (values == null || same(values, {}))
+      fill(settled, empty("Nothing here yet", "This thread has no messages."));
     else fill(settled, valueView(values));
   }
 
@@ -55,12 +64,19 @@ export function chat(first, signal, reload) {
     if (!drafts.has(message.id)) {
       drafts.set(message.id, arriving.appendChild(messageView({ ...message, content: "", tool_calls: [] })));
     }
-    drafts.get(message.id).querySelector("p")[isPiece ? "append" : "replaceChildren"](revealed(textOf(message.content)));
+    // Some providers stream a tool call's arguments as many blocks without text.
+    const content = Array.isArray(message.content)
+      ? message.content.map((block) => block?.text ?? (isObject(block) ? "" : block))
+      : message.content;
+    const text = drafts.get(message.id).querySelector("p");
+    if (isPiece) text.append(revealed(textOf(content)));
+    else fill(text, revealed(textOf(content)));
   }
 
   function onEvent(name, data) {
     const [mode] = name.split("|");
-    if (name === "metadata") dropDrafts(); // another replica has taken over, and the node starts again
+    if (name === "metadata")
+      dropDrafts(); // another replica has taken over, and the node starts again
     else if (name === "values") showValues(data);
     else if (mode === "messages") showDraft(data[0], true);
     else if (mode === "messages/partial") showDraft(data[0], false);
@@ -76,8 +92,12 @@ export function chat(first, signal, reload) {
       await followRun(run, signal, (name, data) => atTheEnd(() => onEvent(name, data)), onConnection);
       following = null;
       announceChange();
+      reload();
     } catch (error) {
-      fill(progress, problem(error, () => reload((following = null))));
+      fill(
+        progress,
+        problem(error, () => reload((following = null))),
+      );
     }
   }
 
@@ -86,7 +106,12 @@ export function chat(first, signal, reload) {
     const goOn = may("thread:resume") && outcome.guard(() => startRun(view, null));
     if (gates.length || !(thread.error || state.next.length)) return thread.error && problem(thread.error);
     if (thread.error) return problem(thread.error, goOn);
-    return h("div.spread", {}, h("p.small", {}, `Stopped before ${state.next.join(", ")}.`), goOn && button("Continue", goOn));
+    return h(
+      "div.spread",
+      {},
+      h("p.small", {}, `Stopped before ${state.next.join(", ")}.`),
+      goOn && button("Continue", goOn),
+    );
   }
 
   function update(view) {
@@ -104,9 +129,11 @@ export function chat(first, signal, reload) {
     else fill(progress, stopped(view));
   }
 
-  function decided() {
+  function decided({ approval_id, requested_by }) {
+    // A reviewer's view of the thread ends with the decision.
+    if (requested_by !== account().identity.user_id) return leaveAfterChange(link("approvals", approval_id));
     log.focus();
-    reload();
+    announceChange();
   }
 
   return Object.assign(h("div.chat", {}, log, input), { update: (view) => atTheEnd(() => update(view)) });

@@ -30,12 +30,17 @@ export function composer(view) {
 
   function showMode() {
     text.classList.toggle("code", asJson.input.checked);
-    text.placeholder = asJson.input.checked ? `{${fields.map((name) => `"${name}": …`).join(", ")}}` : "Write a message";
+    text.placeholder = asJson.input.checked
+      ? `{${fields.map((name) => `"${name}": …`).join(", ")}}`
+      : "Write a message";
   }
 
   async function submit() {
     const content = text.value;
-    await startRun(view, asJson.input.checked ? parsed(content, "The input") : { messages: [{ type: "human", content }] });
+    await startRun(
+      view,
+      asJson.input.checked ? parsed(content, "The input") : { messages: [{ type: "human", content }] },
+    );
     if (text.value.startsWith(content)) text.value = text.value.slice(content.length);
   }
 

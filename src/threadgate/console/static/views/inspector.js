@@ -47,15 +47,27 @@ function marksOf({ thread, state }) {
 }
 
 function state({ thread, state }) {
-  const section = (title, value) => [h("h3", {}, title), same(value ?? {}, {}) ? h("p.small", {}, "None.") : valueView(value)];
+  const section = (title, value) => [
+    h("h3", {}, title),
+    same(value ?? {}, {}) ? h("p.small", {}, "None.") : valueView(value),
+  ];
   return [state.error && problem(state.error), section("Values", thread.values), section("Metadata", thread.metadata)];
 }
 
-const timeline = (items, whenEmpty) => (items.length ? h("ol.timeline", {}, items.map((item) => h("li", {}, item))) : whenEmpty);
+const timeline = (items, whenEmpty) =>
+  items.length
+    ? h(
+        "ol.timeline",
+        {},
+        items.map((item) => h("li", {}, item)),
+      )
+    : whenEmpty;
 
 function runs({ url }) {
   const details = ({ run_id, created_at, updated_at, kwargs, metadata, error }) =>
-    h("div.stack", {},
+    h(
+      "div.stack",
+      {},
       error && problem(error),
       facts([
         ["Run", h("code", {}, run_id)],
@@ -64,7 +76,8 @@ function runs({ url }) {
         kwargs.input != null && ["Input", valueView(kwargs.input)],
         kwargs.command && ["Command", valueView(kwargs.command)],
         !same(metadata, {}) && ["Metadata", valueView(metadata)],
-      ]));
+      ]),
+    );
   const item = (run) => disclosure([badge(run.status), h("span.small", {}, time(run.created_at))], () => details(run));
   return paged(
     (page) => get(`${url}/runs`, page),

@@ -19,24 +19,38 @@ export function sharing({ url }) {
     });
 
   const row = ({ user_id, permissions }) =>
-    h("li.spread", {},
+    h(
+      "li.spread",
+      {},
       h("div", {}, h("b", {}, user_id), h("p.small", {}, permissions.join(", "))),
-      Object.assign(button("Remove", changing(() => remove(grantUrl(user_id)))), { ariaLabel: `Remove ${user_id}` }));
+      Object.assign(
+        button(
+          "Remove",
+          changing(() => remove(grantUrl(user_id))),
+        ),
+        { ariaLabel: `Remove ${user_id}` },
+      ),
+    );
 
   function form() {
     const user = h("input", { required: true, maxlength: 256, autocapitalize: "off", spellcheck: "false" });
     const boxes = Object.entries(PERMISSIONS).map(([value, label]) => checkbox(label, { value }));
     const ticked = () => boxes.filter((box) => box.input.checked).map((box) => box.input.value);
     const onsubmit = changing(() => put(grantUrl(user.value.trim()), { permissions: ["read", ...ticked()] }));
-    return h("form.stack", { onsubmit },
+    return h(
+      "form.stack",
+      { onsubmit },
       field(`User id in ${account().identity.tenant_id}`, user),
       h("fieldset.checks", {}, h("legend", {}, "Besides reading, they may"), boxes),
       outcome,
-      h("div.buttons", {}, h("button.primary", {}, "Share")));
+      h("div.buttons", {}, h("button.primary", {}, "Share")),
+    );
   }
 
   const element = loaded(async () => {
-    const grants = await get(`${url}/grants`).catch((error) => (error.code === "not_allowed" ? null : Promise.reject(error)));
+    const grants = await get(`${url}/grants`).catch((error) =>
+      error.code === "not_allowed" ? null : Promise.reject(error),
+    );
     if (!grants) return empty("Not your thread", "Only its owner can see and change who it is shared with.");
     return [grants.length ? h("ul.stack", {}, grants.map(row)) : h("p.small", {}, "Not shared with anyone."), form()];
   });

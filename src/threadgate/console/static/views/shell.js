@@ -57,10 +57,18 @@ export function shell(signal) {
   links.get("approvals")?.append(pendingCount(signal));
   return [
     button("Skip to the content", () => main.focus(), "skip"),
-    h("header.bar", {},
+    h(
+      "header.bar",
+      {},
       h("span.brand", {}, h("img", { src: "console/icon.svg", alt: "" }), h("span", {}, "Threadgate")),
       h("nav", { "aria-label": "Sections" }, [...links.values()]),
-      h("div.account", {}, whoAmI(), button("Sign out", () => signOut()))),
+      h(
+        "div.account",
+        {},
+        whoAmI(),
+        button("Sign out", () => signOut()),
+      ),
+    ),
     main,
   ];
 }
@@ -92,7 +100,8 @@ function pendingCount(signal) {
 function whoAmI() {
   const nameOf = ({ identity: { user_id, tenant_id } }) => `${user_id} · ${tenant_id}`;
   if (accounts().length === 1) return h("span.small", { title: nameOf(account()) }, nameOf(account()));
-  const withRoles = (one) => (one.identity.roles.length ? `${nameOf(one)} (${one.identity.roles.join(", ")})` : nameOf(one));
+  const withRoles = (one) =>
+    one.identity.roles.length ? `${nameOf(one)} (${one.identity.roles.join(", ")})` : nameOf(one);
   const onchange = ({ target }) => {
     switchTo(Number(target.value));
     document.querySelector(".account select").focus();

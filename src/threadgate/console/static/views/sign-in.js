@@ -35,14 +35,23 @@ export function signInPage(reason) {
   const viaProvider = provider.authorization_url
     ? button("Sign in with your organisation", outcome.guard(leaveForProvider), "primary")
     : problem(new Error("The gateway cannot reach the identity provider."), () => location.reload());
-  return h("main.welcome", {},
-    h("div.card.stack", {},
+  return h(
+    "main.welcome",
+    {},
+    h(
+      "div.card.stack",
+      {},
       h("h1.brand", {}, h("img", { src: "console/icon.svg", alt: "" }), "Threadgate"),
       h("p", {}, "Sign in to review approvals and follow your threads."),
       outcome,
       provider.client_id && viaProvider,
-      h("form.stack", { onsubmit: outcome.guard(paste) },
+      h(
+        "form.stack",
+        { onsubmit: outcome.guard(paste) },
         field(provider.client_id ? "Or paste an access token" : "Access token", token),
-        h(provider.client_id ? "button" : "button.primary", {}, "Use this token")),
-      h("p.small", {}, "The token stays in this tab, and goes only to this gateway.")));
+        h(provider.client_id ? "button" : "button.primary", {}, "Use this token"),
+      ),
+      h("p.small", {}, "The token stays in this tab, and goes only to this gateway."),
+    ),
+  );
 }

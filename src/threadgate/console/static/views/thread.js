@@ -1,8 +1,8 @@
-// One thread: its chat beside an inspector. It watches the thread's runs, and reloads when they change.
+// One thread: its chat beside an inspector. It watches the thread's runs and approvals, and reloads when they change.
 
 import { get, path, remove } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { announceChange, keepFresh } from "../lib/freshness.js";
+import { keepFresh, leaveAfterChange } from "../lib/freshness.js";
 import { same } from "../lib/json.js";
 import { may } from "../lib/session.js";
 import { actions, button, confirmed } from "../parts/controls.js";
@@ -24,22 +24,22 @@ export function threadView(id, signal) {
   const element = h("div.thread", {}, loading());
   const title = h("div.title");
   const trouble = h("div.outcome");
-  let parts, seenRuns;
+  let parts;
+  let seen = {};
 
   async function load() {
     const url = path`threads/${id}`;
-    const runs = await get(`${url}/runs`, { limit: 25 });
-    if (!same(runs, seenRuns)) {
-      const pending = { thread_id: id, status: "pending" };
-      const [thread, state, approvals, questions] = await Promise.all([
+    const pending = { thread_id: id, status: "pending" };
+    const last = seen;
+    const [runs, approvals] = await Promise.all([get(`${url}/runs`, { limit: 25 }), get("approvals", pending)]);
+    if (!same([runs, approvals], last.activity)) {
+      const [thread, state, questions] = await Promise.all([
         get(url),
-        // The thread's values are still worth showing when its graph can no longer be opened.
-        get(`${url}/state`).catch((error) => (error.isTemporary ? Promise.reject(error) : { error, tasks: [], next: [] })),
-        get("approvals", pending),
+        get(`${url}/state`).catch(withoutState),
         get("approvals", { ...pending, kind: "question" }),
       ]);
       if (signal.aborted) return;
-      seenRuns = runs;
+      last.activity = [runs, approvals];
       const assistant = thread.metadata.assistant_id ?? thread.metadata.graph_id;
       show({ url, thread, state, runs, assistant, gates: [...approvals, ...questions].reverse() });
     }
@@ -48,13 +48,21 @@ export function threadView(id, signal) {
 
   function show(view) {
     const { thread } = view;
-    fill(title,
+    fill(
+      title,
       h("div.spread", {}, heading(titleOf(thread, messagesOf(thread.values)[0]?.content)), statusBadge(thread)),
-      h("code.small", {}, thread.thread_id));
+      h("code.small", {}, thread.thread_id),
+    );
     if (!parts) {
       parts = [chat(view, signal, reload), inspector(view)];
       const outcome = actions();
-      const erase = may("thread:delete") && button("Delete", outcome.guard(() => deleteThread(view.url)), "danger");
+      const erase =
+        may("thread:delete") &&
+        button(
+          "Delete",
+          outcome.guard(() => deleteThread(view.url)),
+          "danger",
+        );
       fill(element, h("header", {}, h("div.spread", {}, title, erase), outcome, trouble), h("div.columns", {}, parts));
     }
     for (const part of parts) part.update(view);
@@ -62,13 +70,14 @@ export function threadView(id, signal) {
 
   function failed(error) {
     if (parts && error.isTemporary) return fill(trouble, problem(error, reload));
-    parts = seenRuns = null;
+    parts = null;
+    seen = {};
     const unknown = empty("Thread not found", "It does not exist, or it is not shared with you.");
     fill(element, error.status === 404 ? unknown : problem(error, reload));
   }
 
   function reload() {
-    seenRuns = null;
+    seen = {};
     refresh();
   }
 
@@ -76,11 +85,12 @@ export function threadView(id, signal) {
   return element;
 }
 
+/** A thread's values are still worth showing when its graph can no longer be opened. */
+const withoutState = (error) => (error.isTemporary ? Promise.reject(error) : { error, tasks: [], next: [] });
+
 async function deleteThread(url) {
   const consequence = "Its messages, checkpoints and runs are erased for everyone. This cannot be undone.";
   if (!(await confirmed("Delete this thread?", consequence, "Delete"))) return;
   await remove(url);
-  // Only once this view has closed: it would ask for the thread again, and be audited as refused.
-  addEventListener("hashchange", announceChange, { once: true });
-  location.hash = "#/threads";
+  leaveAfterChange("#/threads");
 }

@@ -51,5 +51,12 @@ function newThread() {
     (assistant) => assistant.assistant_id,
     (rows) => (rows.length ? h("div.choices", {}, rows.map(choice)) : empty("No graphs", "Policy lets you use none.")),
   );
-  return h("div.reading.stack", {}, heading("New thread"), h("p", {}, "Choose a graph to talk to."), outcome, assistants);
+  return h(
+    "div.reading.stack",
+    {},
+    heading("New thread"),
+    h("p", {}, "Choose a graph to talk to."),
+    outcome,
+    assistants,
+  );
 }

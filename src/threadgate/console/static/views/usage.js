@@ -8,7 +8,12 @@ import { table } from "../parts/lists.js";
 import { heading } from "../parts/split.js";
 import { empty, loaded } from "../parts/status.js";
 
-const MEASURES = { runs: "Runs", input_tokens: "Input tokens", output_tokens: "Output tokens", total_tokens: "All tokens" };
+const MEASURES = {
+  runs: "Runs",
+  input_tokens: "Input tokens",
+  output_tokens: "Output tokens",
+  total_tokens: "All tokens",
+};
 const DAY = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", timeZone: "UTC" });
 const MOST_LISTED = 20;
 
@@ -33,7 +38,8 @@ function report(days, rows) {
   const plot = h("div");
   const draw = () => fill(plot, chart(days, rows, measure.value));
   const measure = select(Object.entries(MEASURES), "runs", { "aria-label": "Measure", onchange: draw });
-  const tile = ([name, label]) => h("div.card", {}, h("p.small", {}, label), h("p.figure", {}, count(total(rows, name))));
+  const tile = ([name, label]) =>
+    h("div.card", {}, h("p.small", {}, label), h("p.figure", {}, count(total(rows, name))));
   const download = () => downloadCsv("usage.csv", ["day", "user_id", "graph_id", ...Object.keys(MEASURES)], rows);
   return [
     h("div.tiles", {}, Object.entries(MEASURES).map(tile)),
@@ -54,10 +60,17 @@ function chart(days, rows, measure) {
     bar.style.height = `${(100 * amounts[index]) / highest}%`;
     return h("li", { title: label, "aria-label": label }, bar);
   });
-  return h("figure.chart", {},
+  return h(
+    "figure.chart",
+    {},
     h("p.small", {}, count(highest)),
     h("ol", {}, bars),
-    h("figcaption.spread.small", {}, [days[0], days.at(-1)].map((day) => h("span", {}, dateOf(day)))));
+    h(
+      "figcaption.spread.small",
+      {},
+      [days[0], days.at(-1)].map((day) => h("span", {}, dateOf(day))),
+    ),
+  );
 }
 
 function ranking(rows, column, label) {
@@ -65,7 +78,11 @@ function ranking(rows, column, label) {
     .map(([name, own]) => ({ name, runs: total(own, "runs"), tokens: total(own, "total_tokens") }))
     .sort((one, other) => other.tokens - one.tokens || other.runs - one.runs);
   const cells = sums.slice(0, MOST_LISTED).map(({ name, runs, tokens }) => [name, count(runs), count(tokens)]);
-  return h("div.stack", {},
+  return h(
+    "div.stack",
+    {},
     table([label, "Runs", "Tokens"], cells),
-    sums.length > MOST_LISTED && h("p.small", {}, `The first ${MOST_LISTED} of ${count(sums.length)}. The export has all.`));
+    sums.length > MOST_LISTED &&
+      h("p.small", {}, `The first ${MOST_LISTED} of ${count(sums.length)}. The export has all.`),
+  );
 }

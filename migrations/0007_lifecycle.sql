@@ -135,6 +135,19 @@ BEGIN
     ) AS stored (size));
 END $$;
 
+-- The statistics never know how many threads a sweep has just marked, and a plan that sorts would read all of them for
+-- each page.
+CREATE FUNCTION page_of_threads(after text, size integer, everything boolean) RETURNS SETOF threads LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
+BEGIN
+    IF everything THEN
+        RETURN QUERY SELECT * FROM threads WHERE thread_id > after ORDER BY thread_id LIMIT size;
+    ELSE
+        RETURN QUERY SELECT * FROM threads WHERE thread_id > after AND (ttl_minutes IS NOT NULL OR marked_at IS NOT NULL)
+        ORDER BY thread_id LIMIT size;
+    END IF;
+END $$;
+
 -- A null reason takes the mark off. A thread that is locked is in use, and waits for the next sweep.
 CREATE FUNCTION mark_threads(changes jsonb) RETURNS void LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$

@@ -10,9 +10,8 @@ from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
 from threadgate.lifecycle.rules import CLOSED, DUE, RULE, Rules
 
-WATCHED = "(ttl_minutes IS NOT NULL OR marked_at IS NOT NULL)"
 _PAGE = 500
-_OWN_THREAD = "parent_id IS NULL AND NOT temporary"
+_RIPE = "marked_at + make_interval(secs => %(grace)s) <= now()"
 
 
 @dataclass(slots=True)
@@ -30,7 +29,8 @@ class Marker:
         self._db, self._grace, self._pause = db, grace_seconds, pause_seconds
         self._parameters: dict[str, Any] = rules.parameter if rules else {"rules": "{}"}
         self._budgets = rules.budgets if rules else {}
-        self.scope = "ttl_minutes IS NOT NULL" if rules is None else "true" if rules.cover_all_threads else WATCHED
+        self._everything = bool(rules and rules.cover_all_threads)
+        self._scope = f"parent_id IS NULL AND NOT temporary {'' if rules else 'AND ttl_minutes IS NOT NULL'}"
 
     async def mark(self, *, dry_run: bool, on_found: Callable[[Row], None]) -> AsyncIterator[Findings]:
         """Yields the findings so far after each page."""
@@ -42,11 +42,8 @@ class Marker:
             if over_budget
             else "marked_at IS NOT NULL OR updated_at + make_interval(secs => least(rule.idle, rule.closed)) <= now()"
         )
-        columns = f"""
-            {DUE} AS reason, active_at, kept_for, mark_reason, marked_for = active_at AS marked,
-            marked_at + make_interval(secs => %(grace)s) <= now() AS ripe
-        """
-        async for rows in self._walk(columns, self.scope, worth_a_look):
+        columns = f"{DUE} AS reason, standing.*, mark_reason, marked_for = active_at AS marked, {_RIPE} AS ripe"
+        async for rows in self._walk(columns, worth_a_look, self._everything):
             changes = []
             for row in rows:
                 if row["reason"] in (None, "keep_latest") and over_budget.get(row["thread_id"]) == row["active_at"]:
@@ -64,6 +61,11 @@ class Marker:
                 await self._write_marks(changes)
             yield findings
 
+    def ripe(self, *, with_sizes: bool) -> AsyncIterator[list[Row]]:
+        """The marked threads whose grace period is over."""
+        size = "stored_bytes(thread_id)" if with_sizes else "0"
+        return self._walk(f"marked_at, mark_reason, {size} AS bytes", _RIPE, everything=False)
+
     async def _over_budget(self) -> dict[str, Any]:
         """The threads to take until every budget is met, each with its last activity."""
         if not self._budgets or await self._bytes_on_disk() <= min(self._budgets.values()):
@@ -73,7 +75,7 @@ class Marker:
             coalesce({DUE} IN ('idle', 'closed'), false) AS expired
         """
         wanted = "true" if None in self._budgets else "tenant_id = ANY (%(tenants)s)"
-        threads = [row async for rows in self._walk(columns, "true", wanted) for row in rows]
+        threads = [row async for rows in self._walk(columns, wanted, everything=True) for row in rows]
         threads = [row for row in threads if row["kept_for"] or not row["expired"]]
         threads.sort(key=lambda row: (not row["closed"], row["active_at"], row["thread_id"]))
         used: Counter[str | None] = Counter()
@@ -94,22 +96,18 @@ class Marker:
         (row,) = await self._db.fetch("SELECT pg_database_size(current_database()) AS bytes")
         return int(row["bytes"])
 
-    async def _walk(self, columns: str, scope: str, wanted: str) -> AsyncIterator[list[Row]]:
-        """By primary key, so that no statement is long and none reads a row twice."""
+    async def _walk(self, columns: str, wanted: str, everything: bool) -> AsyncIterator[list[Row]]:
+        """All threads, or those with a TTL or a mark, in pages, so that no statement is long."""
         tenants = [tenant for tenant in self._budgets if tenant]
         after = ""
         while True:
             rows = await self._db.fetch(
                 f"""
-                WITH page AS MATERIALIZED (
-                    SELECT thread_id, tenant_id, user_id, graph_id, parent_id, temporary, updated_at, closed_at,
-                        ttl_minutes, ttl_strategy, marked_at, marked_for, mark_reason, pruned_for
-                    FROM threads WHERE thread_id > %(after)s AND {scope} ORDER BY thread_id LIMIT {_PAGE}
-                )
+                WITH page AS MATERIALIZED (SELECT * FROM page_of_threads(%(after)s, {_PAGE}, {everything}))
                 SELECT last, found.* FROM (SELECT max(thread_id) AS last FROM page) AS reached LEFT JOIN (
                     SELECT thread_id, tenant_id, user_id, {columns}
-                    FROM page, {RULE}, standing_of(thread_id) WHERE {_OWN_THREAD} AND ({wanted})
-                ) AS found ON true
+                    FROM page, {RULE}, standing_of(thread_id) AS standing WHERE {self._scope} AND ({wanted})
+                ) AS found ON true ORDER BY thread_id
                 """,
                 self._parameters | {"after": after, "grace": self._grace, "tenants": tenants},
             )

@@ -19,7 +19,7 @@ from threadgate.logs import log
 from threadgate.settings import Settings
 from threadgate.threads.queries import UNMARK
 
-_LARGEST_BATCH = 200
+_LARGEST_BATCH = 250
 _BATCHES_PER_SECOND = 10
 _MARKING_PAUSE_SECONDS = 0.05
 # Of stored threads held in memory at once, unless one alone is larger.
@@ -108,7 +108,7 @@ class Sweeper:
         while await self._archive.remove_leftovers_once():
             await self._carry_on()
         watcher.marked(report.findings)
-        async for threads in self._ripe():
+        async for threads in self._batches():
             started = time.monotonic()
             await self._carry_on()
             for thread in threads:
@@ -121,19 +121,11 @@ class Sweeper:
                 await asyncio.sleep(started + len(threads) / self._rate - time.monotonic())
         return report
 
-    async def _ripe(self) -> AsyncIterator[list[Row]]:
-        after, size = "", "stored_bytes(thread_id)" if self._archive.enabled else "0"
-        while rows := await self._db.fetch(
-            f"""
-            SELECT thread_id, marked_at, mark_reason, {size} AS bytes FROM threads
-            WHERE thread_id > %(after)s AND marked_at IS NOT NULL AND {self._marker.scope}
-              AND coalesce(marked_at + make_interval(secs => %(grace)s) <= now(), false)
-            ORDER BY thread_id LIMIT {self._batch}
-            """,
-            {"after": after, "grace": self._settings.sweep_grace_seconds},
-        ):
-            yield rows
-            after = rows[-1]["thread_id"]
+    async def _batches(self) -> AsyncIterator[list[Row]]:
+        async for threads in self._marker.ripe(with_sizes=self._archive.enabled):
+            await self._carry_on()
+            for start in range(0, len(threads), self._batch):
+                yield threads[start : start + self._batch]
 
     async def _delete(self, threads: list[Row]) -> int:
         objects: dict[str | None, str] = {}

@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 from typing import Annotated
 
-from fastapi import Request, Response
+from fastapi import Query, Request, Response
 
 from threadgate.api import shapes
 from threadgate.api.responses import no_content, page, reply
@@ -19,13 +19,22 @@ from threadgate.gateway import Gateway
 from threadgate.logs import current_ids
 from threadgate.threads import copies, grants
 from threadgate.threads.access import ThreadAccess
-from threadgate.threads.models import Grant, Superstep, ThreadCreate, ThreadFilter, ThreadPatch, ThreadSearch
+from threadgate.threads.models import (
+    Grant,
+    Superstep,
+    ThreadCreate,
+    ThreadFilter,
+    ThreadPatch,
+    ThreadSearch,
+    ThreadView,
+)
 from threadgate.threads.queries import thread_json
 from threadgate.threads.search import count_threads, search_threads
 
 router = guarded_router("threads")
 Reader = Annotated[Caller, caller_with(Permission.READ)]
 Runner = Annotated[Caller, caller_with(Permission.RUN)]
+Deleter = Annotated[Caller, caller_with(Permission.DELETE, Permission.ADMIN)]
 Reading = Annotated[ThreadAccess, requires(Permission.READ)]
 Running = Annotated[ThreadAccess, requires(Permission.RUN)]
 
@@ -62,7 +71,7 @@ async def _fill(gateway: Gateway, access: ThreadAccess, supersteps: list[Superst
     try:
         await gateway.editor.edit(access, [step.updates for step in supersteps], {"checkpoint_ns": ""})
     except (InvalidUpdate, InvalidRequest):
-        await gateway.threads.delete(access)
+        await gateway.threads.undo_creation(access)
         raise
     return await gateway.threads.get(access)
 
@@ -104,8 +113,11 @@ async def count(caller: Reader, body: ThreadFilter, gateway: Services) -> Respon
 
 
 @router.get("/threads/{thread_id}", response_model=shapes.Thread)
-async def get_thread(access: Reading, gateway: Services) -> Response:
-    return reply(thread_json(await gateway.threads.get(access)))
+async def get_thread(access: Reading, view: Annotated[ThreadView, Query()], gateway: Services) -> Response:
+    thread = thread_json(await gateway.threads.get(access))
+    if "ttl" in ",".join(view.include).split(","):
+        thread["ttl"] = (await gateway.keeping.show(access))["ttl"]
+    return reply(thread)
 
 
 @router.patch("/threads/{thread_id}", response_model=shapes.Thread, responses={204: {"description": "Minimal"}})
@@ -127,12 +139,9 @@ async def update_thread(
 
 
 @router.delete("/threads/{thread_id}", status_code=204)
-async def delete_thread(
-    access: Annotated[ThreadAccess, requires(Permission.DELETE, Permission.ADMIN)], gateway: Services
-) -> Response:
-    await gateway.threads.delete(access)
-    if access.busy:
-        gateway.worker.wake()
+async def delete_thread(caller: Deleter, thread_id: Name, gateway: Services) -> Response:
+    """Also erases a thread that has expired and lies in the archive."""
+    await gateway.eraser.erase_one(caller, thread_id)
     return no_content()
 
 

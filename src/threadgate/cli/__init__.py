@@ -6,15 +6,10 @@ from typing import Any
 import click
 
 from threadgate.auth.caller import THREAD_PERMISSIONS
+from threadgate.cli.data_commands import COMMANDS
+from threadgate.cli.options import config_option
 from threadgate.errors import StartupError
 
-config_option = click.option(
-    "--config",
-    type=click.Path(path_type=Path),
-    default="langgraph.json",
-    show_default=True,
-    help="The project's graphs.",
-)
 port_option = click.option(
     "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks a free one."
 )
@@ -28,7 +23,7 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from None
 
 
-@click.group(cls=_Commands)
+@click.group(cls=_Commands, commands=COMMANDS)
 @click.version_option(package_name="threadgate")
 def main() -> None:
     """A multi-tenant gateway for LangGraph agents."""

@@ -1,10 +1,25 @@
 """Commands that work on the database."""
 
 import asyncio
+import math
+import sys
+from contextlib import redirect_stdout
+from datetime import datetime
 from pathlib import Path
+from typing import Any
 
+import click
+
+from threadgate.auth.caller import Caller, Permission
+from threadgate.checkpoints.compaction import compact_all, expand_all
+from threadgate.cli.connecting import connected
 from threadgate.db.pool import Database
-from threadgate.gateway import migrate_all, open_memory
+from threadgate.encoding import dumps
+from threadgate.errors import StartupError
+from threadgate.fields import canonical_uuid
+from threadgate.gateway import Gateway, migrate_all, open_memory
+from threadgate.lifecycle.export import as_json_lines
+from threadgate.lifecycle.inspection import inspect_thread
 from threadgate.memory.store import Memory
 from threadgate.registry.manifest import load_manifest
 from threadgate.settings import load_settings
@@ -26,3 +41,61 @@ def run_migrations(config: Path) -> list[str]:
             await db.close()
 
     return asyncio.run(run())
+
+
+async def run_compaction(undo: bool) -> None:
+    async with connected(Database(load_settings())) as db:
+        (threads,) = await db.fetch("SELECT count(*) FROM threads")
+        with click.progressbar(length=threads["count"], label="Rewriting", show_pos=True, file=sys.stderr) as bar:
+            outcome = await (expand_all if undo else compact_all)(db, lambda _done, _total: bar.update(1))
+    done, change = ("Expanded", "larger") if undo else ("Compacted", "smaller")
+    click.echo(f"{done} {outcome.threads} threads, which are now {abs(outcome.bytes_saved) / 1e6:.1f} MB {change}.")
+    if outcome.failed:
+        raise StartupError(f"{len(outcome.failed)} threads failed, as logged above: {', '.join(outcome.failed[:20])}.")
+
+
+async def run_export(config: Path, thread_id: str | None, owner: dict[str, Any]) -> None:
+    output = sys.stdout.buffer
+    with redirect_stdout(sys.stderr):  # a graph's module may print, and so may the log
+        gateway = Gateway(load_settings(), config)
+        async with connected(gateway.db) as db:
+            gateway.memory.open()
+            if thread_id:
+                thread_id = canonical_uuid(thread_id) or thread_id
+                found = await db.fetch(
+                    "SELECT tenant_id, user_id FROM threads WHERE thread_id = %(id)s", {"id": thread_id}
+                )
+                if not found:
+                    raise StartupError(f"There is no thread {thread_id}. `threadgate inspect` says what became of it.")
+                (owner,) = found
+            reader = Caller(
+                owner["tenant_id"], owner["user_id"], "", frozenset({Permission.READ}), frozenset(), math.inf
+            )
+            if thread_id:
+                lines = gateway.exporter.thread(await gateway.access.open(reader, thread_id, Permission.READ))
+            else:
+                lines = gateway.exporter.user(reader)
+            async for line in as_json_lines(lines):
+                output.write(line)
+    output.flush()
+
+
+async def run_inspection(thread_id: str, as_json: bool) -> None:
+    async with connected(Database(load_settings())) as db:
+        report = await inspect_thread(db, thread_id)
+    if as_json:
+        click.echo(dumps(report))
+    else:
+        click.echo(f"Thread {report['thread_id']}, in {report['database']}\n{report['summary']}")
+        for section, rows in report.items():
+            if isinstance(rows, list) and rows:
+                click.echo(f"\n{section.capitalize()}")
+                for row in rows:
+                    click.echo("  " + "  ".join(f"{name}={_shown(v)}" for name, v in row.items() if v is not None))
+    if not report["known"]:
+        raise click.exceptions.Exit(1)
+
+
+def _shown(value: Any) -> str:
+    text = value.isoformat(timespec="seconds") if isinstance(value, datetime) else str(value)
+    return text if text.isprintable() else repr(text)  # a task's id is a user's text, and this is a terminal

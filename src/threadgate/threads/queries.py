@@ -6,7 +6,6 @@ from typing import Any
 
 import orjson
 
-from threadgate import audit
 from threadgate.auth.caller import Caller
 from threadgate.db.batch import Batcher, in_order
 from threadgate.db.idempotency import IdempotencyKey
@@ -95,18 +94,6 @@ class Threads:
                 f"With these keys, the thread's metadata would be over the limit of {max_bytes} bytes."
             )
         return row
-
-    async def delete(self, access: ThreadAccess) -> bool:
-        """Foreign keys and a trigger take every other row of the thread along, in this one statement."""
-        entry = audit.entry("thread_deleted", owner_id=access.owner_id) | {"thread_id": access.thread_id}
-        rows = await self._db.fetch(
-            f"""
-            WITH deleted AS (DELETE FROM threads WHERE {THIS_THREAD} RETURNING 1)
-            SELECT record_audit(%(audit)s::jsonb) FROM deleted
-            """,
-            access.key() | {"audit": dumps([entry]).decode()},
-        )
-        return bool(rows)
 
     async def undo_creation(self, access: ThreadAccess) -> None:
         await self._db.fetch(f"DELETE FROM threads WHERE {THIS_THREAD}", access.key())

@@ -1,0 +1,169 @@
+"""`threadgate doctor`. It changes no data, and goes on after a problem, so that one run shows them all."""
+
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
+
+import click
+import psycopg
+from pydantic import SecretStr
+
+from threadgate.auth.tokens import Authenticator
+from threadgate.cli.connecting import connected
+from threadgate.db.migrate import pending_migrations
+from threadgate.db.pool import Database
+from threadgate.errors import GatewayError, StartupError
+from threadgate.gateway import Gateway
+from threadgate.lifecycle.adoption import COUNT_UNOWNED
+from threadgate.lifecycle.archive import Archive, explain
+from threadgate.lifecycle.snapshot import UnreadableSnapshot
+from threadgate.policy import Policy
+from threadgate.settings import IssuerSettings, Settings, load_settings
+
+_OLDEST_POSTGRES = 14
+_COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
+_SAFEGUARDS = {
+    "fsync": "A power cut can corrupt the database",
+    "synchronous_commit": "A crash can lose accepted runs, and repeat approved work",
+    "autovacuum": "The space of deleted threads is never reused",
+}
+
+
+class Doctor:
+    def __init__(self, config: Path) -> None:
+        self._config = config
+        self._topic = ""
+        self._findings: list[str] = []
+
+    async def examine(self) -> int:
+        """Prints its findings, and returns the number of problems."""
+        with self._checking("settings", "They are valid."):
+            settings = load_settings()
+        if "problem" not in self._findings:
+            await self._examine_with(settings)
+        return self._findings.count("problem")
+
+    async def _examine_with(self, settings: Settings) -> None:
+        gateway = db = None
+        migrated = False
+        with self._checking("keys", "Tokens can be verified."):
+            await _check_keys(settings)
+        with self._checking("graphs", "They load, and the policy fits them."):
+            gateway = Gateway(_with_stand_ins(settings), self._config)
+            gateway.memory.open()
+        async with AsyncExitStack() as stack:
+            with self._checking("database", "It is reachable, and set up safely."):
+                settings.database()
+                db = await stack.enter_async_context(
+                    connected(gateway.db if gateway else Database(settings), migrated=False)
+                )
+                await self._check_server(db, settings)
+            if db is None:
+                return
+            with self._checking("migrations", "The schema is up to date."):
+                migrated = await self._check_migrations(db, settings)
+            if gateway:
+                with self._checking("policy", "The nodes that it names exist."):
+                    await gateway.check_question_nodes()
+            if migrated:
+                with self._checking("retention", "No sweep has failed, and any archive can be used."):
+                    await self._check_retention(db, Archive(db, settings.archive_url))
+            if migrated and gateway:
+                with self._checking("threads", "Each has an owner, and fits its graph."):
+                    await self._check_threads(gateway)
+
+    async def _check_server(self, db: Database, settings: Settings) -> None:
+        (server,) = await db.fetch(
+            """
+            SELECT current_setting('server_version_num')::integer / 10000 AS version,
+                current_setting('transaction_read_only') = 'on' AS read_only,
+                current_setting('max_connections')::integer - (SELECT sum(numbackends) FROM pg_stat_database) AS free,
+                ARRAY(SELECT name FROM pg_settings WHERE name = ANY (%(safeguards)s) AND setting = 'off') AS turned_off,
+                ARRAY(SELECT indexrelid::regclass::text FROM pg_index JOIN pg_class ON oid = indexrelid
+                      WHERE NOT indisvalid AND relnamespace::regnamespace::text = current_schema()) AS invalid
+            """,
+            {"safeguards": list(_SAFEGUARDS)},
+        )
+        if server["version"] < _OLDEST_POSTGRES:
+            self._say("problem", f"PostgreSQL {server['version']} is too old. Upgrade to {_OLDEST_POSTGRES} or later.")
+        if server["read_only"]:
+            self._say("problem", "The database is read-only. Point THREADGATE_DATABASE_URL at the primary.")
+        for index in server["invalid"]:
+            self._say("problem", f"The index {index} is invalid. Run: REINDEX INDEX CONCURRENTLY {index};")
+        for name in server["turned_off"]:
+            self._say("warning", f"{name} is off. {_SAFEGUARDS[name]}. Turn it on in PostgreSQL's configuration.")
+        if not db.behind_pooler and server["free"] <= settings.database_pool_size:
+            self._say(
+                "warning",
+                f"Only {server['free']} connections are free, too few for another process. Raise max_connections,"
+                " lower THREADGATE_DATABASE_POOL_SIZE, or use PgBouncer.",
+            )
+
+    async def _check_migrations(self, db: Database, settings: Settings) -> bool:
+        if pending := await pending_migrations(db):
+            self._say(
+                "warning" if settings.migrate_on_start else "problem",
+                f"The database lacks {len(pending)}, from {pending[0]} on, so its threads were not checked."
+                f" Run `threadgate migrate`{', or start the server' if settings.migrate_on_start else ''}.",
+            )
+        return not pending
+
+    async def _check_retention(self, db: Database, archive: Archive) -> None:
+        for sweep in await db.fetch("SELECT failure FROM sweeps WHERE failed_at IS NOT NULL"):
+            self._say("warning", f"The last sweep failed: {sweep['failure']}. Run `threadgate sweep` to try again.")
+        if archive.enabled:
+            await archive.check()
+        for entry in await db.fetch("SELECT object FROM archives WHERE kept LIMIT 1"):
+            try:
+                await archive.read(entry["object"])
+            except (GatewayError, UnreadableSnapshot) as error:
+                advice = "THREADGATE_ARCHIVE_URL must name the place that has the archive's objects."
+                self._say("problem", f"An archived thread cannot be read: {explain(error)} {advice}")
+
+    async def _check_threads(self, gateway: Gateway) -> None:
+        (unowned,) = await gateway.db.fetch(COUNT_UNOWNED)
+        if count := unowned["count"]:
+            self._say("warning", f"{count} have no owner, and are unreachable. `threadgate adopt` gives them one.")
+        for row in await gateway.db.fetch(
+            "SELECT graph_id, count(*) FROM threads WHERE graph_id <> ALL (%(known)s) AND NOT temporary GROUP BY 1",
+            {"known": gateway.graphs.ids},
+        ):
+            self._say(
+                "problem",
+                f"{row['count']} belong to the graph {row['graph_id']}, which {self._config} does not have."
+                " Put it back, or delete them.",
+            )
+
+    @contextmanager
+    def _checking(self, topic: str, all_well: str) -> Iterator[None]:
+        self._topic, before = topic, len(self._findings)
+        try:
+            yield
+        except (StartupError, GatewayError, psycopg.Error) as error:
+            self._say("problem", explain(error))
+        if len(self._findings) == before:
+            self._say("ok", all_well)
+
+    def _say(self, verdict: str, text: str) -> None:
+        self._findings.append(verdict)
+        click.echo(f"{click.style(f'{verdict:8}', fg=_COLOURS[verdict])}{self._topic:11}{text}")
+
+
+async def _check_keys(settings: Settings) -> None:
+    authenticator = Authenticator(settings, Policy().permissions_of)
+    await authenticator.load_keys()
+    if not await authenticator.ready():
+        raise StartupError(
+            "The identity provider does not answer. Check the network, and THREADGATE_JWKS_URL or _JWT_ISSUER."
+        )
+
+
+def _with_stand_ins(settings: Settings) -> Settings:
+    """Lets the graphs be loaded when the settings of another check are what is wrong. No token is ever verified."""
+    issuer = IssuerSettings(jwt_issuer=["-"], jwt_audience=["-"], jwt_secret=SecretStr("-" * 32))
+    others: dict[str, object] = {
+        "extra_issuers": [],
+        "archive_url": None,
+        "database_url": settings.database_url or SecretStr(""),
+    }
+    return settings.model_copy(update=vars(issuer) | others)

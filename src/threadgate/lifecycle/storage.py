@@ -2,8 +2,9 @@
 
 import asyncio
 import os
+import re
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Protocol
@@ -11,6 +12,8 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from threadgate.errors import StartupError
+
+_NO_BUCKET = re.compile("specified (bucket|container) does not exist")
 
 
 class Storage(Protocol):
@@ -103,8 +106,12 @@ class ObjectStorage:
 
     async def remove(self, names: Sequence[str]) -> None:
         async def remove_one(name: str) -> None:
-            with self._as_os_errors(), suppress(FileNotFoundError):
-                await self._store.delete_async(name)
+            try:
+                with self._as_os_errors():
+                    await self._store.delete_async(name)
+            except FileNotFoundError as error:
+                if _NO_BUCKET.search(str(error)):  # a mistyped address must not pass for an erasure
+                    raise
 
         for start in range(0, len(names), 32):
             await asyncio.gather(*map(remove_one, names[start : start + 32]))
@@ -118,6 +125,9 @@ class ObjectStorage:
     def _as_os_errors(self) -> Iterator[None]:
         try:
             yield
+        except FileNotFoundError as error:
+            missing = _NO_BUCKET.search(str(error))
+            raise FileNotFoundError(missing[0] if missing else _first_line(error)) from error
         except self._errors as error:
             raise OSError(_first_line(error)) from error
 

@@ -163,7 +163,7 @@ BEGIN
 END $$;
 
 -- The last check of a sweep, under the locks of the thread and its children. Returns the threads that it deleted.
--- Each item has thread_id, the marked_at that the sweep saw, and the archive object that holds the thread, if any.
+-- Each item has the marked_at that the sweep saw and, with an archive, the object and how many threads it holds.
 CREATE FUNCTION delete_expired_threads(batch jsonb) RETURNS text[] LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 DECLARE
@@ -174,8 +174,11 @@ DECLARE
     deleted text[] := '{}';
     entries jsonb[] := '{}';
 BEGIN
-    FOR item IN SELECT * FROM jsonb_to_recordset(batch) AS (thread_id text, marked_at timestamptz, object text) LOOP
+    FOR item IN
+        SELECT * FROM jsonb_to_recordset(batch) AS (thread_id text, marked_at timestamptz, object text, members integer)
+    LOOP
         family := family_of(item.thread_id);
+        CONTINUE WHEN cardinality(family) <> item.members;  -- the object has a child that has been erased since
         locked := ARRAY(SELECT thread_id FROM threads WHERE thread_id = ANY (family) FOR UPDATE SKIP LOCKED);
         CONTINUE WHEN NOT locked @> family;
         SELECT tenant_id, user_id, mark_reason INTO thread FROM threads, standing_of(thread_id)
@@ -254,8 +257,9 @@ BEGIN
     IF NOT FOUND THEN
         RETURN false;
     END IF;
-    -- A graph's policy follows this label, which the stock saver takes from the caller's config.
-    UPDATE checkpoints SET thread_id = new_id, metadata = metadata || jsonb_build_object('graph_id', item -> 'state' -> 'graph_id')
+    -- The gateway trusts these labels, and the stock saver takes whatever the caller's config has under their names.
+    UPDATE checkpoints SET thread_id = new_id,
+        metadata = metadata - 'approved' - 'state_version' || jsonb_build_object('graph_id', item -> 'state' -> 'graph_id')
     WHERE thread_id = stored_id;
     IF new_id <> stored_id THEN
         UPDATE checkpoint_blobs SET thread_id = new_id WHERE thread_id = stored_id;

@@ -1,5 +1,6 @@
 """`threadgate doctor`. It changes no data, and goes on after a problem, so that one run shows them all."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from threadgate.auth.tokens import Authenticator
 from threadgate.cli.connecting import connected
 from threadgate.db.migrate import pending_migrations
 from threadgate.db.pool import Database
+from threadgate.drift_report import drifted_threads
 from threadgate.errors import GatewayError, StartupError
 from threadgate.gateway import Gateway
 from threadgate.lifecycle.adoption import COUNT_UNOWNED
@@ -124,15 +126,12 @@ class Doctor:
         (unowned,) = await gateway.db.fetch(COUNT_UNOWNED)
         if count := unowned["count"]:
             self._say("warning", f"{count} have no owner, and are unreachable. `threadgate adopt` gives them one.")
-        for row in await gateway.db.fetch(
-            "SELECT graph_id, count(*) FROM threads WHERE graph_id <> ALL (%(known)s) AND NOT temporary GROUP BY 1",
-            {"known": gateway.graphs.ids},
-        ):
-            self._say(
-                "problem",
-                f"{row['count']} belong to the graph {row['graph_id']}, which {self._config} does not have."
-                " Put it back, or delete them.",
-            )
+        refused: dict[str, list[str]] = defaultdict(list)
+        async for thread_id, reason in drifted_threads(gateway):
+            refused[reason].append(thread_id)
+        for reason, thread_ids in refused.items():
+            self._say("problem", f"Runs would be refused on {len(thread_ids)} of them. {reason}")
+            click.echo("\n".join(f"{'':19}{thread_id}" for thread_id in thread_ids))
 
     @contextmanager
     def _checking(self, topic: str, all_well: str) -> Iterator[None]:

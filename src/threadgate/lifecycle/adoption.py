@@ -56,11 +56,14 @@ class Adopter:
     async def survey(self, claims: list[Claim]) -> Survey:
         """Changes nothing, and works before the database has been migrated."""
         (tables,) = await self._db.fetch(
-            "SELECT to_regclass('checkpoints') IS NOT NULL AS stock,"
-            " to_regclass('threadgate_migrations') IS NOT NULL AS ours"
+            """
+            SELECT bool_or(tablename = 'checkpoints') AS stock, bool_or(tablename = 'threadgate_migrations') AS ours
+            FROM pg_tables WHERE schemaname = coalesce(%(schema)s, current_schema())
+            """,
+            {"schema": self._db.schema},
         )
         if not tables["stock"]:
-            raise StartupError("The database of THREADGATE_DATABASE_URL has no PostgresSaver tables in its schema.")
+            raise StartupError("There are no PostgresSaver tables. Check THREADGATE_DATABASE_URL and _DATABASE_SCHEMA.")
         self._migrated = tables["ours"]
         survey, first_claims = Survey(), dict[str, Claim]()
         for claim in claims:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from threadgate.checkpoints.pruning import keep_latest
+from threadgate.checkpoints.rewriting import unless_damaged
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
 from threadgate.errors import ArchiveUnavailable
@@ -128,17 +129,20 @@ class Sweeper:
                 yield threads[start : start + self._batch]
 
     async def _delete(self, threads: list[Row]) -> int:
-        objects: dict[str | None, str] = {}
+        names: list[str] = []
         if self._archive.enabled:
-            snapshots = await take_snapshots(self._db, [thread["thread_id"] for thread in threads])
+            by_id = {thread["thread_id"]: thread for thread in threads}
+            snapshots = await take_snapshots(self._db, list(by_id))
             names = await self._archive.write(snapshots)
-            objects = {snapshot.thread["thread_id"]: name for snapshot, name in zip(snapshots, names, strict=True)}
-            threads = [thread | {"object": name} for thread in threads if (name := objects.get(thread["thread_id"]))]
+            threads = [
+                by_id[snapshot.thread["thread_id"]] | {"object": name, "members": len(snapshot.tables["threads"])}
+                for snapshot, name in zip(snapshots, names, strict=True)
+            ]
         (row,) = await self._db.fetch(
             "SELECT delete_expired_threads(%(batch)s::jsonb) AS deleted", {"batch": dumps(threads).decode()}
         )
-        if objects:
-            await self._archive.finish_writing(list(objects.values()))
+        if names:
+            await self._archive.finish_writing(names)
         return len(row["deleted"])
 
     async def _prune(self, thread: Row) -> bool:
@@ -149,7 +153,7 @@ class Sweeper:
             """,
             thread,
         )
-        if row is None or not all([await keep_latest(self._db, member) for member in row["family"]]):
+        if row is None or not all([await unless_damaged(one, keep_latest(self._db, one)) for one in row["family"]]):
             return False
         await self._db.fetch(
             f"UPDATE threads SET pruned_for = marked_for, {UNMARK} WHERE thread_id = %(thread_id)s", thread

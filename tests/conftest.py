@@ -6,7 +6,7 @@ import pytest
 from tests.helpers import PROJECT, Effects, User, unique
 from threadgate.testing import GatewayProcess
 
-pytest_plugins = ["threadgate.testing"]
+pytest_plugins = ["threadgate.testing", "tests.lifecycle"]
 
 
 @pytest.fixture(scope="session")

@@ -21,6 +21,13 @@ ON_A_THREAD = [
     ("GET", "/threads/{thread_id}", None, [READ], 200),
     ("PATCH", "/threads/{thread_id}", {"metadata": {"a": 1}}, [RUN], 200),
     ("DELETE", "/threads/{thread_id}", None, [DELETE, ADMIN], 204),
+    ("GET", "/threads/{thread_id}/retention", None, [READ], 200),
+    ("GET", "/threads/{thread_id}/export", None, [READ], 200),
+    ("PATCH", "/threads/{thread_id}", {"ttl": {"ttl": 600}}, [DELETE], 200),
+    ("PUT", "/threads/{thread_id}/closed", None, [DELETE], 204),
+    ("DELETE", "/threads/{thread_id}/closed", None, [DELETE], 204),
+    ("PUT", "/threads/{thread_id}/hold", None, [ADMIN], 204),
+    ("DELETE", "/threads/{thread_id}/hold", None, [ADMIN], 204),
     ("GET", "/threads/{thread_id}/state", None, [READ], 200),
     ("GET", "/threads/{thread_id}/state/{checkpoint_id}", None, [READ], 200),
     ("POST", "/threads/{thread_id}/state/checkpoint", {}, [READ], 200),
@@ -92,6 +99,11 @@ ON_ONES_OWN = [
     ("POST", "/store/items/search", {}, [READ], 200),
     ("POST", "/store/namespaces", {}, [READ], 200),
     ("GET", "/me", None, [*ALL, ADMIN], 200),
+    ("POST", "/threads/prune", {"thread_ids": []}, [DELETE, ADMIN], 200),
+    ("POST", "/threads/delete", {"all": True}, [DELETE], 200),
+    ("GET", "/export", None, [READ], 200),
+    ("GET", "/admin/holds", None, [ADMIN], 200),
+    ("DELETE", "/admin/users/{user_id}", None, [ADMIN], 200),
     ("GET", "/audit", None, [ADMIN], 200),
     ("GET", "/usage", None, [ADMIN], 200),
     ("GET", "/admin/threads", None, [ADMIN], 200),
@@ -99,7 +111,11 @@ ON_ONES_OWN = [
     ("PUT", "/admin/blocks/{kind}/{name}", None, [ADMIN], 204),
     ("DELETE", "/admin/blocks/{kind}/{name}", None, [ADMIN], 204),
 ]
-PUBLIC = {("GET", path) for path in ("/ok", "/ready", "/info", "/console", "/console/{name}", "/docs", "/docs/{name}")}
+PUBLIC = {
+    ("GET", path)
+    for path in ("/ok", "/ready", "/info", "/metrics", "/console", "/console/{name}", "/docs", "/docs/{name}")
+}
+ERASE_TENANT = ("DELETE", "/admin/tenants/{tenant_id}")  # see test_erasure.py
 TABLE = ON_A_THREAD + ON_AN_ASSISTANT + ON_A_CRON + ON_ONES_OWN
 
 
@@ -145,7 +161,7 @@ def everything_about(owner, names):
 def test_the_table_has_every_route(gateway):
     document = ok(gateway.client().get("/openapi.json"))
     served = {(method.upper(), path) for path, methods in document["paths"].items() for method in methods}
-    assert served == {(row[0], row[1].partition("?")[0]) for row in (*TABLE, COPY)} | PUBLIC
+    assert served == {(row[0], row[1].partition("?")[0]) for row in (*TABLE, COPY, ERASE_TENANT)} | PUBLIC
 
 
 def test_a_route_without_a_permission_cannot_be_declared():

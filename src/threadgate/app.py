@@ -16,7 +16,20 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from threadgate.api import admin, approvals, assistants, crons, feeds, identity, meta, runs, state, store, threads
+from threadgate.api import (
+    admin,
+    approvals,
+    assistants,
+    crons,
+    feeds,
+    identity,
+    lifecycle,
+    meta,
+    runs,
+    state,
+    store,
+    threads,
+)
 from threadgate.api.dispatch import Dispatcher
 from threadgate.api.middleware import RequestContext, handle_error
 from threadgate.console import reference
@@ -78,6 +91,8 @@ def create_app(settings: Settings | None = None, config: str | Path = "langgraph
         (store.router, http.disable_store),
         (admin.router, False),
         (identity.router, False),
+        (lifecycle.router, http.disable_threads),
+        (lifecycle.admin_router, False),
         (meta.router, False),
         (console_router(gateway.settings), http.disable_ui),
         (reference.router, http.disable_meta),

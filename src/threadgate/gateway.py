@@ -48,6 +48,8 @@ from threadgate.runs.starting import Starter
 from threadgate.runs.timeline import Timeline
 from threadgate.runs.worker import Worker
 from threadgate.settings import Settings
+from threadgate.telemetry.metrics import Metrics
+from threadgate.telemetry.tracing import open_tracing
 from threadgate.threads.access import AccessControl
 from threadgate.threads.queries import Threads
 from threadgate.threads.state import States
@@ -69,6 +71,8 @@ class Gateway:
         serde = StrictSerializer(manifest.source_folders(), allowed)
         self.graphs = graphs = Graphs(manifest, serde, self.memory)
         self.checkpoints = reader.Checkpoints(db, serde)
+        self.metrics = Metrics(db, graphs.ids)
+        self.tracing = open_tracing()
         self.audit = Audit(db)
         self.blocks = BlockList(db)
         self.access = AccessControl(db, policy)
@@ -132,6 +136,9 @@ class Gateway:
         # Sync nodes run on the loop's default executor, whose few threads would be a far lower limit than ours.
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(self.settings.max_runs_per_process + 32))
         async with self.connected(), AsyncExitStack() as stack:
+            if self.tracing:
+                stack.push_async_callback(self.tracing.flush)
+            stack.push_async_callback(self.metrics.gauges.close)
             await self.worker.start()
             stack.push_async_callback(self.worker.stop)
             stack.push_async_callback(self.webhooks.close)

@@ -58,13 +58,18 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-@contextmanager
-def program(name, *arguments, port):
-    """Runs a server from the system's packages, as `nobody` if we are root."""
+def installed(name):
     path = shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin")
     if path is None:
         assert not os.environ.get("CI"), f"{name} is not installed"
         pytest.skip(f"{name} is not installed")
+    return path
+
+
+@contextmanager
+def program(name, *arguments, port):
+    """Runs a server from the system's packages, as `nobody` if we are root."""
+    path = installed(name)
     with subprocess.Popen([path, *map(str, arguments)], user="nobody" if os.geteuid() == 0 else None) as process:
         try:
             eventually(lambda: is_listening(port))

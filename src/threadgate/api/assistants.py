@@ -47,7 +47,7 @@ class DeleteOptions(RequestModel):
     delete_threads: bool = False
 
 
-@router.post("/assistants/search", response_model=list[shapes.Assistant])
+@router.post("/assistants/search", response_model=list[shapes.SelectedAssistant])
 async def search_assistants(caller: Reader, body: AssistantSearch, gateway: Services) -> Response:
     found = [assistant_json(row, caller) for row in await gateway.assistants.search(caller, body)]
     selected = [{name: one.get(name) for name in body.select} for one in found] if body.select else found

@@ -33,7 +33,7 @@ async def create_thread_cron(
     return await _create(gateway, access.caller, access.thread_id, body, key)
 
 
-@router.post("/runs/crons/search", response_model=list[shapes.Cron])
+@router.post("/runs/crons/search", response_model=list[shapes.SelectedCron])
 async def search_crons(caller: Reader, body: CronSearch, gateway: Services) -> Response:
     found = await gateway.crons.search(caller, body)
     return page([cron_json(row, body.select) for row in found], body.limit, body.offset)

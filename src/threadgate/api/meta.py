@@ -1,14 +1,16 @@
-"""What anyone may know: whether the server is up, and what it speaks."""
+"""What anyone may know: whether the server is up, what it speaks, and how busy it is."""
 
 import asyncio
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import Depends, Response
+from fastapi.responses import PlainTextResponse
 
 from threadgate.api.responses import reply
 from threadgate.api.routing import Services, guarded_router, public
-from threadgate.errors import Unavailable
+from threadgate.errors import NotFound, Unavailable
+from threadgate.telemetry.metrics import CONTENT_TYPE
 
 router = guarded_router("meta")
 _INFO = {
@@ -43,3 +45,11 @@ async def ready(gateway: Services) -> Response:
 @router.get("/info", dependencies=[Depends(public)], response_model=dict[str, Any])
 async def info() -> Response:
     return reply(_INFO)
+
+
+@router.get("/metrics", dependencies=[Depends(public)], response_class=PlainTextResponse)
+async def metrics(gateway: Services) -> Response:
+    """Prometheus metrics, with no tenant's or user's name."""
+    if gateway.manifest.http.disable_meta:
+        raise NotFound
+    return Response(await gateway.metrics.page(), media_type=CONTENT_TYPE)

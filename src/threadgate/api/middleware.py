@@ -34,6 +34,8 @@ class RequestContext:
         given = next((value for name, value in scope["headers"] if name == b"x-request-id"), b"")
         request_id = given.decode() if _REQUEST_ID.fullmatch(given) else secrets.token_hex(16)
         ids = Ids(request_id=request_id).bind()
+        if tracing := self._gateway.tracing:
+            tracing.start_request(scope["headers"], ids)
         started, status = time.perf_counter(), None
 
         async def send_with_id(message: Message) -> None:

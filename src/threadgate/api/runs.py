@@ -15,7 +15,7 @@ from threadgate.errors import InvalidRequest, RunNotFound
 from threadgate.fields import RequestModel, require_uuid
 from threadgate.gateway import Gateway
 from threadgate.runs.admission import Accepted
-from threadgate.runs.models import BatchedRun, BulkCancel, CancelAction, RunList, RunRequest, StreamMode
+from threadgate.runs.models import BatchedRun, BulkCancel, CancelAction, CommandRequest, RunList, RunRequest, StreamMode
 from threadgate.runs.queries import run_json
 from threadgate.threads.access import ThreadAccess
 
@@ -49,6 +49,8 @@ async def wait_for_run(caller: Starter, thread_id: str, body: RunRequest, key: K
 
 @router.post("/threads/{thread_id}/runs/stream", response_class=Response, responses=EVENT_STREAM)
 async def stream_run(caller: Starter, thread_id: str, body: RunRequest, key: Key, gateway: Services) -> Response:
+    if answers := body.answers_from_parent():
+        await _resume_with(gateway, caller, thread_id, body, answers)
     return _following(gateway, await gateway.starter.start(caller, thread_id, _streamed(body), key), body, key).stream()
 
 
@@ -90,7 +92,7 @@ async def delete_run(
     return no_content()
 
 
-@router.get("/threads/{thread_id}/runs", response_model=list[shapes.Run])
+@router.get("/threads/{thread_id}/runs", response_model=list[shapes.SelectedRun])
 async def list_runs(access: Reading, query: Annotated[RunList, Query()], gateway: Services) -> Response:
     return reply([run_json(row, query.select) for row in await gateway.runs.of_thread(access, query)])
 
@@ -166,6 +168,16 @@ async def cancel_runs(
 def _streamed(body: RunRequest) -> RunRequest:
     body.stream_mode = body.stream_mode or ["values"]
     return body
+
+
+async def _resume_with(
+    gateway: Gateway, caller: Caller, thread_id: str, body: RunRequest, answers: dict[str, Any]
+) -> None:
+    """Answers to this thread's interrupts become an ordinary `command`, checked as any. The others are the parent's."""
+    access = await gateway.access.find(caller, thread_id)
+    records = await gateway.approvals.of_thread(access.thread_id) if access else []
+    if ours := {one.interrupt_id: answers[one.interrupt_id] for one in records if one.interrupt_id in answers}:
+        body.input, body.command = None, CommandRequest(resume=ours)
 
 
 def _following(gateway: Gateway, accepted: Accepted, body: RunRequest, key: Key) -> RunResponses:

@@ -3,7 +3,7 @@
 from datetime import date, datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from threadgate.approvals.records import Kind
 from threadgate.runs.models import RunStatus
@@ -195,3 +195,29 @@ class Cron(BaseModel):
     last_error: str | None
     created_at: datetime
     updated_at: datetime
+
+
+class _Selected(BaseModel):
+    """With `select`, an answer has only the fields that were asked for."""
+
+    model_config = ConfigDict(json_schema_extra=lambda schema: schema.update(required=[]))
+
+
+class SelectedThread(Thread, _Selected):
+    extracted: Json
+
+
+class SelectedState(State, _Selected):
+    pass
+
+
+class SelectedRun(Run, _Selected):
+    pass
+
+
+class SelectedAssistant(Assistant, _Selected):
+    pass
+
+
+class SelectedCron(Cron, _Selected):
+    pass

@@ -30,12 +30,12 @@ class HistoryOptions(RequestModel):
     before: Text | None = None
 
 
-@router.get("/threads/{thread_id}/state", response_model=shapes.State)
+@router.get("/threads/{thread_id}/state", response_model=shapes.SelectedState)
 async def get_state(access: Reading, query: Annotated[StateOptions, Query()], gateway: Services) -> Response:
     return reply(state_json(await gateway.states.snapshot(access, {}, query.subgraphs), query.select))
 
 
-@router.post("/threads/{thread_id}/history", response_model=list[shapes.State])
+@router.post("/threads/{thread_id}/history", response_model=list[shapes.SelectedState])
 async def search_history(access: Reading, body: HistoryQuery, gateway: Services) -> Response:
     return reply([state_json(snapshot, body.select) for snapshot in await gateway.states.history(access, body)])
 
@@ -45,12 +45,12 @@ async def get_history(access: Reading, query: Annotated[HistoryOptions, Query()]
     return await search_history(access, HistoryQuery(limit=query.limit, before=query.before), gateway)
 
 
-@router.post("/threads/{thread_id}/state/checkpoint", response_model=shapes.State)
+@router.post("/threads/{thread_id}/state/checkpoint", response_model=shapes.SelectedState)
 async def find_state(access: Reading, body: StateQuery, gateway: Services) -> Response:
     return reply(state_json(await gateway.states.snapshot(access, body.place(), body.subgraphs), body.select))
 
 
-@router.get("/threads/{thread_id}/state/{checkpoint_id}", response_model=shapes.State)
+@router.get("/threads/{thread_id}/state/{checkpoint_id}", response_model=shapes.SelectedState)
 async def get_state_at(
     access: Reading, checkpoint_id: Name, query: Annotated[StateOptions, Query()], gateway: Services
 ) -> Response:

@@ -102,7 +102,7 @@ async def thread_for_task(caller: Runner, business_type: Name, task_id: Name, ga
     return reply(thread_json(row, readable=Permission.READ in caller.permissions))
 
 
-@router.post("/threads/search", response_model=list[shapes.Thread])
+@router.post("/threads/search", response_model=list[shapes.SelectedThread])
 async def search(caller: Reader, body: ThreadSearch, gateway: Services) -> Response:
     return page(await search_threads(gateway.db, caller, body), body.limit, body.offset)
 

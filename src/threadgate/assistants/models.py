@@ -7,6 +7,11 @@ from pydantic import AfterValidator, Field
 from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, Text
 from threadgate.registry.invocation import ConfigRequest
 
+AssistantField = Literal[
+    "assistant_id", "graph_id", "name", "description", "config", "context", "metadata", "version", "shared",
+    "created_at", "updated_at",
+]  # fmt: skip
+
 
 def _valid_config(config: dict[str, Any]) -> dict[str, Any]:
     return ConfigRequest.model_validate(config).model_dump(exclude_unset=True)
@@ -38,7 +43,7 @@ class AssistantSearch(AssistantFilter):
     offset: Offset = 0
     sort_by: Literal["assistant_id", "graph_id", "name", "created_at", "updated_at"] = "created_at"
     sort_order: Literal["asc", "desc"] = "desc"
-    select: list[Name] | None = None
+    select: list[AssistantField] | None = None
 
 
 class VersionSearch(RequestModel):

@@ -20,8 +20,12 @@ from threadgate.app import create_app
 from threadgate.errors import StartupError
 from threadgate.logs import capture_all_output, log
 from threadgate.settings import Settings, load_settings
+from threadgate.telemetry.metrics import shared_by_workers
 
 _BACKLOG = 4096
+# Past the grace period: for runs to be released and streams to end, then for the heartbeat, pool and traces to close.
+_STREAMS_SECONDS = 10
+CLOSING_SECONDS = _STREAMS_SECONDS + 5
 
 
 def run_server(config: Path, host: str, port: int, workers: int) -> None:
@@ -34,7 +38,8 @@ def run_server(config: Path, host: str, port: int, workers: int) -> None:
         asyncio.run(_rehearse(_build(settings, config)))  # so that a mistake stops the start, not each worker in turn
         factory = functools.partial(_build, settings, config)
         server_config = uvicorn.Config(factory, factory=True, workers=workers, **_server_options(settings))
-        Multiprocess(server_config, sockets=[_announce(listen(host, port))]).run()
+        with shared_by_workers():
+            Multiprocess(server_config, sockets=[_announce(listen(host, port))]).run()
 
 
 def serve_on(
@@ -108,7 +113,7 @@ def _server_options(settings: Settings) -> dict[str, Any]:
         "backlog": _BACKLOG,
         # Longer than a load balancer's usual 60 s, so that it never sends a request on a connection that is closing.
         "timeout_keep_alive": 75,
-        "timeout_graceful_shutdown": int(settings.shutdown_grace_seconds) + 10,
+        "timeout_graceful_shutdown": int(settings.shutdown_grace_seconds) + _STREAMS_SECONDS,
         "timeout_worker_healthcheck": 60,
     }
 

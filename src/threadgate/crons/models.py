@@ -10,6 +10,11 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel
 from threadgate.runs.models import RunRequest
 
+CronField = Literal[
+    "cron_id", "assistant_id", "thread_id", "user_id", "schedule", "timezone", "end_time", "enabled", "payload",
+    "metadata", "on_run_completed", "next_run_date", "last_error", "created_at", "updated_at", "now",
+]  # fmt: skip
+
 
 def _five_fields(schedule: str) -> str:
     if len(schedule.split()) != 5:
@@ -87,4 +92,4 @@ class CronSearch(CronFilter):
         "cron_id", "assistant_id", "thread_id", "created_at", "updated_at", "next_run_date", "end_time"
     ] = "created_at"
     sort_order: Literal["asc", "desc"] = "desc"
-    select: list[Name] | None = None
+    select: list[CronField] | None = None

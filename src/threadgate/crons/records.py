@@ -2,6 +2,7 @@
 
 import dataclasses
 import uuid
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -33,8 +34,8 @@ _SAVED = ("assistant_id", "graph_id", *Timing.model_fields, "metadata", "payload
 _VALUES = ", ".join(f"%({column})s" for column in _SAVED)
 
 
-def cron_json(row: Row, select: list[str] | None = None) -> dict[str, Any]:
-    payload = orjson.loads(row["payload"])
+def cron_json(row: Row, select: Sequence[str] | None = None) -> dict[str, Any]:
+    payload = orjson.loads(row["payload"]) | {"assistant_id": row["assistant_id"]}
     payload |= {name: without_secrets(payload[name]) for name in ("config", "context") if name in payload}
     ending = None if row["thread_id"] else payload.get("on_run_completed", "delete")
     cron = row | {"payload": payload, "on_run_completed": ending}

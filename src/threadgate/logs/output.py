@@ -36,7 +36,7 @@ class _Output:
         # The ids come last, so that a node's own fields cannot replace them.
         line = {"timestamp": datetime.now(UTC), "level": level, "event": None, **fields, **ids.fields()}
         if ids.secrets:
-            line = _redacted(orjson.loads(dumps(line)), ids.secrets)
+            line = redacted(orjson.loads(dumps(line)), ids.secrets)
         if self.console:
             shown = {key: value for key, value in line.items() if value is not None}
             data = self.console(None, level, shown | {"timestamp": f"{datetime.now():%H:%M:%S}"}).encode(
@@ -59,14 +59,14 @@ def _traceback(error: Any) -> str:
     return "".join(traceback.format_exception(error)) if error else ""
 
 
-def _redacted(value: Any, secrets: tuple[str, ...]) -> Any:
+def redacted(value: Any, secrets: tuple[str, ...]) -> Any:
     if isinstance(value, str):
         for secret in secrets:
             value = value.replace(secret, "[redacted]")
     elif isinstance(value, dict):
-        return {key: _redacted(item, secrets) for key, item in value.items()}
+        return {key: redacted(item, secrets) for key, item in value.items()}
     elif isinstance(value, list):
-        return [_redacted(item, secrets) for item in value]
+        return [redacted(item, secrets) for item in value]
     return value
 
 

@@ -12,6 +12,10 @@ StreamMode = Literal[
     "values", "updates", "messages", "messages-tuple", "custom", "tasks", "checkpoints", "debug", "events", "tools"
 ]
 RunStatus = Literal["pending", "running", "success", "error", "timeout", "interrupted"]
+RunField = Literal[
+    "run_id", "thread_id", "assistant_id", "created_at", "updated_at", "status", "metadata", "kwargs",
+    "multitask_strategy", "error", "cancel_reason",
+]  # fmt: skip
 CancelAction = Literal["interrupt", "rollback"]
 
 
@@ -62,6 +66,14 @@ class RunRequest(AtCheckpoint):
     after_seconds: Annotated[float, Field(ge=0, le=10**9)] = 0
     webhook: Text | None = None
 
+    def answers_from_parent(self) -> dict[str, Any]:
+        """A RemoteGraph whose parent is resumed sends its input again, with the parent's answers in the config."""
+        if not (self.config and "langgraph_checkpoint_ns" in (self.config.metadata or {})) or self.command:
+            return {}
+        given = self.config.configurable
+        answers = given.get("__pregel_resuming") and given.get("__pregel_resume_map")
+        return answers if isinstance(answers, dict) else {}
+
 
 class BatchedRun(RunRequest):
     thread_id: Name | None = None
@@ -71,7 +83,7 @@ class RunList(RequestModel):
     limit: Limit = 10
     offset: Offset = 0
     status: RunStatus | None = None
-    select: list[Name] | None = None
+    select: list[RunField] | None = None
 
 
 class BulkCancel(RequestModel):

@@ -1,5 +1,6 @@
 """Reading and cancelling runs."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from threadgate import audit
@@ -15,7 +16,7 @@ _COLUMNS = """
 """
 
 
-def run_json(row: Row, select: list[str] | None = None) -> dict[str, Any]:
+def run_json(row: Row, select: Sequence[str] | None = None) -> dict[str, Any]:
     run = {name: value for name, value in row.items() if name != "strategy"}
     run |= {"kwargs": raw(row["kwargs"]), "multitask_strategy": row["strategy"]}
     return {name: run.get(name) for name in select} if select else run

@@ -107,7 +107,9 @@ def _without_internals(mode: str, data: Any) -> Any:
         }
         return data | places
     if mode == "debug" and data["type"] == "checkpoint":
-        return data | {"payload": _without_internals("checkpoints", data["payload"])}
+        payload = data["payload"]
+        places = {f"{kind}checkpoint": checkpoint_json(payload[f"{kind}config"]) for kind in ("", "parent_")}
+        return data | {"payload": _without_internals("checkpoints", payload) | places}
     if mode == "tools" and data.get("event") == "tool-error":
         return data | {"message": "The tool failed."}
     return data

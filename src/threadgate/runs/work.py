@@ -1,6 +1,7 @@
 """One attempt's work on the graph: check the run under its fence, use up its decisions, and run the nodes."""
 
 import asyncio
+import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from typing import Any, cast
@@ -168,6 +169,9 @@ class Work:
         own_limit = (graph.config or {}).get("recursion_limit", self.step_limit)
         self.step_limit = min(self.step_limit, own_limit, options.get("recursion_limit", own_limit))
         config = options | {
+            # The name and id of the root of a trace, and of `events`.
+            "run_name": options.get("run_name", self.order.graph_id),
+            "run_id": uuid.UUID(self.order.run_id),
             "configurable": self._use.configurable() | (place or {}),
             "metadata": client_keys(options.get("metadata", {}) | self.order.metadata),
             "recursion_limit": self.step_limit,

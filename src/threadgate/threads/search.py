@@ -76,6 +76,8 @@ async def list_tenant_threads(db: Database, admin: Caller, user_id: str | None, 
 
 def _conditions(caller: Caller, wanted: ThreadFilter) -> tuple[str, dict[str, Any]]:
     conditions, params = [], caller.key()
+    if wanted.ids is None and "parent_thread_id" not in (wanted.metadata or {}):
+        conditions.append("parent_id IS NULL")  # a worker's thread is not a conversation of the user's
     if wanted.metadata:
         conditions.append("metadata @> %(metadata)s::jsonb")
         params["metadata"] = dumps(wanted.metadata).decode()

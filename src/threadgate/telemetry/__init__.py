@@ -1,0 +1,1 @@
+"""Metrics and traces, both made from the gateway's own log lines."""

@@ -98,7 +98,7 @@ ON_ONES_OWN = [
     ("DELETE", "/store/items", ITEM, [DELETE], 204),
     ("POST", "/store/items/search", {}, [READ], 200),
     ("POST", "/store/namespaces", {}, [READ], 200),
-    ("GET", "/me", None, [*ALL, ADMIN], 200),
+    ("GET", "/caller", None, [*ALL, ADMIN], 200),
     ("POST", "/threads/prune", {"thread_ids": []}, [DELETE, ADMIN], 200),
     ("POST", "/threads/delete", {"all": True}, [DELETE], 200),
     ("GET", "/export", None, [READ], 200),

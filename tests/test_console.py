@@ -111,10 +111,10 @@ def test_the_files_ship_in_the_wheel(tmp_path):
     assert {str(file.relative_to(ROOT / "src")) for file in files} <= set(zipfile.ZipFile(wheel).namelist())
 
 
-def test_me_is_the_token_as_the_gateway_reads_it(gateway):
+def test_the_caller_is_the_token_as_the_gateway_reads_it(gateway):
     client = gateway.client("dora", "globex", permissions=["email", ADMIN], roles=["member"], session="s1")
     expected = {"tenant_id": "globex", "user_id": "dora", "session_id": "s1", "roles": ["member"]}
-    assert ok(client.get("/me")) == expected | {"permissions": [*CLERK, ADMIN]}
+    assert ok(client.get("/caller")) == expected | {"permissions": [*CLERK, ADMIN]}
 
 
 @pytest.mark.parametrize(("key", "served"), [("disable_ui", "/docs"), ("disable_meta", "/console")])

@@ -188,3 +188,9 @@ def test_files_as_people_save_them(saved, serve):
     assert_started(serve(files | {"threadgate.toml": saved('[graphs.agent]\nquestions = ["reply"]\n')}, **NO_IDENTITY))
     wrong = {"threadgate.toml": saved('[graphs.agent]\nquestions = ["café"]\n')}
     assert_stopped(serve(files | wrong, **NO_IDENTITY), r"no node named café\.")
+
+
+def test_a_route_of_the_projects_that_would_never_be_called(serve):
+    webapp = "import fastapi\napp = fastapi.FastAPI()\napp.get('/threads/recent')(lambda: [])"
+    files = {"langgraph.json": manifest(http={"app": "./webapp.py:app"}), "webapp.py": webapp}
+    assert_stopped(serve(files), r"GET /threads/recent would never be called.* /threads/\{thread_id\}")

@@ -12,6 +12,7 @@ from typing import Any, cast
 
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
+from fastapi.routing import iter_route_contexts
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
@@ -120,6 +121,14 @@ def _own_app(gateway: Gateway) -> Starlette | None:
 
 def _attach(app: FastAPI, own_app: Starlette) -> None:
     """The project's application answers what no route of ours does, and its middleware wraps both."""
+    for own in iter_route_contexts(own_app.routes):
+        for ours in iter_route_contexts(app.routes):
+            methods = (own.methods or set()) & (ours.methods or set())
+            if methods and own.include_in_schema and ours.path_regex.match(own.path):
+                raise StartupError(
+                    f"http.app: {min(methods)} {own.path} would never be called, because the gateway answers "
+                    f"{ours.path} itself. Give it another path."
+                )
     app.user_middleware, own_app.user_middleware = own_app.user_middleware, []
     app.state = own_app.state
     own_app.add_exception_handler(GatewayError, handle_error)

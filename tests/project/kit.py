@@ -8,9 +8,7 @@ from effects import is_held, line, record, wait_while_held
 from langchain_core.tools import tool
 from langgraph.types import interrupt
 
-from threadgate.graph.children import child_thread
-from threadgate.graph.effects import idempotency_key, once
-from threadgate.graph.identity import context
+from threadgate.graph import child_thread, context, idempotency_key, once
 
 
 class Work(TypedDict, total=False):

@@ -20,7 +20,7 @@ class Identity(BaseModel):
     roles: list[str]
 
 
-@router.get("/me", response_model=Identity)
+@router.get("/caller", response_model=Identity)
 async def get_identity(caller: Annotated[Caller, caller_with(*Permission)]) -> Response:
     """The token as the gateway reads it, after claim mapping and the roles of threadgate.toml."""
     permissions = [permission for permission in Permission if permission in caller.permissions]

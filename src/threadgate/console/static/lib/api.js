@@ -32,7 +32,7 @@ export const remove = (url) => call("DELETE", url);
 /** An account for these tokens. Throws if the gateway does not accept them. */
 export async function identify(tokens) {
   if (!/^[\w.~+/=-]+$/.test(tokens.token)) throw new Error("That is not a token. Paste all of it, and nothing else.");
-  return { ...tokens, identity: await call("GET", "me", { as: tokens }) };
+  return { ...tokens, identity: await call("GET", "caller", { as: tokens }) };
 }
 
 /** Every page of a list, up to about `most` entries. */

@@ -14,7 +14,7 @@ from tests.helpers import Effects
 GRAPHS = ["chat", "tokens", "nested_chat", "steps", "nested_steps", "odd", "payment", "parallel", "nested", "whoami"]
 # The rows of the table in docs/compatibility.md, and the lines of `differences` that each one explains.
 DELIBERATE = {
-    "Error bodies": [r"/refusal/(detail|code|request_id): "],
+    "Error bodies": [r"/refusal(/detail|/code|/request_id)?: "],
     "A graph's exception": [
         r'^failure/.*error(__)?/message: "internal detail.* -> "The graph failed',
         r"^failure/.*error(__)?/(code|request_id): absent",
@@ -26,7 +26,7 @@ DELIBERATE = {
     "The user": [r'/(user_id|approved_by): (""|null|absent) -> "alice"'],
     "Config is not echoed": [
         r"/(parent_)?config/configurable/(langgraph_\w+|__\w+__|(run|graph|assistant|user)_id): .* -> absent",
-        r"/body(/\d+)?/config/(configurable|tags): .* -> absent",
+        r"^(?!assistants).*/body(/\d+)?/config/(configurable|tags): .* -> absent",
         r"/kwargs/(config|context|webhook|feedback_keys|checkpoint_during): .* -> absent",
         r"^crons/.*/payload/(config|schedule|metadata|timezone|end_time|enabled): .* -> absent",
     ],
@@ -45,7 +45,7 @@ DELIBERATE = {
         r"^rejoining/one mode opens with metadata: false -> true",
     ],
     "Durability": [r'/kwargs/durability: "async" -> "sync"'],
-    "A cancel is not an error": [r'^cancel_\w+/.*/error: \{"error": "UserInterrupt".* -> null'],
+    "A cancel is not an error": [r'^cancel_\w+/.*/error: \{"error": "User(Interrupt|Rollback)".* -> null'],
     "Missing things": [
         r"^runs/missing run (join|stream): status 200 -> 404",
         r"^threads/missing POST copy: status 409 -> 404",
@@ -61,10 +61,7 @@ DELIBERATE = {
     ],
     "Order of threads": [r'^thread_search/default order: "213" -> "312"'],
     "Order of store items": [r'^store/order: "one two three" -> "three two one"'],
-    "Assistants' config and context": [
-        r"^assistants/.*/(context/a|config/configurable): .* -> absent",
-        r'^assistants/latest/body/context/model: "huge" -> "big"',
-    ],
+    "An assistant's earlier version": [r'^assistants/latest/body/context/model: "huge" -> "big"'],
     "Default assistants' dates": [r"^assistants/default/body/0/\w+_at: "],
     "Schemas": [
         r"^assistants/.*/(input|output)_schema: null -> \{",

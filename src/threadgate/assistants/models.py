@@ -1,8 +1,8 @@
 """What clients send about assistants."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, Text
 from threadgate.registry.invocation import ConfigRequest
@@ -24,6 +24,13 @@ class AssistantPatch(RequestModel):
     config: Annotated[JsonObject, AfterValidator(_valid_config)] | None = None
     context: JsonObject | None = None
     metadata: JsonObject | None = None
+
+    @model_validator(mode="after")
+    def _configurable_is_context(self) -> Self:
+        """They are two names for the same values, so a change to either replaces them."""
+        if self.config and "configurable" in self.config:
+            self.context = self.config.pop("configurable") | (self.context or {})
+        return self
 
 
 class AssistantCreate(AssistantPatch):

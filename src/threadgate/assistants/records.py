@@ -46,9 +46,15 @@ class Assistant:
 
 def assistant_json(row: Row, caller: Caller) -> dict[str, Any]:
     shown = {name: value for name, value in row.items() if name != "user_id"}
+    if values := _values(row):
+        shown |= {"config": row["config"] | {"configurable": values}, "context": values}
     if row["user_id"] != caller.user_id:
-        shown |= {"config": without_secrets(row["config"]), "context": without_secrets(row["context"])}
+        shown |= {name: without_secrets(shown[name]) for name in ("config", "context")}
     return shown
+
+
+def _values(row: Row) -> dict[str, Any]:
+    return {**row["config"].get("configurable", {}), **row["context"]}
 
 
 class Assistants:
@@ -62,10 +68,8 @@ class Assistants:
             return Assistant(default_assistant_id(name), name)
         row = await self._find(caller, name)
         self._require_graph(row["graph_id"])
-        options = dict(row["config"])
-        return Assistant(
-            row["assistant_id"], row["graph_id"], options.pop("configurable", {}) | row["context"], options
-        )
+        options = {key: value for key, value in row["config"].items() if key != "configurable"}
+        return Assistant(row["assistant_id"], row["graph_id"], _values(row), options)
 
     async def get(self, caller: Caller, name: str) -> Row:
         row = await self._find(caller, name)

@@ -276,3 +276,11 @@ def test_where_the_token_goes(gateway):
         answer = search(headers, access_token=token)
         refused(answer, 401, "invalid_token")
         assert answer.headers["www-authenticate"] == "Bearer"
+
+
+async def test_a_token_that_was_accepted_still_expires(provider):
+    authenticator = await started(settings_for(provider, jwt_secret=SECRET, jwt_leeway_seconds=0))
+    token = with_secret(claims_of(provider, exp=(expiry := int(time.time()) + 2)))
+    assert await user_of(authenticator, token) == "alice"
+    await asyncio.sleep(expiry - time.time() + 0.01)
+    assert "expired" in await refusal(authenticator, token)

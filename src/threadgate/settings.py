@@ -88,7 +88,7 @@ class Settings(BaseSettings, IssuerSettings):
     max_waiting_runs_per_tenant: Positive = 10_000
     max_child_depth: Positive = 3
     max_crons_per_user: Positive = 100
-    max_runs_per_process: Positive = 2000
+    max_runs_per_process: Annotated[int, Field(ge=0)] = 2000
     max_event_backlog_bytes: Positive = 64 * 1024 * 1024
 
     # The part of its time that a process may spend on compaction. 0 turns it off.

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import time
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
@@ -30,6 +31,36 @@ class Signal:
         finally:
             timer.cancel()
             self._waiters.discard(waiter)
+
+
+class Pacer:
+    """Fires a signal at once, but past `burst` times in `seconds`, only that often for as long as the rush lasts."""
+
+    __slots__ = ("_burst", "_count", "_rushing", "_seconds", "_signal", "_since")
+
+    def __init__(self, signal: Signal, burst: int, seconds: float) -> None:
+        self._signal, self._burst, self._seconds = signal, burst, seconds
+        self._count, self._since, self._rushing = 0, 0.0, False
+
+    def fire(self) -> None:
+        if not self._rushing and (now := time.monotonic()) > self._since + self._seconds:
+            self._count, self._since = 0, now
+        self._count += 1
+        if not self._rushing:
+            self._signal.fire()
+            if self._count >= self._burst:
+                self._hold_back()
+
+    def _hold_back(self) -> None:
+        self._count, self._rushing = 0, True
+        asyncio.get_running_loop().call_later(self._seconds, self._release)
+
+    def _release(self) -> None:
+        self._signal.fire()
+        if self._count > 1:
+            self._hold_back()
+        else:
+            self._rushing = False
 
 
 def _resolve(waiter: asyncio.Future[bool], fired: bool) -> None:

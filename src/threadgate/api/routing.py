@@ -16,6 +16,7 @@ from fastapi import APIRouter, Depends, Header, Path, Request, Response, params
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, TypeAdapter, ValidationError
+from starlette.types import Receive, Scope, Send
 
 from threadgate.api.bodies import parse_body, read_body
 from threadgate.api.shapes import Error
@@ -108,6 +109,15 @@ _Binder = Callable[[_Call], Awaitable[Any]]
 
 class GuardedRoute(APIRoute):
     guard: Guard | None
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        handle = self.get_route_handler()
+
+        async def respond(scope: Scope, receive: Receive, send: Send) -> None:
+            await (await handle(Request(scope, receive)))(scope, receive, send)
+
+        self.app = respond  # without FastAPI's wrappers, which are for dependencies that it calls
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         calls = [dependency.call for dependency in self.dependant.dependencies]

@@ -27,7 +27,7 @@ class KeySet:
     def __init__(self, jwks_url: str | None, issuers: list[str], setting: str) -> None:
         self._url, self._issuers, self._setting = jwks_url, issuers, setting
         self._keys: Keys = {}
-        self._fetched_at = self._tried_at = float("-inf")
+        self.fetched_at = self._tried_at = float("-inf")
         self._failing = False
         self._refresh: asyncio.Task[None] | None = None
 
@@ -44,12 +44,12 @@ class KeySet:
             log.error("signing_keys_unavailable", error=repr(error))
 
     async def usable(self) -> bool:
-        age = time.monotonic() - self._fetched_at
+        age = time.monotonic() - self.fetched_at
         refresh = self._start_refresh() if age > REFRESH_SECONDS else None
         # Known keys keep working meanwhile, unless a quiet spell has left them stale: one may have been withdrawn.
         if refresh and age > (MAX_AGE_SECONDS if self._failing else 2 * REFRESH_SECONDS):
             await asyncio.shield(refresh)
-        return time.monotonic() - self._fetched_at <= MAX_AGE_SECONDS
+        return time.monotonic() - self.fetched_at <= MAX_AGE_SECONDS
 
     async def find(self, key_id: str | None) -> tuple[jwt.PyJWK, dict[str, Any]]:
         """The key, and its entry in the provider's document."""
@@ -80,7 +80,7 @@ class KeySet:
         async with httpx.AsyncClient(timeout=5, verify=_tls_context()) as http:
             url = self._url or (await discover(http, self._issuers, "jwks_uri"))[0]
             keys = _signing_keys(await _get_object(http, url))
-        self._keys, self._fetched_at, self._failing = keys, time.monotonic(), False
+        self._keys, self.fetched_at, self._failing = keys, time.monotonic(), False
 
 
 async def discover(http: httpx.AsyncClient, issuers: list[str], *names: str) -> list[str]:

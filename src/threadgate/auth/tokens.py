@@ -3,6 +3,7 @@
 import hashlib
 import re
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -16,6 +17,7 @@ from threadgate.settings import PREFIX, IssuerSettings, Settings
 
 _SECRET_BYTES = {"HS256": 32, "HS384": 48, "HS512": 64}
 _PUBLIC_KEY_ALGORITHMS = {"RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"}
+_REMEMBERED_TOKENS = 10_000
 _TENANT_PLACEHOLDER = "{tenantid}"  # Microsoft Entra ID has an issuer per tenant, and writes it so
 _SESSION_LABEL = re.compile(r"[\w.:@|+=/-]{1,128}", re.ASCII)
 _REASONS: dict[type[Exception], str] = {
@@ -87,6 +89,7 @@ class Authenticator:
         self, settings: Settings, permissions_of: Callable[[frozenset[str], frozenset[str]], frozenset[str]]
     ) -> None:
         self._permissions_of = permissions_of
+        self._verified: OrderedDict[bytes, tuple[Caller, KeySet | None, float | None]] = OrderedDict()
         self._issuers = [Issuer(settings)]
         # A tenant belongs to one issuer, so that (tenant, user) stays one person.
         self._owners = dict.fromkeys(self._issuers[0].tenants, self._issuers[0])
@@ -114,6 +117,21 @@ class Authenticator:
         return keys is None or await keys.usable()
 
     async def authenticate(self, token: str, session_header: str | None) -> Caller:
+        """A token is verified once, and again when its issuer's keys have been fetched anew or it is past `exp`."""
+        digest = hashlib.sha256(f"{token}\n{session_header or ''}".encode()).digest()
+        if known := self._verified.get(digest):
+            caller, keys, keys_fetched_at = known
+            if time.time() < caller.expires_at and (
+                keys is None or (await keys.usable() and keys.fetched_at == keys_fetched_at)
+            ):
+                return caller
+        caller, keys = await self._verify(token, session_header)
+        if len(self._verified) >= _REMEMBERED_TOKENS:
+            self._verified.popitem(last=False)
+        self._verified[digest] = caller, keys, keys.fetched_at if keys else None
+        return caller
+
+    async def _verify(self, token: str, session_header: str | None) -> tuple[Caller, KeySet | None]:
         try:
             issuer = self._issuer_of(token)
             tenant, claims = await issuer.verify(token)
@@ -133,7 +151,7 @@ class Authenticator:
         roles = read.words(claims, settings.claim_roles)
         permissions = self._permissions_of(read.words(claims, settings.claim_scope), roles)
         user = read.identifier(claims, settings.claim_user)
-        return Caller(tenant, user, session, permissions, roles, expires_at)
+        return Caller(tenant, user, session, permissions, roles, expires_at), issuer.keys
 
     def _issuer_of(self, token: str) -> Issuer:
         if len(self._issuers) == 1:

@@ -1,6 +1,7 @@
 """The saver that graphs run on: the stock tables and formats, written through a lease."""
 
 import asyncio
+import inspect
 import math
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from datetime import UTC, datetime
@@ -164,6 +165,9 @@ class FencedSaver(ThreadReader):
         except Exception as error:
             return _outcome(error)
         return _outcome(None)
+
+    # LangGraph asks for it at every run.
+    aput_writes.__signature__ = inspect.signature(aput_writes)  # type: ignore[attr-defined]
 
     def put_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
         async def on_the_loop() -> None:

@@ -15,6 +15,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.pregel import Pregel
 from pydantic import BaseModel
 
+from threadgate.checkpoints import messages
 from threadgate.errors import ClassNotAllowed
 
 ClassName = tuple[str, ...]
@@ -36,6 +37,13 @@ def _note_blocked(event: SerdeEvent) -> None:
 register_serde_event_listener(_note_blocked)
 
 
+def _allowing(names: set[ClassName]) -> JsonPlusSerializer:
+    stock = JsonPlusSerializer(allowed_msgpack_modules=names)
+    return JsonPlusSerializer(
+        allowed_msgpack_modules=names, __unpack_ext_hook__=messages.with_short_cut(stock._unpack_ext_hook)
+    )
+
+
 class StrictSerializer:
     """Allows the classes in the graphs' schemas, and data classes of the project's own modules or of LangChain's.
 
@@ -45,9 +53,8 @@ class StrictSerializer:
     def __init__(self, project_folders: Sequence[Path] = (), allowed: Iterable[ClassName] = ()) -> None:
         self._folders = project_folders
         self._allowed: set[ClassName] = set()
-        self._inner = JsonPlusSerializer(allowed_msgpack_modules=None)
+        self._inner = _allowing(set())
         self._allow(allowed)
-        self.dumps_typed = self._inner.dumps_typed
 
     def allow_schemas_of(self, graph: Pregel[Any, Any, Any, Any]) -> None:
         for part in (graph, *(subgraph for _, subgraph in graph.get_subgraphs(recurse=True))):
@@ -56,6 +63,9 @@ class StrictSerializer:
                 self._allow(
                     build_serde_allowlist(schemas=list(getattr(builder, "schemas", ())), channels=part.channels)
                 )
+
+    def dumps_typed(self, value: Any) -> tuple[str, bytes]:
+        return ("msgpack", messages.pack(value)) if type(value) in (list, dict) else self._inner.dumps_typed(value)
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
         value, blocked = self._load(data)
@@ -87,7 +97,7 @@ class StrictSerializer:
     def _allow(self, names: Iterable[ClassName]) -> None:
         if new := set(names) - self._allowed:
             self._allowed |= new
-            self._inner = JsonPlusSerializer(allowed_msgpack_modules=self._allowed)
+            self._inner = _allowing(self._allowed)
 
     def _is_own_data_class(self, name: ClassName) -> bool:
         module_name, class_name = name

@@ -4,10 +4,12 @@ from typing import Any
 
 from threadgate.db.lease import Lease
 from threadgate.events.frames import frame
-from threadgate.waiting import Signal
+from threadgate.waiting import Pacer, Signal
 
 _HELD_DELAY_SECONDS = 0.005
 _LOG_DELAY_SECONDS = 0.1
+# Events that come faster than anyone can read them share one write to the socket.
+_WRITE_SECONDS = 0.02
 _ROW_BYTES = 256 * 1024
 # Logged frames beyond this leave memory. A listener that is further behind reads the log.
 _KEPT_BYTES = 64 * 1024
@@ -16,6 +18,7 @@ _KEPT_BYTES = 64 * 1024
 class Feed:
     def __init__(self, lease: Lease, logged_id: int, first_id: int) -> None:
         self.changed = Signal()
+        self._pacer = Pacer(self.changed, burst=4, seconds=_WRITE_SECONDS)
         self.closed = False
         # The body that /wait answers with. None on a closed feed: the run goes on elsewhere, or was deleted.
         self.result: bytes | None = None
@@ -43,7 +46,7 @@ class Feed:
             self._held_id = self.last_id
         elif self._held_id <= self._logged_id:
             self.visible_id = self.last_id
-            self.changed.fire()
+            self._pacer.fire()
         self._lease.flush_within(_HELD_DELAY_SECONDS if hold else _LOG_DELAY_SECONDS)
 
     def read(self, after_id: int) -> tuple[bytes, int]:

@@ -1,0 +1,65 @@
+"""A short cut for plain messages, most of any chat's state, to and from the bytes that LangGraph's serializer uses.
+
+Validating a message takes many times longer than reading it, and would change nothing in a plain one.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import ormsgpack
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langgraph.checkpoint.serde import jsonplus
+
+ExtHook = Callable[[int, bytes], Any]
+_CLASSES: dict[tuple[str, str], type[BaseMessage]] = {
+    (one.__module__, one.__name__): one for one in (HumanMessage, AIMessage, ToolMessage, SystemMessage)
+}
+_FIELDS = {one: frozenset(one.model_fields) for one in _CLASSES.values()}
+# A stored object is (module, class, fields, method). Each None stands for one byte.
+_OPENINGS = tuple(ormsgpack.packb((*name, None, None))[:-2] for name in _CLASSES)
+
+
+def _is_plain(kind: type[BaseMessage], fields: dict[str, Any]) -> bool:
+    """Has none of what LangChain's validators fill in or convert."""
+    return (
+        fields.keys() == _FIELDS[kind]
+        and type(fields["content"]) is type(fields["id"]) is type(fields.get("tool_call_id", "")) is str
+        and type(fields["additional_kwargs"]) is dict
+        and "tool_calls" not in fields["additional_kwargs"]
+        and not fields.get("invalid_tool_calls")
+        and (not (calls := fields.get("tool_calls")) or (type(calls) is list and all(map(_is_plain_call, calls))))
+    )
+
+
+def _is_plain_call(call: Any) -> bool:
+    return type(call) is dict and call.keys() == {"name", "args", "id", "type"} and call["type"] == "tool_call"
+
+
+def pack(value: Any) -> bytes:
+    return ormsgpack.packb(value, default=_pack_object, option=jsonplus._option)
+
+
+def _pack_object(value: Any) -> Any:
+    kind = type(value)
+    if kind in _FIELDS and not value.__pydantic_extra__ and _is_plain(kind, value.__dict__):
+        stored = kind.__module__, kind.__name__, value.__dict__, "model_validate_json"
+        try:
+            return ormsgpack.Ext(jsonplus.EXT_PYDANTIC_V2, ormsgpack.packb(stored, option=jsonplus._option))
+        except ormsgpack.MsgpackEncodeError:
+            pass  # it holds an object
+    return jsonplus._msgpack_default(value)
+
+
+def with_short_cut(load_object: ExtHook) -> ExtHook:
+    def load(code: int, data: bytes) -> Any:
+        if code == jsonplus.EXT_PYDANTIC_V2 and data.startswith(_OPENINGS):
+            module, name, fields, _ = ormsgpack.unpackb(data, ext_hook=load_object, option=ormsgpack.OPT_NON_STR_KEYS)
+            kind = _CLASSES[module, name]
+            if _is_plain(kind, fields):
+                message = object.__new__(kind)
+                state = {"__dict__": fields, "__pydantic_fields_set__": set(fields), "__pydantic_private__": None}
+                message.__setstate__(state)
+                return message
+        return load_object(code, data)
+
+    return load

@@ -1,0 +1,59 @@
+"""The short cut for plain messages must never be told apart from LangGraph's serializer."""
+
+import datetime
+import uuid
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, SystemMessage, ToolMessage
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from threadgate.checkpoints.serde import StrictSerializer
+
+OURS, STOCK = StrictSerializer(), JsonPlusSerializer(allowed_msgpack_modules=None)
+CALL = {"name": "pay", "args": {"amount": 1}, "id": "1"}
+RAW_CALL = {"id": "1", "type": "function", "function": {"name": "pay", "arguments": "{}"}}
+USAGE = {"input_tokens": 1, "output_tokens": 2, "total_tokens": 3, "input_token_details": {"cache_read": 1}}
+odd = st.sampled_from([(1, 2), {3}, b"\0", uuid.UUID(int=1), datetime.date(2030, 1, 1), HumanMessage("a", id="1")])
+values = st.dictionaries(st.text(max_size=2) | st.integers(0, 9), st.none() | st.text(max_size=3) | odd, max_size=2)
+# Set after validation, as a node that edits a message does.
+EDITS = {
+    "content": st.text() | st.just([{"type": "text", "text": "a"}, "b"]) | st.integers(0, 9),
+    "id": st.none() | st.integers(0, 9) | st.just("id"),
+    "name": st.just("name"),
+    "additional_kwargs": values | st.just({"tool_calls": [RAW_CALL]}),
+    "response_metadata": values,
+    "tool_calls": st.sampled_from([[CALL], [CALL | {"type": "tool_call"}], [CALL | {"type": "other"}]]),
+    "invalid_tool_calls": st.just([{"name": "pay", "args": "{", "id": "1", "error": None}]),
+    "usage_metadata": st.just(USAGE),
+    "tool_call_id": st.integers(0, 9),
+    "artifact": values | odd,
+    "unknown": st.just("extra"),
+}
+
+
+@st.composite
+def messages(draw):
+    kind = draw(st.sampled_from([HumanMessage, AIMessage, ToolMessage, SystemMessage, AIMessageChunk]))
+    message = kind("text", **({"tool_call_id": "1"} if kind is ToolMessage else {}))
+    for name in draw(st.sets(st.sampled_from([one for one in EDITS if one in (*kind.model_fields, "unknown")]))):
+        setattr(message, name, draw(EDITS[name]))
+    return message
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(st.lists(messages(), max_size=3))
+def test_the_same_bytes_and_the_same_messages(history):
+    stored = STOCK.dumps_typed(history)
+    assert OURS.dumps_typed(history) == stored
+    assert [(type(one), one.__getstate__()) for one in OURS.loads_typed(stored)] == [
+        (type(one), one.__getstate__()) for one in STOCK.loads_typed(stored)
+    ]
+
+
+def test_each_load_is_the_readers_own():
+    stored = OURS.dumps_typed([AIMessage("a", tool_calls=[CALL])])
+    OURS.loads_typed(stored)[0].tool_calls[0]["args"]["amount"] = 2
+    assert OURS.loads_typed(stored)[0].tool_calls[0]["args"] == {"amount": 1}

@@ -29,7 +29,6 @@ async def stamp(request, call_next):
 
 @app.get("/careless")
 @app.get("/health")
-@app.post("/threads")
 def careless(request: Request):
     return request.app.state.greeting + request.state.punctuation
 

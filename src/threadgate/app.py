@@ -77,7 +77,6 @@ def create_app(settings: Settings | None = None, config: str | Path = "langgraph
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        root_path=f"/{(gateway.settings.mount_prefix or http.mount_prefix).strip('/')}".rstrip("/"),
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     for router, disabled in (

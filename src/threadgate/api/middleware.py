@@ -23,9 +23,12 @@ _REQUEST_ID = re.compile(rb"[\w.:=-]{1,128}")
 class RequestContext:
     def __init__(self, app: ASGIApp, gateway: Gateway, state: dict[str, Any]) -> None:
         self._app, self._gateway, self._state = app, gateway, state
+        self._prefix = (gateway.settings.mount_prefix or gateway.manifest.http.mount_prefix).strip("/")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["threadgate.gateway"] = self._gateway
+        if self._prefix:
+            scope["root_path"] = f"/{self._prefix}"
         if self._state:
             scope["state"] = self._state | scope.get("state", {})
         if scope["type"] != "http":

@@ -168,10 +168,11 @@ class Database:
             )
 
     def _session_setup(self) -> sql.Composed | None:
-        if self.behind_pooler or not self.schema:
+        if self.behind_pooler:
             return None
-        # public stays on the path for extensions, such as pgvector.
-        return sql.SQL("SET search_path = {}, public").format(sql.Identifier(self.schema))
+        # Compiling takes longer than any of our statements. public stays on the path for extensions, such as pgvector.
+        setup = "SET jit = off; SET search_path = {}, public" if self.schema else "SET jit = off"
+        return sql.SQL(setup).format(sql.Identifier(self.schema or ""))
 
     async def _configure(self, conn: Connection) -> None:
         set_json_loads(orjson.loads, conn)

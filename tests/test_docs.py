@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,12 @@ def page(name):
 def files_in(name):
     """The code blocks that begin with a file's name."""
     return {file: block for block, file in re.findall(r"```\w+\n(# (\S+)\n.*?)```", page(name), re.DOTALL)}
+
+
+def test_the_readme(gateway):
+    environment = os.environ | {"URL": gateway.url, "TOKEN": gateway.token()}
+    script = files_in("../README.md")["hello.py"]
+    assert "'type': 'ai'" in subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
 
 
 def test_a_transfer_is_approved_days_later_after_a_deploy(launch, project):

@@ -63,6 +63,22 @@ class Pacer:
             self._rushing = False
 
 
+class PollingPace:
+    """Quick while polls find something and cost little, and slower the longer they have not."""
+
+    _SHORTEST_SECONDS = 0.01
+
+    def __init__(self, longest_seconds: float) -> None:
+        self._longest, self._news_at = longest_seconds, float("-inf")
+
+    def saw_news(self) -> None:
+        self._news_at = time.monotonic()
+
+    def pause_after(self, poll_started_at: float) -> float:
+        now = time.monotonic()
+        return min(self._longest, max(self._SHORTEST_SECONDS, (now - self._news_at) / 8, 4 * (now - poll_started_at)))
+
+
 def _resolve(waiter: asyncio.Future[bool], fired: bool) -> None:
     if not waiter.done():
         waiter.set_result(fired)

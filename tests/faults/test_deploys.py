@@ -116,3 +116,10 @@ def test_a_replica_takes_only_runs_of_graphs_that_it_has(launch, project, jobs, 
 
     launch(config=project("steps"))
     assert elsewhere.join(run_id)["log"] == whole_log(tag)
+
+
+def test_an_api_only_replica_streams_what_a_worker_executes(launch, jobs, effects, tag):
+    api, worker = launch(config=jobs, max_runs_per_process=0), launch(config=jobs)
+    events = User(api).thread("steps").stream({"tag": tag})
+    assert events[-1].data["log"] == whole_log(tag)
+    assert {pid for _, pid in effects.with_pids(tag)} == {worker.process.pid}

@@ -1,6 +1,7 @@
 """The stored events of runs, and a single poller for all who wait on runs that execute elsewhere."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from threadgate.db.batch import Batcher, in_order
 from threadgate.db.pool import Database, Row
 from threadgate.errors import Unavailable
 from threadgate.events.frames import split
-from threadgate.waiting import Signal
+from threadgate.waiting import PollingPace, Signal
 
 POLL_SECONDS = 0.1
 _PAGE_ROWS = 50
@@ -34,9 +35,11 @@ class EventLog:
         self._db = db
         self._reader: Batcher[tuple[str, int], Row | None] = Batcher(self._read_many)
         self._waiting: dict[str, dict[Signal, int]] = {}
+        self._pace = PollingPace(POLL_SECONDS)
 
     async def read(self, run_id: str, after_id: int) -> Page:
         """The status is from the same snapshot, so a run that is over with no frames left has no more to come."""
+        self._pace.saw_news()
         row = await self._reader.submit((run_id, after_id))
         if row is None:
             return Page(b"", after_id, None)
@@ -74,8 +77,10 @@ class EventLog:
                 signal.fire()
 
     async def poll_forever(self) -> None:
+        started_at = time.monotonic()
         while True:
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(self._pace.pause_after(started_at))
+            started_at = time.monotonic()
             wanted = [(run_id, min(waiting.values())) for run_id, waiting in self._waiting.items()]
             if not wanted:
                 continue

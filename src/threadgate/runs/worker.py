@@ -13,7 +13,7 @@ from threadgate.runs.execution import Execution
 from threadgate.runs.heartbeat import MAX_TRIES, Heartbeat, Tenure
 from threadgate.runs.order import Attempt, Order
 from threadgate.runs.services import RunServices
-from threadgate.waiting import Signal, detached, stop
+from threadgate.waiting import PollingPace, Signal, detached, stop
 
 POLL_SECONDS = 0.25
 _CLAIM_BATCH = 100
@@ -32,6 +32,7 @@ class Worker:
         self._backlog = False
         self._wanted = False
         self._wake = Signal()
+        self._pace = PollingPace(POLL_SECONDS)
 
     async def start(self) -> None:
         loop = asyncio.get_running_loop()
@@ -116,7 +117,7 @@ class Worker:
 
     async def _dispatch_forever(self) -> None:
         while True:
-            self._wanted = False
+            self._wanted, started_at = False, time.monotonic()
             try:
                 with suppress(Unavailable):
                     await self._claim()
@@ -124,7 +125,7 @@ class Worker:
             except Exception:
                 log.exception("dispatch_failed")
             if not self._wanted:
-                await self._wake.wait(POLL_SECONDS)
+                await self._wake.wait(self._pace.pause_after(started_at))
 
     async def _claim(self) -> None:
         tenure, room = self._heartbeat.tenure, min(self._room(), _CLAIM_BATCH)
@@ -136,6 +137,7 @@ class Worker:
             {"worker": tenure.worker_id, "graphs": self._services.graphs.ids, "room": room, "last_try": MAX_TRIES - 1},
         )
         for row in rows:
+            self._pace.saw_news()
             self.launch(Order.from_row(row), Attempt.from_row(row), tenure)
         self._backlog = len(rows) == room
         self._wanted |= self._backlog

@@ -2,7 +2,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: run test test-clients lint soak
+.PHONY: run test test-clients lint soak bench
 
 run: .venv/installed
 	$(BIN)/threadgate dev
@@ -24,6 +24,10 @@ FAULTS ?= 100
 SEED ?= 1
 soak: .venv/installed
 	$(BIN)/python -m tests.soak --runs $(RUNS) --faults $(FAULTS) --seed $(SEED)
+
+# For example: make bench BENCH="--json turns --workers 2 scale --threads 100000"
+bench: .venv/installed
+	$(BIN)/python -m benchmarks $(BENCH)
 
 $(UV):
 	$(PYTHON) -m venv .tools

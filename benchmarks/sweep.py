@@ -1,24 +1,14 @@
-"""Time of an unthrottled sweep against the number of expired threads, as JSON.
+"""Retention. Every expired thread is a copy of one that had a real turn."""
 
-    python -m benchmarks.sweep --threads 100000
-
-It sweeps an eighth, a quarter, a half and all of that number, each in a new database on a private PostgreSQL with
-fsync on. Every thread is a copy of one that had a real turn of the demo's `chat` graph.
-"""
-
-import asyncio
-import json
 import tempfile
 import time
-from pathlib import Path
 
 import click
-import psycopg
-from psycopg import sql
 from pydantic import SecretStr
 
-import threadgate
-from threadgate.db.local import LocalPostgres
+from benchmarks.client import said, users_of
+from benchmarks.meter import durations, percentiles
+from benchmarks.rig import COUNT, Rig, benchmark, require, sql, until
 from threadgate.db.pool import Database
 from threadgate.lifecycle.archive import Archive
 from threadgate.lifecycle.rules import Rules
@@ -26,47 +16,42 @@ from threadgate.lifecycle.sweeper import Sweeper, Watcher
 from threadgate.policy import Policy, RetentionWithBudget
 from threadgate.registry.manifest import TtlSection
 from threadgate.settings import Settings
-from threadgate.testing.process import GatewayProcess
 
-DEMO = Path(threadgate.__file__).parent / "demo/langgraph.json"
-TABLES = ("threads", "runs", "run_events", "checkpoints", "checkpoint_blobs", "checkpoint_writes")
+SMALL = {"threads": 800, "seconds": 3}
+_TABLES = ("threads", "runs", "run_events", "checkpoints", "checkpoint_blobs", "checkpoint_writes")
 # Each copy's own values.
 _COPIED = {
-    "thread_id": "md5(%(original)s || number)::uuid::text",
+    "thread_id": "md5(thread_id || number)::uuid::text",
     "run_id": "md5(run_id::text || number)::uuid",
-    "user_id": "'user-' || number %% 1000",
+    "user_id": "'idle-' || mod(number, 1000)",
     "updated_at": "now() - interval '1 year'",
+    "events_kept": "false",  # or the server would be busy purging them
 }
+_PAUSE_SECONDS = 0.01
 
 
-def have_one_turn(url: str) -> str:
-    with GatewayProcess(DEMO, url) as gateway:
-        http = gateway.client()
-        thread_id: str = http.post("/threads", json={}).json()["thread_id"]
-        turn = {"assistant_id": "chat", "input": {"messages": [{"type": "human", "content": "Hello. " * 30}]}}
-        http.post(f"/threads/{thread_id}/runs/stream", json=turn).raise_for_status()
-    return thread_id
+@benchmark("sweep")
+@click.option("--threads", type=click.IntRange(8), default=100_000, help="Also an eighth, a quarter and a half of it.")
+@click.option("--archive", is_flag=True, help="Archive each thread to a temporary folder first.")
+@click.option("--seconds", type=COUNT, default=30, help="Of turns without a sweep, and then again during one.")
+async def run(rig: Rig, threads: int, archive: bool, seconds: int) -> None:
+    """An unthrottled sweep's rate, and the p99 of turns during a sweep at the default rate."""
+    with rig.gateway() as gateway:
+        async with users_of(gateway) as people:
+            await people.one().stream(await people.one().new_thread(), "chat", said(), "values")
+    seed = gateway.database_url
+    for count in (threads // 8, threads // 4, threads // 2, threads):
+        url = _with_idle_copies(rig, seed, count)
+        rows = _rows(url)
+        with tempfile.TemporaryDirectory() as folder:
+            deleted, took = await _sweep_unthrottled(url, folder if archive else None)
+        require(deleted == count and _rows(url) == rows // (count + 1), f"It deleted {deleted} of {count} threads.")
+        rig.report("unthrottled", threads=count, rows=rows, archive=archive, seconds=took, per_second=count / took)
+    with tempfile.TemporaryDirectory() as folder:
+        await _turns_beside_a_sweep(rig, seed, folder if archive else None, seconds)
 
 
-def add_idle_copies(url: str, original: str, count: int) -> int:
-    """Copies of a thread that have been idle for a year. Returns the number of rows."""
-    rows = 0
-    with psycopg.connect(url, autocommit=True) as conn:
-        for table in TABLES:
-            columns = [column.name for column in conn.execute(f"SELECT * FROM {table} LIMIT 0").description or ()]
-            values = ", ".join(_COPIED.get(column, column) for column in columns)
-            source = "run_id IN (SELECT run_id FROM runs WHERE thread_id = %(original)s)"
-            rows += conn.execute(
-                f"INSERT INTO {table} SELECT {values} FROM generate_series(1, %(count)s) AS number, {table}"
-                f" WHERE {'thread_id = %(original)s' if 'thread_id' in columns else source} ORDER BY number",
-                {"original": original, "count": count},
-            ).rowcount
-        conn.execute("VACUUM ANALYZE")
-        conn.execute("CHECKPOINT")
-    return rows
-
-
-async def timed_sweep(url: str, archive_url: str | None) -> tuple[int, float]:
+async def _sweep_unthrottled(url: str, archive_url: str | None) -> tuple[int, float]:
     settings = Settings.model_construct(database_url=SecretStr(url), sweep_grace_seconds=0, sweep_threads_per_second=0)
     rules = Rules(Policy(retention=RetentionWithBudget(idle_days=30)), TtlSection())
     db = Database(settings)
@@ -79,35 +64,44 @@ async def timed_sweep(url: str, archive_url: str | None) -> tuple[int, float]:
         await db.close()
 
 
-@click.command(help=__doc__)
-@click.option("--threads", type=click.IntRange(8), default=100_000, show_default=True)
-@click.option("--archive", is_flag=True, help="Archive each thread to a temporary folder first.")
-def main(threads: int, archive: bool) -> None:
-    results = []
-    with (
-        tempfile.TemporaryDirectory(prefix="threadgate-") as home,
-        LocalPostgres(Path(home)) as postgres,
-        psycopg.connect(postgres.url(), autocommit=True) as admin,
-    ):
-        admin.execute("CREATE DATABASE seed")
-        original = have_one_turn(postgres.url("seed"))
-        for count in (threads // 8, threads // 4, threads // 2, threads):
-            admin.execute("CREATE DATABASE swept TEMPLATE seed")
-            url = postgres.url("swept")
-            rows = add_idle_copies(url, original, count)
-            with tempfile.TemporaryDirectory() as folder:
-                deleted, seconds = asyncio.run(timed_sweep(url, folder if archive else None))
-            with psycopg.connect(url) as conn:
-                counts = (conn.execute(sql.SQL("SELECT count(*) FROM {}").format(sql.Identifier(t))) for t in TABLES)
-                left = sum(found for cursor in counts for (found,) in cursor)
-            if deleted != count or left != rows // count:
-                raise click.ClickException(f"The sweep deleted {deleted} of {count} threads, and left {left} rows.")
-            results.append(
-                {"threads": count, "rows": rows, "seconds": round(seconds, 2), "per_second": round(count / seconds)}
-            )
-            admin.execute("DROP DATABASE swept WITH (FORCE)")
-    click.echo(json.dumps({"benchmark": "sweep", "archive": archive, "results": results}, indent=2))
+async def _turns_beside_a_sweep(rig: Rig, seed: str, archive_url: str | None, seconds: int) -> None:
+    count = int(Settings.model_fields["sweep_threads_per_second"].default) * (seconds + 10)
+    url = _with_idle_copies(rig, seed, count)
+
+    def swept() -> int:
+        return int(sql(url, "SELECT threads_deleted FROM sweeps")[0][0])
+
+    with rig.gateway(url, sweep_interval_seconds=2, sweep_grace_seconds=0, archive_url=archive_url or "") as gateway:
+        async with users_of(gateway) as people:
+            (chat,) = await people.chats(1)
+            alone = percentiles(await durations(chat.turn, seconds=seconds, pause=_PAUSE_SECONDS))
+            sql(url, "UPDATE threads SET ttl_minutes = 1, ttl_strategy = 'delete' WHERE starts_with(user_id, 'idle-')")
+            await until(swept)
+            at_start = swept()
+            beside = percentiles(await durations(chat.turn, seconds=seconds, pause=_PAUSE_SECONDS))
+            at_end = swept()
+    require(at_start < at_end < count, "The sweep did not last for as long as the turns.")
+    rig.report("turn without a sweep", **alone)
+    ratio, rate = beside["p99_ms"] / alone["p99_ms"], (at_end - at_start) / seconds
+    rig.report("turn during a sweep", **beside, p99_ratio=ratio, swept_per_second=rate)
 
 
-if __name__ == "__main__":
-    main()
+def _with_idle_copies(rig: Rig, seed: str, count: int) -> str:
+    """A new database with the one thread of `seed`, and copies of it that have been idle for a year."""
+    url = rig.new_database(seed)
+    stored = "SELECT column_name FROM information_schema.columns WHERE table_name = %(t)s AND is_generated = 'NEVER'"
+    for table in _TABLES:
+        columns = [name for (name,) in sql(url, stored, {"t": table})]
+        values = ", ".join(_COPIED.get(column, column) for column in columns)
+        sql(
+            url,
+            f"INSERT INTO {table} ({', '.join(columns)})"
+            f" SELECT {values} FROM generate_series(1, {count}) AS number, {table} ORDER BY number",
+        )
+    sql(url, "VACUUM ANALYZE")
+    sql(url, "CHECKPOINT")
+    return url
+
+
+def _rows(url: str) -> int:
+    return sum(sql(url, f"SELECT count(*) FROM {table}")[0][0] for table in _TABLES)

@@ -66,6 +66,11 @@ def test_input_that_only_fits_the_threads_own_state_is_accepted(alice):
     refused(thread.send(removal), 422)
 
 
+@pytest.mark.parametrize("ttl", [5e-324, 1e-7, 10**7])
+def test_the_store_takes_any_ttl_in_its_range(alice, ttl):
+    ok(alice.put("/store/items", json={"namespace": ["notes"], "key": "k", "value": {}, "ttl": ttl}), 204)
+
+
 def test_pydantic_state_refuses_the_wrong_type(alice):
     assert "input.visits" in refused(alice.thread("typed").send({"visits": "many"}), 422)
 

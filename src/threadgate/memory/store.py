@@ -17,6 +17,7 @@ from threadgate.db.pool import Connection, Database, retrying
 
 Namespace = tuple[str, ...]
 _NEVER = float("-inf")
+_SHORTEST_TTL = 1e-5  # minutes. The stock store writes less with an exponent, which PostgreSQL's intervals refuse
 
 
 class _ExactStore(AsyncPostgresStore):
@@ -101,7 +102,7 @@ class ScopedStore(BaseStore):
             return await self._search(op)
         (root,) = self._roots(op.namespace or ("",))
         if isinstance(op, PutOp) and op.value is not None:
-            op = op._replace(value=_storable(op.value))
+            op = op._replace(value=_storable(op.value), ttl=op.ttl and max(op.ttl, _SHORTEST_TTL))
         found = await self._run(op._replace(namespace=(*root, *op.namespace)))
         return self._unscoped(found) if isinstance(op, GetOp) and found else None
 

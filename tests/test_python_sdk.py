@@ -11,6 +11,7 @@ from datetime import UTC, datetime, timedelta
 import httpx
 import langgraph_sdk
 import pytest
+import websockets
 from langgraph_sdk import errors, schema
 
 from tests.helpers import said, texts
@@ -105,6 +106,18 @@ def test_assistants(client):
     client.runs.wait(thread_id, one, input={})
     client.assistants.delete(one, delete_threads=True)
     assert (client.assistants.count(graph_id="whoami"), client.threads.count()) == (1, 0)
+
+
+def test_an_assistant_s_context_and_configurable_are_the_same_values(client):
+    one = client.assistants.create("whoami", context={"model": "big"})["assistant_id"]
+    for model, change in (
+        ("big", {"config": {"tags": ["t"]}}),
+        ("huge", {"config": {"configurable": {"model": "huge"}}}),
+        ("tiny", {"context": {"model": "tiny"}}),
+    ):
+        changed = client.assistants.update(one, **change)
+        assert changed["context"] == changed["config"]["configurable"] == {"model": model}
+        assert client.runs.wait(None, one, input={})["seen"]["context"]["model"] == model
 
 
 def test_what_a_graph_looks_like(client):
@@ -244,6 +257,57 @@ def test_the_thread_scoped_stream(client):
         thread.run.start(input=said("hi"))
         assert texts(thread.output) == ["hi", "hi"]
         assert "reply" in column(thread.agent.get_tree()["nodes"], "id")
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_views_of_a_thread_scoped_stream(client, tag):
+    def viewed(graph, input, view):
+        with client.threads.stream(assistant_id=graph) as thread:
+            thread.run.start(input=input)
+            return list(view(thread))
+
+    # The async client fills a message only while its list is being read.
+    assert viewed("tokens", said(tag), lambda thread: ["".join(one.text) for one in list(thread.messages)]) == [SPOKEN]
+    assert texts(viewed("chat", said("hi"), lambda thread: thread.values)[-1]) == ["hi", "hi"]
+    assert viewed("nested_chat", said(tag), lambda thread: (one.graph_name for one in thread.subgraphs)) == ["child"]
+    assert viewed("agent", said(f"send {tag}"), lambda thread: (one.name for one in thread.tool_calls)) == ["send"]
+    mixed = viewed("tokens", said(tag), lambda thread: thread.interleave_projections(["values", "messages"]))
+    assert [channel for channel, _ in mixed] == ["values", "messages", "values"]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_answering_on_a_thread_scoped_stream(client, tag):
+    with client.threads.stream(assistant_id="payment") as thread:
+        thread.run.start(input={"tag": tag})
+        list(thread.subscribe(["values"]))  # it ends at the interrupt
+        assert column(thread.interrupts, "value") == [{"pay": 100}]
+        thread.run.respond(True)
+        assert thread.output["log"] == ["paid:100"]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_what_is_refused(client, gateway, effects, tag):
+    def code_of(call, *args, **options):
+        with pytest.raises(errors.APIStatusError) as refusal:
+            call(*args, **options)
+        return refusal.value.status_code, refusal.value.body["code"]
+
+    thread_id = client.threads.create()["thread_id"]
+    with effects.holding(tag):
+        client.runs.create(thread_id, "steps", input={"tag": tag})
+        assert code_of(client.threads.copy, thread_id) == (409, "thread_busy")
+    assert code_of(client.assistants.update, "chat", name="mine") == (403, "not_allowed")
+    assert code_of(client.assistants.delete, "chat") == (403, "not_allowed")
+    hook = {"input": said("hi"), "webhook": f"{gateway.url}/ok"}
+    assert code_of(client.runs.create, None, "chat", **hook) == (422, "invalid_request")
+    assert code_of(client.crons.create, "chat", schedule="0 3 29 2 *", **hook) == (422, "invalid_request")
+    assert code_of(client.crons.create, "chat", schedule="0 3 29 2 * 0") == (422, "invalid_request")
+    with (
+        pytest.raises(websockets.InvalidStatus),
+        client.threads.stream(assistant_id="chat", transport="websocket") as thread,
+    ):
+        thread.run.start(input=said("hi"))
+        _ = thread.output
 
 
 def test_crons(client):

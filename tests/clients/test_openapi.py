@@ -16,12 +16,7 @@ from schemathesis.specs.openapi.checks import (
 from tests.helpers import ADMIN, APPROVE, CLERK, DELETE, User, ok, said, unique
 
 EXAMPLES, SEED = int(os.environ.get("FUZZ_EXAMPLES", 12)), int(os.environ.get("FUZZ_SEED", 1))
-CHECKS = [
-    schemathesis.checks.not_a_server_error,
-    status_code_conformance,
-    content_type_conformance,
-    response_schema_conformance,
-]
+CHECKS = [schemathesis.checks.not_a_server_error, status_code_conformance, content_type_conformance]
 # Their answers stay open, so only the status and headers are checked.
 ENDLESS = {"GET /threads/{thread_id}/stream", "POST /threads/{thread_id}/stream/events"}
 
@@ -73,13 +68,18 @@ def fuzz(gateway, operation):
         if dice < 7:
             case.path_parameters = make_real(case.path_parameters, real)
         case.body = make_real(case.body, real if dice < 6 else {})
+        if dice < 4 and isinstance(case.body, dict) and "/runs" in operation.path:
+            case.body = case.body | {"input": said("hi")}  # a made-up one hardly ever fits a graph
         headers = {"Authorization": user.http.headers["Authorization"]}
         if operation.label in ENDLESS:
             request = case.as_transport_kwargs(headers=headers)
             with session.request(**request, stream=True, timeout=30) as response:
                 assert response.status_code < 500, request
         else:
-            response = case.call_and_validate(headers=headers, session=session, checks=CHECKS, timeout=30)
+            response = case.call(headers=headers, session=session, timeout=30)
+            # An event stream's schema is that of its whole text, and schemathesis would apply it to each event.
+            is_stream = "text/event-stream" in str(response.headers.get("content-type"))
+            case.validate_response(response, checks=CHECKS if is_stream else [*CHECKS, response_schema_conformance])
         statuses.add(response.status_code)
 
     with requests.Session() as session:
@@ -98,5 +98,4 @@ def test_no_request_is_a_server_error_and_every_answer_fits_its_schema(gateway, 
         with subtests.test(operation.label):
             if min(fuzz(gateway, operation)) < 300:
                 succeeded.add(operation.label)
-    print("NEVER", {one.label for one in operations} - succeeded, len(operations))
     assert len(succeeded) > 0.8 * len(operations), {one.label for one in operations} - succeeded

@@ -39,9 +39,8 @@ class Key:
 
     def sign(self, claims, algorithm=None, **header):
         payload = json.dumps(present({"exp": int(time.time()) + 600} | claims)).encode()
-        return jwt.api_jws.encode(
-            payload, self.private, algorithm or self.algorithm, present({"kid": self.name} | header)
-        )
+        signer = jwt.Key.load(self.private, algorithm or self.algorithm)
+        return jwt.api_jws.encode(payload, signer, headers=present({"kid": self.name} | header))
 
 
 _cached_key = functools.cache(Key)

@@ -183,7 +183,7 @@ def test_dev_names_a_mistake_in_the_project(tmp_path):
 def test_token(tmp_path):
     def claims(*arguments):
         token = token_in(tmp_path, "--user", "pat", "--tenant", "acme", *arguments, **IDENTITY)
-        return jwt.decode(token, IDENTITY["jwt_secret"], ["HS256"], audience="api", issuer="test")
+        return jwt.decode(token, jwt.Key.load(IDENTITY["jwt_secret"], "HS256"), audience="api", issuer="test")
 
     plain = claims()
     assert (plain["sub"], plain["tenant_id"], {*plain["scope"].split()}) == ("pat", "acme", {*CLERK, APPROVE, DELETE})

@@ -45,7 +45,9 @@ def settings_for(provider, **more):
 
 
 def with_secret(claims, secret=SECRET, algorithm="HS256"):
-    return jwt.api_jws.encode(json.dumps(present({"exp": time.time() + 600} | claims)).encode(), secret, algorithm)
+    return jwt.api_jws.encode(
+        json.dumps(present({"exp": time.time() + 600} | claims)).encode(), jwt.Key.from_secret(secret, algorithm)
+    )
 
 
 def assembled(header, claims, signature=lambda signed: b""):

@@ -53,15 +53,16 @@ class Issuer:
     async def verify(self, token: str) -> tuple[str, dict[str, Any]]:
         """The token's tenant and claims."""
         settings = self.settings
-        key: str | jwt.PyJWK = self._secret
-        entry: dict[str, Any] = {}
+        header = jwt.get_unverified_header(token)
+        if header.get("alg") not in self._algorithms:
+            raise jwt.InvalidAlgorithmError
+        key: jwt.Key | jwt.PyJWK
         if self.keys:
-            header = jwt.get_unverified_header(token)
-            if header.get("alg") not in self._algorithms:
-                raise jwt.InvalidAlgorithmError
             key, entry = await self.keys.find(header.get("kid"))
             if "alg" not in entry and entry["kty"] == "RSA" and header["alg"].startswith(("RS", "PS")):
-                key = key.key  # the provider left the choice among RSA algorithms open
+                key = jwt.Key.load(key.key, header["alg"])  # the provider left the choice among RSA algorithms open
+        else:
+            key, entry = jwt.Key.from_secret(self._secret, header["alg"]), {}
         claims = jwt.decode(
             token,
             key,
@@ -189,7 +190,7 @@ def _check_key_source(settings: IssuerSettings, name_of: Callable[[str], str]) -
         if len(settings.jwt_secret.get_secret_value().encode()) < needed:
             raise StartupError(f"{name_of('jwt_secret')} must be at least {needed} bytes long.")
         try:
-            jwt.get_algorithm_by_name("HS256").prepare_key(settings.jwt_secret.get_secret_value())
+            jwt.Key.load(settings.jwt_secret.get_secret_value(), "HS256")
         except jwt.InvalidKeyError:
             raise StartupError(
                 f"{name_of('jwt_secret')} holds a key, not a shared secret. For public keys, set {name_of('jwks_url')}."
@@ -228,4 +229,5 @@ def sign(
         settings.claim_roles[0]: sorted(roles),
     }
     claims |= {name: value for name, value in own.items() if value is not None}
-    return jwt.encode(claims, settings.jwt_secret.get_secret_value(), next(iter(settings.jwt_algorithms), "HS256"))
+    algorithm = next(iter(settings.jwt_algorithms), "HS256")
+    return jwt.encode(claims, jwt.Key.load(settings.jwt_secret.get_secret_value(), algorithm))

@@ -31,7 +31,9 @@ def open_tracing() -> "Spans | None":
     try:
         from threadgate.telemetry.spans import Spans
     except ImportError:
-        raise StartupError(f"{name} asks for traces. Install threadgate[otel], {_OR_TURN_OFF}") from None
+        raise StartupError(
+            f"{name} asks for traces. Install threadgate with its `otel` extra, {_OR_TURN_OFF}"
+        ) from None
     try:
         return Spans()
     except ValueError as error:

@@ -20,10 +20,11 @@ _STATEMENTS = [
         CASE WHEN mod(n, 5) = 0 OR mod(person, 8) < 3 THEN 'big' ELSE 'tenant-' || person / 40 END AS tenant_id,
         CASE WHEN mod(n, 5) = 0 THEN 'heavy' ELSE 'user-' || person END AS user_id,
         CASE WHEN kind < 3 THEN 'transfer' ELSE 'chat' END AS graph_id,
-        kind = 0 AND (n < 1000 OR mod(n / 50, 10) = 0) AS pending, kind = 3 AND n < 1000 AS failed,
+        kind = 0 AND (n < 1000 OR mod(n / 50, 10) = 0) AS pending, kind = 3 AND n < 1000 AS failed, kind,
         timestamptz '2020-01-01' + n * interval '1 minute' AS at
     FROM generate_series({start}, {end} - 1) AS n,
-        LATERAL (SELECT (n / 5 * 4 + mod(n, 5) - 1) / 10 AS person, mod(n / 5, 10) AS kind) AS traits
+        LATERAL (SELECT CASE WHEN mod(n, 5) = 0 THEN n / 5 ELSE n - n / 5 - 1 END AS place) AS among_its_like,
+        LATERAL (SELECT place / 10 AS person, mod(place, 10) AS kind) AS traits
     """,
     """
     INSERT INTO threads (
@@ -52,7 +53,7 @@ _STATEMENTS = [
     )
     SELECT md5('approval' || n)::uuid, thread_id, tenant_id, user_id, graph_id, md5(graph_id)::uuid, 'interrupt', 'ask',
         run_id, md5(thread_id), '100',
-        CASE WHEN pending THEN 'pending' WHEN n < 1000 AND mod(n / 5, 10) = 1 THEN 'rejected' ELSE 'approved' END,
+        CASE WHEN pending THEN 'pending' WHEN n < 1000 AND kind = 1 THEN 'rejected' ELSE 'approved' END,
         pending, user_id, CASE WHEN NOT pending THEN 'reviewer' END, at
     FROM made WHERE graph_id = 'transfer'
     """,
@@ -80,7 +81,7 @@ _STATEMENTS = [
         )
         SELECT gen_random_uuid(), thread_id, tenant_id, user_id, 'queued', md5('queued')::uuid, 'pending', 'enqueue',
             jsonb_build_object(), 'null', at, at, at
-        FROM made WHERE n < 1000 AND mod(n / 5, 10) = 4 AND mod(n, 5) < 2 RETURNING thread_id
+        FROM made WHERE n < 1000 AND kind = 4 RETURNING thread_id
     )
     UPDATE threads SET open_runs = 1 WHERE thread_id = ANY (ARRAY(SELECT thread_id FROM queued))
     """,

@@ -34,13 +34,38 @@ CREATE TABLE threads (
     discard_at       timestamptz,
     created_at       timestamptz NOT NULL DEFAULT clock_timestamp(),
     updated_at       timestamptz NOT NULL DEFAULT clock_timestamp(),
-    state_updated_at timestamptz NOT NULL DEFAULT clock_timestamp()
+    state_updated_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    -- NULL unless searches list it. With an index on updated_at itself, each run would write to every index here.
+    active_hour      timestamptz GENERATED ALWAYS AS (
+        CASE WHEN parent_id IS NULL AND NOT temporary THEN date_bin('1 hour', updated_at, '2000-01-01Z') END
+    ) STORED
 ) WITH (fillfactor = 80);
 CREATE INDEX threads_by_owner ON threads (tenant_id, user_id, created_at);
+CREATE INDEX threads_by_activity ON threads (tenant_id, user_id, active_hour) WHERE active_hour IS NOT NULL;
+CREATE INDEX stopped_threads ON threads (tenant_id, user_id, status, created_at) WHERE status <> 'idle';
 CREATE UNIQUE INDEX one_thread_per_task ON threads (tenant_id, user_id, business_type, task_id)
     WHERE task_id IS NOT NULL;
 CREATE UNIQUE INDEX one_child_per_key ON threads (parent_id, child_key) WHERE parent_id IS NOT NULL;
 CREATE INDEX threads_to_discard ON threads (discard_at) WHERE discard_at IS NOT NULL;
+
+-- Labels are metadata without the keys that runs add, so a thread that no client has labelled is not in this index.
+-- They are filed under the owner's name, so a search never reads through the matches of others.
+CREATE FUNCTION labels_of(tenant text, person text, metadata jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
+    SELECT jsonb_set('{}', ARRAY[tenant || ' ' || person], metadata - '{graph_id,assistant_id}'::text[])
+$$;
+CREATE INDEX threads_by_label ON threads USING gin (labels_of(tenant_id, user_id, metadata) jsonb_path_ops)
+    WITH (fastupdate = off) WHERE metadata - '{graph_id,assistant_id}'::text[] <> '{}';
+
+CREATE FUNCTION labelled_threads(tenant text, person text, wanted jsonb, most integer) RETURNS text[]
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT thread_id FROM threads
+        WHERE labels_of(tenant_id, user_id, metadata) @> labels_of(tenant, person, wanted)
+          AND metadata - '{graph_id,assistant_id}'::text[] <> '{}'
+        LIMIT most
+    );
+END $$;
 
 CREATE TABLE workers (
     worker_id    uuid PRIMARY KEY,

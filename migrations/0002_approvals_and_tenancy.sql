@@ -35,10 +35,12 @@ CREATE TABLE approvals (
 );
 CREATE UNIQUE INDEX one_open_approval_per_gate ON approvals (thread_id, checkpoint_id, interrupt_id) WHERE open;
 CREATE INDEX approvals_by_thread ON approvals (thread_id, checkpoint_id);
-CREATE INDEX approvals_by_owner ON approvals (tenant_id, owner_id, created_at);
-CREATE INDEX pending_approvals_by_owner ON approvals (tenant_id, owner_id, created_at) WHERE status = 'pending';
-CREATE INDEX approvals_by_decider ON approvals (tenant_id, decided_by, created_at) WHERE decided_by IS NOT NULL;
-CREATE INDEX pending_approvals_by_graph ON approvals (tenant_id, graph_id, created_at) WHERE status = 'pending';
+CREATE INDEX approvals_by_owner ON approvals (tenant_id, owner_id, status, (kind = 'question'), created_at);
+CREATE INDEX approvals_by_decider ON approvals (tenant_id, decided_by, status, (kind = 'question'), created_at)
+    WHERE decided_by IS NOT NULL;
+-- It includes what /metrics needs to count them.
+CREATE INDEX pending_approvals_by_graph ON approvals (tenant_id, graph_id, created_at) INCLUDE (status, kind, expires_at)
+    WHERE status = 'pending';
 
 CREATE FUNCTION approval_status(status text, expires_at timestamptz) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN status = 'pending' AND expires_at <= now() THEN 'expired' ELSE status END
@@ -74,6 +76,7 @@ CREATE TABLE usage (
     output_tokens bigint NOT NULL,
     PRIMARY KEY (tenant_id, day, user_id, graph_id)
 ) WITH (fillfactor = 70);
+CREATE INDEX usage_by_user ON usage (tenant_id, user_id, day, graph_id);
 
 -- The runs that a user, or with user_id = '' a whole tenant, has started in the minute from started_at.
 CREATE TABLE rate_windows (
@@ -86,7 +89,7 @@ CREATE TABLE rate_windows (
 
 CREATE TABLE audit (
     audit_id   bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    created_at timestamptz NOT NULL DEFAULT now(),
+    created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     tenant_id  text NOT NULL,
     user_id    text,
     session_id text,
@@ -96,13 +99,13 @@ CREATE TABLE audit (
     action     text NOT NULL,
     detail     jsonb NOT NULL
 );
-CREATE INDEX audit_by_tenant ON audit (tenant_id, audit_id);
-CREATE INDEX audit_by_action ON audit (tenant_id, action, audit_id);
-CREATE INDEX audit_by_user ON audit (tenant_id, user_id, audit_id);
-CREATE INDEX audit_by_session ON audit (tenant_id, session_id, audit_id);
-CREATE INDEX audit_by_thread ON audit (tenant_id, thread_id, audit_id);
-CREATE INDEX audit_by_run ON audit (tenant_id, run_id, audit_id);
-CREATE INDEX audit_by_request ON audit (tenant_id, request_id, audit_id);
+CREATE INDEX audit_by_tenant ON audit (tenant_id, created_at, audit_id);
+CREATE INDEX audit_by_action ON audit (tenant_id, action, created_at, audit_id);
+CREATE INDEX audit_by_user ON audit (tenant_id, user_id, created_at, audit_id);
+CREATE INDEX audit_by_session ON audit (tenant_id, session_id, created_at, audit_id);
+CREATE INDEX audit_by_thread ON audit (tenant_id, thread_id, created_at, audit_id);
+CREATE INDEX audit_by_run ON audit (tenant_id, run_id, created_at, audit_id);
+CREATE INDEX audit_by_request ON audit (tenant_id, request_id, created_at, audit_id);
 
 CREATE TABLE denial_counts (tenant_id text PRIMARY KEY, denials bigint NOT NULL);
 

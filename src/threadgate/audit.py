@@ -74,7 +74,7 @@ class Audit:
             f"""
             SELECT audit_id, created_at, tenant_id, user_id, session_id, thread_id, run_id, request_id, action, detail
             FROM audit WHERE tenant_id = %(tenant_id)s {" ".join(conditions)}
-            ORDER BY audit_id DESC LIMIT %(limit)s OFFSET %(offset)s
+            ORDER BY created_at DESC, audit_id DESC LIMIT %(limit)s OFFSET %(offset)s
             """,
             wanted.model_dump() | {"tenant_id": admin.tenant_id},
         )
@@ -91,7 +91,7 @@ async def trim_denials_once(db: Database, keep: int) -> int:
         WITH excess AS (
             SELECT old.audit_id FROM denial_counts AS counted, LATERAL (
                 SELECT audit_id FROM audit WHERE tenant_id = counted.tenant_id AND action = 'denied'
-                ORDER BY audit_id LIMIT least(counted.denials - %(keep)s, 5000)
+                ORDER BY created_at, audit_id LIMIT least(counted.denials - %(keep)s, 5000)
             ) AS old WHERE counted.denials > %(keep)s
         ), gone AS (
             DELETE FROM audit WHERE audit_id = ANY (ARRAY(SELECT audit_id FROM excess)) RETURNING tenant_id

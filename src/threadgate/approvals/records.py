@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import orjson
 
@@ -11,8 +11,10 @@ from threadgate.db.pool import Database, Row, wait_out_outages
 from threadgate.encoding import raw
 from threadgate.fields import Limit, Name, Offset, RequestModel
 from threadgate.policy import Policy
+from threadgate.threads.paging import FIRST_ROWS, unestimated
 
 Kind = Literal["interrupt", "breakpoint", "retry", "question"]
+Status = Literal["pending", "approved", "rejected", "answered", "superseded", "expired"]
 # Approved work is a whole run, or, for a review of tool calls, only until those calls have their results.
 Approved = Literal["work", "tools"] | None
 
@@ -25,6 +27,17 @@ _SHOWN = f"""
 _HELD = f"""
     approval_id::text, thread_id, graph_id, assistant_id::text, kind, node, checkpoint_id, interrupt_id, value,
     response_schema, pinned, carries, {_STATUS} AS status, open, requested_by, run_id::text
+"""
+_SHARED = "SELECT thread_id FROM grants WHERE tenant_id = %(tenant_id)s AND user_id = %(user_id)s"
+_TO_REVIEW = f"status = 'pending' AND kind <> 'question' AND coalesce({_STATUS} = 'pending', false)"
+# Written so that no index which starts with the tenant can serve the lookup.
+_IN_TENANT = "tenant_id || '' = %(tenant_id)s"
+# A caller sees those of threads that they own or have been granted, those they decided, and those they may decide.
+_VISIBLE = f"""
+    {_IN_TENANT} AND NOT inherited AND (
+        %(user_id)s IN (owner_id, decided_by) OR graph_id = ANY (%(reviewed)s) AND {_TO_REVIEW}
+        OR (SELECT true FROM grants WHERE thread_id = approvals.thread_id AND user_id = %(user_id)s)
+    )
 """
 
 
@@ -58,7 +71,7 @@ class Approval:
 
 
 class InboxFilter(RequestModel):
-    status: Literal["pending", "approved", "rejected", "answered", "superseded", "expired"] | None = None
+    status: Status | None = None
     kind: Kind | None = None
     graph_id: Name | None = None
     thread_id: Name | None = None
@@ -95,14 +108,17 @@ class Approvals:
     async def find(self, caller: Caller, approval_id: str) -> Approval | None:
         """Within the caller's tenant. Whether they are related to its thread is for AccessControl to say."""
         row = await self._db.fetch_one(
-            f"SELECT {_HELD} FROM approvals WHERE approval_id = %(approval_id)s AND tenant_id || '' = %(tenant_id)s",
+            f"SELECT {_HELD} FROM approvals WHERE approval_id = %(approval_id)s AND {_IN_TENANT}",
             caller.key() | {"approval_id": approval_id},
         )
         return _approval(row) if row else None
 
     async def show(self, caller: Caller, approval_id: str) -> Row | None:
-        rows = await self._visible(caller, "AND approval_id = %(approval_id)s", {"approval_id": approval_id}, 1, 0)
-        return rows[0] if rows else None
+        row = await self._db.fetch_one(
+            f"SELECT {_SHOWN} FROM approvals WHERE approval_id = %(approval_id)s AND {_VISIBLE}",
+            self._viewer(caller) | {"approval_id": approval_id},
+        )
+        return row and _shown(row)
 
     async def as_decided(self, approval_id: str) -> Row | None:
         """For whoever has just decided it. It waits out an outage, since a 503 would deny the decision."""
@@ -113,39 +129,51 @@ class Approvals:
         return row and _shown(row)
 
     async def inbox(self, caller: Caller, wanted: InboxFilter) -> list[Row]:
-        exact = wanted.model_dump(exclude_none=True, include={"kind", "graph_id", "thread_id", "requested_by"})
-        conditions = [f"{column} = %({column})s" for column in exact]
-        if wanted.kind is None:
-            conditions.append("kind <> 'question'")
-        if wanted.status == "pending":
-            conditions.append("status = 'pending'")  # lets the partial indexes serve
+        """One more than `limit`, if there are more."""
+        exact = wanted.model_dump(exclude_none=True, include={"kind", "graph_id", "requested_by"})
+        filters = ["NOT inherited", *(f"{column} = %({column})s" for column in exact)]
         if wanted.status:
-            conditions.append(f"{_STATUS} = %(status)s")
+            filters.append(f"{_STATUS} = %(status)s")
+        # With a constant, the planner would rewrite the comparison, which then no longer matches the indexes.
+        clause = f"{unestimated(filters)} AND (kind = 'question') = (SELECT %(questions)s)"
         if wanted.before:
-            conditions.append("created_at < %(before)s")
-        clause = "".join(f" AND {condition}" for condition in conditions)
-        return await self._visible(caller, clause, wanted.model_dump(), wanted.limit + 1, wanted.offset)
-
-    async def _visible(self, caller: Caller, clause: str, params: dict[str, Any], limit: int, offset: int) -> list[Row]:
-        """Those of threads that the caller owns or has been granted, those they decided, and those they may decide."""
-        granted = "SELECT thread_id FROM grants WHERE tenant_id = %(tenant_id)s AND user_id = %(user_id)s"
-        reasons = ["owner_id = %(user_id)s", "decided_by = %(user_id)s", f"thread_id = ANY (ARRAY({granted}))"]
-        reviewed = self._policy.reviewed_by(caller) if Permission.APPROVE in caller.permissions else []
-        for number, graph_id in enumerate(reviewed):
-            reasons.append(f"graph_id = %(graph_{number})s AND status = 'pending' AND {_STATUS} = 'pending'")
-            reasons[-1] += " AND kind <> 'question'"
-            params = params | {f"graph_{number}": graph_id}
-        newest = " UNION ALL ".join(
-            f"(SELECT approval_id FROM approvals WHERE tenant_id = %(tenant_id)s AND {reason} {clause}"
-            " AND NOT inherited"
-            " ORDER BY created_at DESC LIMIT %(end)s)"
-            for reason in reasons
-        )
+            clause += " AND created_at < %(before)s"
+        found = f"thread_id = %(thread_id)s AND {clause}" if wanted.thread_id else _among_newest(clause)
         rows = await self._db.fetch(
             f"""
-            SELECT {_SHOWN} FROM approvals WHERE approval_id = ANY (ARRAY({newest}))
-            ORDER BY created_at DESC, approval_id LIMIT %(limit)s OFFSET %(offset)s
+            SELECT {_SHOWN} FROM approvals WHERE {found} AND {_VISIBLE}
+            ORDER BY created_at DESC, approval_id LIMIT %(limit)s + 1 OFFSET %(offset)s
             """,
-            params | caller.key() | {"limit": limit, "offset": offset, "end": limit + offset},
+            wanted.model_dump()
+            | self._viewer(caller)
+            | {"questions": wanted.kind == "question", "end": wanted.offset + wanted.limit + 1}
+            | {"stored": _stored_as(wanted.status)},
         )
         return [_shown(row) for row in rows]
+
+    def _viewer(self, caller: Caller) -> dict[str, Any]:
+        reviewed = self._policy.reviewed_by(caller) if Permission.APPROVE in caller.permissions else []
+        return caller.key() | {"reviewed": reviewed}
+
+
+def _stored_as(status: Status | None) -> list[str]:
+    return ["pending", status] if status == "expired" else [status] if status else list(get_args(Status))
+
+
+def _among_newest(clause: str) -> str:
+    """A page from each range of an index that can hold approvals for the caller."""
+
+    def newest(reason: str) -> str:
+        return f"(SELECT approval_id FROM approvals WHERE {reason} AND {clause} ORDER BY created_at DESC {FIRST_ROWS})"
+
+    ours = "tenant_id = %(tenant_id)s"
+    return f"""approval_id = ANY (ARRAY(
+        SELECT approval_id FROM unnest(%(stored)s::text[]) AS stored, LATERAL (
+            {newest(f"{ours} AND owner_id = %(user_id)s AND status = stored")}
+            UNION ALL {newest(f"{ours} AND decided_by = %(user_id)s AND status = stored")}
+        ) AS own
+        UNION ALL SELECT approval_id FROM unnest(%(reviewed)s::text[]) AS reviewed,
+            LATERAL {newest(f"{ours} AND graph_id = reviewed AND {_TO_REVIEW}")} AS to_review
+        WHERE coalesce(%(status)s, 'pending') = 'pending' AND NOT %(questions)s
+        UNION ALL {newest(f"thread_id = ANY (ARRAY({_SHARED}))")}
+    ))"""

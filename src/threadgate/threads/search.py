@@ -1,6 +1,7 @@
 """Finds threads among those that a caller owns or has been granted."""
 
 import re
+from dataclasses import dataclass
 from typing import Any
 
 import orjson
@@ -11,14 +12,34 @@ from threadgate.encoding import dumps
 from threadgate.errors import InvalidRequest
 from threadgate.fields import canonical_uuid
 from threadgate.threads.models import ThreadDeletion, ThreadFilter, ThreadSearch
+from threadgate.threads.paging import FIRST_ROWS, unestimated
 from threadgate.threads.queries import COLUMNS, STATUS, SUMMARY, thread_json
 
-_OWNED = "threads WHERE tenant_id = %(tenant_id)s AND user_id = %(user_id)s AND NOT temporary"
-_GRANTED = """threads WHERE thread_id = ANY (ARRAY(
-    SELECT thread_id FROM grants WHERE tenant_id = %(tenant_id)s AND user_id = %(user_id)s
-)) AND NOT temporary"""
+_OWNER = "tenant_id = %(tenant_id)s AND user_id = %(user_id)s"
+# Written so that only the primary key can serve the lookup.
+_OWNER_OF_FEW = "thread_id = ANY (%(few)s) AND tenant_id || '' = %(tenant_id)s AND user_id || '' = %(user_id)s"
+_GRANTED = f"thread_id = ANY (ARRAY(SELECT thread_id FROM grants WHERE {_OWNER}))"
+_CONVERSATION = "parent_id IS NULL"  # a worker's thread is not a conversation of the user's
+# With more matches than this, a walk through the owner's threads soon fills a page.
+_FEW = 200
+_LABELLED = f"SELECT labelled_threads(%(tenant_id)s, %(user_id)s, %(metadata)s::jsonb, {_FEW + 1}) AS ids"
+_BUSY = f"""SELECT ARRAY(
+    SELECT thread_id FROM runs WHERE tenant_id = %(tenant_id)s AND status = 'running'
+    UNION ALL SELECT thread_id FROM runs WHERE tenant_id = %(tenant_id)s AND status = 'pending' LIMIT {_FEW + 1}
+) AS ids"""
 _PATH = re.compile(r"(values|metadata|config|interrupts)(\.[^.\[\]]+|\[-?\d{1,9}\])*")
 _PATH_STEP = re.compile(r"([^.\[\]]+)|\[(-?\d+)\]")
+
+
+@dataclass(frozen=True, slots=True)
+class _Matches:
+    """Conditions on `threads`."""
+
+    owned: str
+    granted: str
+    params: dict[str, Any]
+    # Whether `owned` ranges over all the owner's conversations, and so has every `active_hour` set.
+    walks: bool
 
 
 async def search_threads(db: Database, caller: Caller, search: ThreadSearch) -> list[dict[str, Any]]:
@@ -26,38 +47,47 @@ async def search_threads(db: Database, caller: Caller, search: ThreadSearch) -> 
     for path in (search.extract or {}).values():
         if not _PATH.fullmatch(path):
             raise InvalidRequest(f"extract: {path!r} is not a path such as values.messages[-1].content.")
-    conditions, params = _conditions(caller, search)
+    matches = await _matches(db, caller, search)
     needs_state = search.extract or not search.select or {"values", "interrupts"} & set(search.select)
     sort_by = STATUS if search.sort_by == "status" else search.sort_by
     order = f"ORDER BY {sort_by} {search.sort_order}, thread_id {search.sort_order}"
+    first = f"{search.sort_order} {FIRST_ROWS}"
+    if matches.walks and search.sort_by == "updated_at":
+        owned = f"{matches.owned} AND active_hour IS NOT NULL ORDER BY active_hour {first}"
+    elif search.sort_by == "created_at":
+        owned = f"{matches.owned} ORDER BY created_at {first}"
+    else:
+        owned = matches.owned
+    page = {"offset": search.offset, "limit": search.limit + 1, "end": search.offset + search.limit + 1}
     rows = await db.fetch(
         f"""
         SELECT {COLUMNS if needs_state else SUMMARY} FROM (
-            (SELECT * FROM {_OWNED} {conditions} {order} LIMIT %(end)s)
-            UNION ALL (SELECT * FROM {_GRANTED} {conditions} {order} LIMIT %(end)s)
+            (SELECT * FROM threads WHERE {owned}) UNION ALL SELECT * FROM threads WHERE {matches.granted}
         ) AS threads {order} OFFSET %(offset)s LIMIT %(limit)s
         """,
-        params | {"offset": search.offset, "limit": search.limit + 1, "end": search.offset + search.limit + 1},
+        matches.params | page,
     )
     return [_shaped(row, search) for row in rows]
 
 
 async def count_threads(db: Database, caller: Caller, wanted: ThreadFilter) -> int:
-    conditions, params = _conditions(caller, wanted)
+    matches = await _matches(db, caller, wanted)
+    unfiltered = matches.walks and not (wanted.metadata or wanted.values or wanted.status)
+    owned = f"{_OWNER} AND active_hour IS NOT NULL" if unfiltered else matches.owned  # from the index alone
     (row,) = await db.fetch(
-        f"SELECT (SELECT count(*) FROM {_OWNED} {conditions})"
-        f" + (SELECT count(*) FROM {_GRANTED} {conditions}) AS total",
-        params,
+        f"SELECT (SELECT count(*) FROM threads WHERE {owned})"
+        f" + (SELECT count(*) FROM threads WHERE {matches.granted}) AS total",
+        matches.params,
     )
     return int(row["total"])
 
 
 async def own_thread_ids(db: Database, caller: Caller, wanted: ThreadDeletion) -> list[str]:
-    conditions, params = _conditions(caller, wanted)
-    if wanted.updated_before:
-        conditions += " AND updated_at < %(before)s"
+    matches = await _matches(db, caller, wanted)
+    old = "AND updated_at < %(before)s" if wanted.updated_before else ""
     rows = await db.fetch(
-        f"SELECT thread_id FROM {_OWNED} {conditions} ORDER BY 1", params | {"before": wanted.updated_before}
+        f"SELECT thread_id FROM threads WHERE {matches.owned} {old} ORDER BY 1",
+        matches.params | {"before": wanted.updated_before},
     )
     return [row["thread_id"] for row in rows]
 
@@ -74,10 +104,39 @@ async def list_tenant_threads(db: Database, admin: Caller, user_id: str | None, 
     )
 
 
-def _conditions(caller: Caller, wanted: ThreadFilter) -> tuple[str, dict[str, Any]]:
-    conditions, params = [], caller.key()
+async def _matches(db: Database, caller: Caller, wanted: ThreadFilter) -> _Matches:
+    filters, params = _filters(caller, wanted)
+    matching = unestimated(filters)
+    granted = f"{_GRANTED} AND {matching}"
+    if (few := await _few_candidates(db, wanted, params)) is not None:
+        return _Matches(f"{_OWNER_OF_FEW} AND {matching}", granted, params | {"few": few}, walks=False)
+    if wanted.status in ("interrupted", "error"):  # as a literal, which the partial index needs
+        return _Matches(f"{_OWNER} AND status = '{wanted.status}' AND {matching}", granted, params, walks=False)
+    return _Matches(f"{_OWNER} AND {matching}", granted, params, walks=_CONVERSATION in filters)
+
+
+async def _few_candidates(db: Database, wanted: ThreadFilter, params: dict[str, Any]) -> list[str] | None:
+    """A short list with every match that the caller owns, if an index has one."""
+    if wanted.ids is not None:
+        return list(params["ids"])
+    labels = {key: value for key, value in (wanted.metadata or {}).items() if key not in ("graph_id", "assistant_id")}
+    for query, applies in ((_LABELLED, _holds_a_scalar(labels)), (_BUSY, wanted.status == "busy")):
+        if applies and len(ids := (await db.fetch(query, params))[0]["ids"]) <= _FEW:
+            return list(ids)
+    return None
+
+
+def _holds_a_scalar(value: Any) -> bool:
+    """Only scalars are indexed."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    return any(map(_holds_a_scalar, value)) if isinstance(value, list) else True
+
+
+def _filters(caller: Caller, wanted: ThreadFilter) -> tuple[list[str], dict[str, Any]]:
+    conditions, params = ["NOT temporary"], caller.key()
     if wanted.ids is None and "parent_thread_id" not in (wanted.metadata or {}):
-        conditions.append("parent_id IS NULL")  # a worker's thread is not a conversation of the user's
+        conditions.append(_CONVERSATION)
     if wanted.metadata:
         conditions.append("metadata @> %(metadata)s::jsonb")
         params["metadata"] = dumps(wanted.metadata).decode()
@@ -93,7 +152,7 @@ def _conditions(caller: Caller, wanted: ThreadFilter) -> tuple[str, dict[str, An
     if wanted.status:
         conditions.append(f"{STATUS} = %(status)s")
         params["status"] = wanted.status
-    return "".join(f" AND {condition}" for condition in conditions), params
+    return conditions, params
 
 
 def _shaped(row: Row, search: ThreadSearch) -> dict[str, Any]:

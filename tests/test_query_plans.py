@@ -108,8 +108,6 @@ async def test_an_answer_takes_few_rows(db, name):
     with db.counting() as rows:
         answer = await ask(db, CASES[name])
     assert answer
-    if name == "heavy: search by common metadata":  # the bitmap of the matches, of which few are then read
-        assert rows.pop("threads_by_label") == THREADS / 5
     assert 0 < sum(rows.values()) <= MOST_ROWS, rows
 
 

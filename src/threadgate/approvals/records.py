@@ -11,7 +11,7 @@ from threadgate.db.pool import Database, Row, wait_out_outages
 from threadgate.encoding import raw
 from threadgate.fields import Limit, Name, Offset, RequestModel
 from threadgate.policy import Policy
-from threadgate.threads.paging import FIRST_ROWS, unestimated
+from threadgate.threads.paging import FIRST_ROWS, TENANT, USER, unestimated, unseen
 
 Kind = Literal["interrupt", "breakpoint", "retry", "question"]
 Status = Literal["pending", "approved", "rejected", "answered", "superseded", "expired"]
@@ -28,7 +28,7 @@ _HELD = f"""
     approval_id::text, thread_id, graph_id, assistant_id::text, kind, node, checkpoint_id, interrupt_id, value,
     response_schema, pinned, carries, {_STATUS} AS status, open, requested_by, run_id::text
 """
-_SHARED = "SELECT thread_id FROM grants WHERE tenant_id = %(tenant_id)s AND user_id = %(user_id)s"
+_SHARED = f"SELECT thread_id FROM grants WHERE tenant_id = {TENANT} AND user_id = {USER}"
 _TO_REVIEW = f"status = 'pending' AND kind <> 'question' AND coalesce({_STATUS} = 'pending', false)"
 # Written so that no index which starts with the tenant can serve the lookup.
 _IN_TENANT = "tenant_id || '' = %(tenant_id)s"
@@ -135,7 +135,7 @@ class Approvals:
         if wanted.status:
             filters.append(f"{_STATUS} = %(status)s")
         # With a constant, the planner would rewrite the comparison, which then no longer matches the indexes.
-        clause = f"{unestimated(filters)} AND (kind = 'question') = (SELECT %(questions)s)"
+        clause = f"{unestimated(filters)} AND (kind = 'question') = {unseen('questions', 'boolean')}"
         if wanted.before:
             clause += " AND created_at < %(before)s"
         found = f"thread_id = %(thread_id)s AND {clause}" if wanted.thread_id else _among_newest(clause)
@@ -166,14 +166,14 @@ def _among_newest(clause: str) -> str:
     def newest(reason: str) -> str:
         return f"(SELECT approval_id FROM approvals WHERE {reason} AND {clause} ORDER BY created_at DESC {FIRST_ROWS})"
 
-    ours = "tenant_id = %(tenant_id)s"
+    ours, stored, reviewed = f"tenant_id = {TENANT}", unseen("stored", "text[]"), unseen("reviewed", "text[]")
     return f"""approval_id = ANY (ARRAY(
-        SELECT approval_id FROM unnest(%(stored)s::text[]) AS stored, LATERAL (
-            {newest(f"{ours} AND owner_id = %(user_id)s AND status = stored")}
-            UNION ALL {newest(f"{ours} AND decided_by = %(user_id)s AND status = stored")}
+        SELECT approval_id FROM unnest({stored}) AS stored, LATERAL (
+            {newest(f"{ours} AND owner_id = {USER} AND status = stored")}
+            UNION ALL {newest(f"{ours} AND decided_by = {USER} AND status = stored")}
         ) AS own
-        UNION ALL SELECT approval_id FROM unnest(%(reviewed)s::text[]) AS reviewed,
+        UNION ALL SELECT approval_id FROM unnest({reviewed}) AS reviewed,
             LATERAL {newest(f"{ours} AND graph_id = reviewed AND {_TO_REVIEW}")} AS to_review
-        WHERE coalesce(%(status)s, 'pending') = 'pending' AND NOT %(questions)s
+        WHERE 'pending' = coalesce({unseen("status")}, 'pending') AND NOT {unseen("questions", "boolean")}
         UNION ALL {newest(f"thread_id = ANY (ARRAY({_SHARED}))")}
     ))"""

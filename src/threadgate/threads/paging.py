@@ -6,11 +6,18 @@ that plan reads every one.
 
 from collections.abc import Iterable
 
-# The order before it must be exactly an index's, so ties are kept for an outer query to break. A limit that the planner
-# cannot see counts as a tenth of the rows, however few it expects.
-FIRST_ROWS = "FETCH FIRST (SELECT %(end)s::bigint) ROWS WITH TIES"
+
+def unseen(name: str, kind: str = "text") -> str:
+    """A parameter that the planner cannot look at, so that it makes one plan for all callers, and keeps it."""
+    return f"(SELECT %({name})s::{kind})"
 
 
 def unestimated(conditions: Iterable[str]) -> str:
     """All of the conditions, in a form that is taken to pass half of the rows, and that no index can serve."""
     return f"coalesce({' AND '.join(conditions)}, false)"
+
+
+TENANT, USER = unseen("tenant_id"), unseen("user_id")
+# The order before it must be exactly an index's, so ties are kept for an outer query to break. An unseen limit counts
+# as a tenth of the rows, however few the planner expects.
+FIRST_ROWS = f"FETCH FIRST {unseen('end', 'bigint')} ROWS WITH TIES"

@@ -12,21 +12,27 @@ from threadgate.encoding import dumps
 from threadgate.errors import InvalidRequest
 from threadgate.fields import canonical_uuid
 from threadgate.threads.models import ThreadDeletion, ThreadFilter, ThreadSearch
-from threadgate.threads.paging import FIRST_ROWS, unestimated
+from threadgate.threads.paging import FIRST_ROWS, TENANT, USER, unestimated, unseen
 from threadgate.threads.queries import COLUMNS, STATUS, SUMMARY, thread_json
 
-_OWNER = "tenant_id = %(tenant_id)s AND user_id = %(user_id)s"
+_OWNER = f"tenant_id = {TENANT} AND user_id = {USER}"
 # Written so that only the primary key can serve the lookup.
 _OWNER_OF_FEW = "thread_id = ANY (%(few)s) AND tenant_id || '' = %(tenant_id)s AND user_id || '' = %(user_id)s"
 _GRANTED = f"thread_id = ANY (ARRAY(SELECT thread_id FROM grants WHERE {_OWNER}))"
 _CONVERSATION = "parent_id IS NULL"  # a worker's thread is not a conversation of the user's
 # With more matches than this, a walk through the owner's threads soon fills a page.
 _FEW = 200
-_LABELLED = f"SELECT labelled_threads(%(tenant_id)s, %(user_id)s, %(metadata)s::jsonb, {_FEW + 1}) AS ids"
-_BUSY = f"""SELECT ARRAY(
-    SELECT thread_id FROM runs WHERE tenant_id = %(tenant_id)s AND status = 'running'
-    UNION ALL SELECT thread_id FROM runs WHERE tenant_id = %(tenant_id)s AND status = 'pending' LIMIT {_FEW + 1}
-) AS ids"""
+_LABELLED = f"labelled_threads(%(tenant_id)s, %(user_id)s, %(metadata)s::jsonb, {_FEW + 1})"
+# So it does if the newest threads hold one already. That spares the label index, which goes through every match.
+_LABELLED_IF_RARE = f"""CASE WHEN %(end)s > (
+    SELECT count(*) FROM (
+        SELECT metadata FROM threads WHERE {_OWNER} ORDER BY created_at DESC LIMIT 4 * {unseen("end", "bigint")}
+    ) AS newest WHERE metadata @> %(metadata)s::jsonb
+) THEN {_LABELLED} END"""
+_BUSY = f"""ARRAY(
+    SELECT thread_id FROM runs WHERE tenant_id = {TENANT} AND status = 'running'
+    UNION ALL SELECT thread_id FROM runs WHERE tenant_id = {TENANT} AND status = 'pending' LIMIT {_FEW + 1}
+)"""
 _PATH = re.compile(r"(values|metadata|config|interrupts)(\.[^.\[\]]+|\[-?\d{1,9}\])*")
 _PATH_STEP = re.compile(r"([^.\[\]]+)|\[(-?\d+)\]")
 
@@ -47,7 +53,8 @@ async def search_threads(db: Database, caller: Caller, search: ThreadSearch) -> 
     for path in (search.extract or {}).values():
         if not _PATH.fullmatch(path):
             raise InvalidRequest(f"extract: {path!r} is not a path such as values.messages[-1].content.")
-    matches = await _matches(db, caller, search)
+    page = {"offset": search.offset, "limit": search.limit + 1, "end": search.offset + search.limit + 1}
+    matches = await _matches(db, caller, search, page)
     needs_state = search.extract or not search.select or {"values", "interrupts"} & set(search.select)
     sort_by = STATUS if search.sort_by == "status" else search.sort_by
     order = f"ORDER BY {sort_by} {search.sort_order}, thread_id {search.sort_order}"
@@ -58,14 +65,13 @@ async def search_threads(db: Database, caller: Caller, search: ThreadSearch) -> 
         owned = f"{matches.owned} ORDER BY created_at {first}"
     else:
         owned = matches.owned
-    page = {"offset": search.offset, "limit": search.limit + 1, "end": search.offset + search.limit + 1}
     rows = await db.fetch(
         f"""
         SELECT {COLUMNS if needs_state else SUMMARY} FROM (
             (SELECT * FROM threads WHERE {owned}) UNION ALL SELECT * FROM threads WHERE {matches.granted}
-        ) AS threads {order} OFFSET %(offset)s LIMIT %(limit)s
+        ) AS threads {order} OFFSET {unseen("offset", "bigint")} LIMIT {unseen("limit", "bigint")}
         """,
-        matches.params | page,
+        matches.params,
     )
     return [_shaped(row, search) for row in rows]
 
@@ -104,8 +110,9 @@ async def list_tenant_threads(db: Database, admin: Caller, user_id: str | None, 
     )
 
 
-async def _matches(db: Database, caller: Caller, wanted: ThreadFilter) -> _Matches:
+async def _matches(db: Database, caller: Caller, wanted: ThreadFilter, page: dict[str, int] | None = None) -> _Matches:
     filters, params = _filters(caller, wanted)
+    params |= page or {}
     matching = unestimated(filters)
     granted = f"{_GRANTED} AND {matching}"
     if (few := await _few_candidates(db, wanted, params)) is not None:
@@ -120,9 +127,12 @@ async def _few_candidates(db: Database, wanted: ThreadFilter, params: dict[str, 
     if wanted.ids is not None:
         return list(params["ids"])
     labels = {key: value for key, value in (wanted.metadata or {}).items() if key not in ("graph_id", "assistant_id")}
-    for query, applies in ((_LABELLED, _holds_a_scalar(labels)), (_BUSY, wanted.status == "busy")):
-        if applies and len(ids := (await db.fetch(query, params))[0]["ids"]) <= _FEW:
-            return list(ids)
+    labelled = _LABELLED_IF_RARE if params.get("end", _FEW) < _FEW else _LABELLED
+    for source, applies in ((labelled, _holds_a_scalar(labels)), (_BUSY, wanted.status == "busy")):
+        if applies:
+            (found,) = await db.fetch(f"SELECT {source} AS ids", params)
+            if found["ids"] is not None and len(found["ids"]) <= _FEW:
+                return list(found["ids"])
     return None
 
 

@@ -16,6 +16,9 @@ DECLARE
     run record;
 BEGIN
     PERFORM FROM threads WHERE thread_id = thread FOR NO KEY UPDATE;
+    IF action = 'rollback' AND is_held(thread) THEN
+        action := 'interrupt';
+    END IF;
     FOR run IN
         SELECT run_id, attempt FROM runs
         WHERE thread_id = thread AND (status = 'pending' OR status = 'running')

@@ -153,7 +153,8 @@ BEGIN
                     slice(payload, base, r -> 4)
                 FROM jsonb_array_elements(item -> 'effects') AS r
                 ON CONFLICT (thread_id, effect_id) DO UPDATE
-                SET tries = excluded.tries, in_doubt = excluded.in_doubt, type = excluded.type, result = excluded.result;
+                SET tries = excluded.tries, in_doubt = excluded.in_doubt, type = excluded.type, result = excluded.result,
+                    inherited = false;
             END IF;
             IF item ? 'roll_back' THEN
                 UPDATE threads SET stamp = NULL WHERE thread_id = thread.thread_id;

@@ -43,7 +43,9 @@ CREATE INDEX deliveries_by_thread ON webhook_deliveries (thread_id);
 CREATE FUNCTION announce_finished_run() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO webhook_deliveries (tenant_id, user_id, thread_id, url, state_values, body)
-    SELECT NEW.tenant_id, NEW.user_id, NEW.thread_id, NEW.webhook, state_values, jsonb_build_object(
+    SELECT NEW.tenant_id, NEW.user_id, NEW.thread_id, NEW.webhook,
+        -- A run that never began may have been refused, because its caller can no longer read the thread.
+        CASE WHEN last_run_id = NEW.run_id THEN state_values END, jsonb_build_object(
         'type', 'run.finished', 'tenant_id', NEW.tenant_id, 'user_id', NEW.user_id, 'thread_id', NEW.thread_id,
         'run_id', NEW.run_id, 'assistant_id', NEW.assistant_id, 'graph_id', NEW.graph_id, 'status', NEW.status,
         'error', NEW.error, 'metadata', NEW.metadata, 'multitask_strategy', NEW.strategy, 'created_at', NEW.created_at,
@@ -86,7 +88,9 @@ BEGIN
     SELECT * INTO source FROM threads WHERE thread_id = original FOR NO KEY UPDATE;
     IF NOT FOUND OR (source.tenant_id, source.user_id) <> (tenant, owner) OR source.temporary THEN
         RETURN 'no_thread';
-    ELSIF person <> owner AND NOT EXISTS (SELECT FROM grants WHERE thread_id = original AND user_id = person) THEN
+    ELSIF person <> owner AND NOT EXISTS (
+        SELECT FROM grants WHERE thread_id IN (original, source.ancestors[1]) AND user_id = person
+    ) THEN
         RETURN 'reviewer';
     ELSIF source.open_runs > 0 THEN
         RETURN 'busy';
@@ -106,7 +110,8 @@ BEGIN
     SELECT target, checkpoint_ns, checkpoint_id, task_id, task_path, idx, channel, type, blob
     FROM checkpoint_writes WHERE thread_id = original;
 
-    INSERT INTO effects SELECT target, effect_id, tries, in_doubt, type, result FROM effects WHERE thread_id = original;
+    INSERT INTO effects SELECT target, effect_id, tries, in_doubt, type, result, true FROM effects
+    WHERE thread_id = original AND NOT starts_with(effect_id, 'child:');
 
     -- Open gates are asked anew. Closed ones are kept out of sight, because they mark work that may not be replayed.
     INSERT INTO approvals (

@@ -11,6 +11,18 @@ class Effect:
     in_doubt: bool = False
     done: bool = False
     result: Any = None
+    inherited: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One call of `child_thread`. Its id is the same on a replay, and `retry` counts its node's tries."""
+
+    id: str
+    retry: int
+    graph_id: str
+    key: str
+    input: Any
 
 
 class ChildFailed(Exception):
@@ -34,7 +46,7 @@ class Host(Protocol):
 
     async def write_effect(self, effect_id: str, effect: Effect) -> None: ...
 
-    async def run_child(self, call_id: str, retry: int, graph_id: str, key: str, child_input: Any) -> Any: ...
+    async def run_child(self, call: Call) -> Any: ...
 
 
 _host: ContextVar[Host] = ContextVar("threadgate_host")

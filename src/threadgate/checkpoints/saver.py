@@ -44,6 +44,7 @@ class FencedSaver(ThreadReader):
         self._results = self._durable_results = 0
         self._activity = 0
         self._looked_back = False
+        self._scalars: dict[str, tuple[Any, Any]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._pauses: dict[tuple[str, str, str], tuple[Writes, str]] = {}
 
@@ -90,6 +91,12 @@ class FencedSaver(ThreadReader):
         if saved is None:
             return None
         place = saved.config["configurable"]
+        if not place["checkpoint_ns"]:
+            self._scalars = {
+                channel: (saved.checkpoint["channel_versions"].get(channel), value)
+                for channel, value in saved.checkpoint["channel_values"].items()
+                if not channel.startswith(("__", "branch:")) and _fits_jsonb(value)
+            }
         if not place["checkpoint_ns"] and not config["configurable"].get("checkpoint_id"):
             self.newest_id = place["checkpoint_id"]
             # Ids come from the clock and the greatest is the newest, so a replica whose clock is behind must wait.
@@ -121,7 +128,13 @@ class FencedSaver(ThreadReader):
     ) -> RunnableConfig:
         place = self._own(config)
         namespace = place["checkpoint_ns"]
-        inline, blobs = {}, []
+        versions, blobs = checkpoint["channel_versions"], []
+        # Another graph's fields. LangGraph passes their versions on, which keeps a blob but not an inline value.
+        inline = {
+            channel: value
+            for channel, (version, value) in self._scalars.items()
+            if not namespace and channel not in checkpoint["channel_values"] and version == versions.get(channel, "")
+        }
         for channel, value in checkpoint["channel_values"].items():
             if _fits_jsonb(value):
                 inline[channel] = value
@@ -130,7 +143,7 @@ class FencedSaver(ThreadReader):
                 inline[channel] = True  # the stock saver's marker
             # The stock saver may have kept an unchanged scalar inline, and then there is no blob of it yet.
             if channel in new_versions or isinstance(value, str | int | float):
-                version = new_versions.get(channel) or checkpoint["channel_versions"][channel]
+                version = new_versions.get(channel) or versions[channel]
                 blobs.append((channel, str(version), *self._serialize(channel, value)))
         self._check()
         changes = self.lease.changes

@@ -58,7 +58,10 @@ class DriftGuard:
         place = place or {}
         root_id = place.get("checkpoint_map", {}).get("") if place.get("checkpoint_ns") else place.get("checkpoint_id")
         stored = await reader.aget_tuple(config_at(thread_id, {"checkpoint_id": root_id}))
-        if stored is None or stored.metadata.get("graph_id", graph_id) != graph_id:
+        if stored is None:
+            return
+        if stored.metadata.get("graph_id", graph_id) != graph_id:
+            await self._migrate_anothers(stored, graph_id, lease)
             return
         migrations = self._migrations[graph_id]
         saved = migrations.applied_to(stored)
@@ -78,6 +81,35 @@ class DriftGuard:
             )
         if lease and saved is not stored:
             await self._store(lease, stored, saved)
+
+    async def _migrate_anothers(self, stored: CheckpointTuple, graph_id: str, lease: Lease | None) -> None:
+        """Another graph wrote this checkpoint, and has carried this one's fields along as they were."""
+        migrations = self._migrations[graph_id]
+        if migrations.version == 1:
+            return
+        row = await self._checkpoints.db.fetch_one(
+            """
+            SELECT coalesce(metadata -> 'migrated' -> %(graph_id)s, metadata -> 'state_version', '1') AS version
+            FROM checkpoints WHERE thread_id = %(thread_id)s AND checkpoint_ns = '' AND checkpoint_id <= %(id)s
+              AND (metadata ->> 'graph_id' = %(graph_id)s OR metadata -> 'migrated' ? %(graph_id)s)
+            ORDER BY checkpoint_id DESC LIMIT 1
+            """,
+            {
+                "thread_id": stored.config["configurable"]["thread_id"],
+                "id": stored.checkpoint["id"],
+                "graph_id": graph_id,
+            },
+        )
+        if row is None or row["version"] == migrations.version:
+            return
+        labels: Any = stored.metadata
+        saved = migrations.applied_to(stored._replace(metadata=labels | {"state_version": row["version"]}))
+        marks: Any = {
+            "state_version": labels.get("state_version", 1),
+            "migrated": labels.get("migrated", {}) | {graph_id: migrations.version},
+        }
+        if lease:
+            await self._store(lease, stored, saved._replace(metadata=saved.metadata | marks))
 
     async def _store(self, lease: Lease, stored: CheckpointTuple, saved: CheckpointTuple) -> None:
         saver = FencedSaver(self._checkpoints, lease.outside_its_run(), {})

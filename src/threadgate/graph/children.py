@@ -3,7 +3,7 @@
 from typing import Any
 
 from threadgate.graph.effects import current_task, digest
-from threadgate.hosting import current_host
+from threadgate.hosting import Call, current_host
 
 
 async def child_thread(graph_id: str, key: str, input: Any) -> Any:
@@ -13,4 +13,5 @@ async def child_thread(graph_id: str, key: str, input: Any) -> Any:
     """
     host, task = current_host(), current_task()
     name = digest("child", task.task_id, key)
-    return await host.run_child(digest(name, host.count_call(name, task)), task.node_attempt, graph_id, key, input)
+    call_id = digest(name, host.count_call(name, task))
+    return await host.run_child(Call(call_id, task.node_attempt, graph_id, key, input))

@@ -43,7 +43,7 @@ async def once(
         if effect.done:
             return cast(T, effect.result)
         found: dict[str, Any] = {}
-        if effect.in_doubt and check is None:
+        if effect.in_doubt and (check is None or effect.inherited):  # `check` would look under the copy's key
             found = _ask_a_person(host, name, key, effect)
         elif effect.in_doubt and check and (result := await check()) is not None:
             found = {"result": result}

@@ -16,7 +16,7 @@ from threadgate.auth.claims import is_identifier
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
 from threadgate.errors import ChildDepth, InvalidRequest
-from threadgate.hosting import ChildFailed
+from threadgate.hosting import Call, ChildFailed
 from threadgate.logs import current_ids
 from threadgate.runs.admission import Admission
 from threadgate.runs.following import NO_EVENTS, Follower, ShuttingDown
@@ -43,30 +43,42 @@ class Children:
         self._db, self._services, self._starter, self._admission = db, services, starter, admission
         self._follower, self._states = follower, states
 
-    async def run(
-        self, parent: RunHandle, call_id: str, retry: int, graph_id: str, key: str, child_input: Any
-    ) -> tuple[str, str]:
-        """The child's thread, and the checkpoint at which it finished."""
-        if child_input is None or not is_identifier(key):
+    async def thread(self, parent: RunHandle, call: Call) -> str:
+        """The child for the call's key, made if need be."""
+        if call.input is None or not is_identifier(call.key):
             raise InvalidRequest("child_thread() needs an input, and a key of at most 256 printable characters.")
-        self._services.policy.require_use(_caller(parent), graph_id)
-        thread_id = await self._thread(parent, key)
+        self._services.policy.require_use(_caller(parent), call.graph_id)
+        most = self._services.settings.max_child_depth
+        (row,) = await self._db.fetch(
+            "SELECT child_thread(%(parent)s, %(key)s, %(most)s) AS thread_id",
+            {"parent": parent.order.thread_id, "key": call.key, "most": most},
+        )
+        if row["thread_id"] is None:
+            raise ChildDepth(f"Child threads nest at most {most} deep.")
+        return str(row["thread_id"])
+
+    async def run(self, parent: RunHandle, thread_id: str, call: Call) -> str:
+        """The checkpoint at which the child finished."""
+        if thread_id in parent.awaited.values():
+            _park(parent, thread_id)  # an earlier call waits for it, and new input would replace what that asked
         # The same call always names the same run, so a replay finds it and starts no other.
-        first = uuid.uuid5(uuid.UUID(thread_id), call_id)
-        again = uuid.uuid5(first, f"{parent.order.run_id} {retry}")
+        first = uuid.uuid5(uuid.UUID(thread_id), call.id)
         child = await self._status(thread_id, first)
+        with_input = {"input": orjson.loads(dumps(call.input)), "metadata": {"parent_call_id": str(first)}}
         if child["started_by"] is None:
-            await self._start(parent, thread_id, first, graph_id, orjson.loads(dumps(child_input)))
-        elif not child["unsettled"] and child["failure"] and (retry > 1 or child["started_by"] != parent.order.run_id):
+            await self._start(parent, thread_id, first, call.graph_id, **with_input)
+        elif (
+            not child["unsettled"]
+            and child["failure"]
+            and (call.retry > 1 or child["started_by"] != parent.order.run_id)
+        ):
             # It failed before this retry of its parent began.
-            untouched = child["status"] == "idle"
-            await self._start(
-                parent, thread_id, again, graph_id, orjson.loads(dumps(child_input)) if untouched else None
-            )
+            again = uuid.uuid5(first, f"{parent.order.run_id} {call.retry}")
+            await self._start(parent, thread_id, again, call.graph_id, **with_input if child["needs_input"] else {})
         child = await self._settled(parent, thread_id, first)
         if child["failure"]:
             raise ChildFailed(thread_id, child["failure"])
-        return thread_id, child["checkpoint_id"]
+        return str(child["checkpoint_id"])
 
     async def values_at(self, parent: RunHandle, graph_id: str, thread_id: str, checkpoint_id: str) -> Any:
         access = await self._services.access.find(_caller(parent), thread_id)
@@ -81,25 +93,23 @@ class Children:
         await self._db.fetch("SELECT wake_parents()")
         return 0
 
-    async def _thread(self, parent: RunHandle, key: str) -> str:
-        most = self._services.settings.max_child_depth
-        (row,) = await self._db.fetch(
-            "SELECT child_thread(%(parent)s, %(key)s, %(most)s) AS thread_id",
-            {"parent": parent.order.thread_id, "key": key, "most": most},
-        )
-        if row["thread_id"] is None:
-            raise ChildDepth(f"Child threads nest at most {most} deep.")
-        return str(row["thread_id"])
-
-    async def _start(self, parent: RunHandle, thread_id: str, run_id: uuid.UUID, graph_id: str, run_input: Any) -> None:
+    async def _start(
+        self,
+        parent: RunHandle,
+        thread_id: str,
+        run_id: uuid.UUID,
+        graph_id: str,
+        input: Any = None,
+        metadata: Row | None = None,
+    ) -> None:
         async def start() -> None:
             dataclasses.replace(current_ids()).bind()  # admission puts the new run's id there
             order = parent.order
             request = RunRequest(
                 assistant_id=graph_id,
-                input=run_input,
+                input=input,
                 context=order.private.values,
-                metadata={"parent_run_id": order.run_id},
+                metadata={"parent_run_id": order.run_id, **(metadata or {})},
                 stream_mode=["values"],
             )
             application = await self._starter.check(

@@ -1,12 +1,13 @@
 """The gateway's side of `threadgate.graph`, for one attempt at a run."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from threadgate.checkpoints.reader import Checkpoints
 from threadgate.errors import NeedsCheckpoints, UnstorableValue
-from threadgate.hosting import Effect
+from threadgate.hosting import Call, Effect
 from threadgate.kit.children import Children
 from threadgate.logs import current_ids
 from threadgate.runs.handle import RunHandle
@@ -19,6 +20,7 @@ class RunHost:
         self._run, self._db, self._serde, self._children = run, checkpoints.db, checkpoints.serde, children
         self._loop = asyncio.get_running_loop()
         self._calls: dict[str, tuple[object, int]] = {}
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def identity(self) -> dict[str, Any]:
         order = self._run.order
@@ -47,17 +49,27 @@ class RunHost:
     async def write_effect(self, effect_id: str, effect: Effect) -> None:
         await self._on_own_loop(self._write(effect_id, effect))
 
-    async def run_child(self, call_id: str, retry: int, graph_id: str, key: str, child_input: Any) -> Any:
+    async def run_child(self, call: Call) -> Any:
         async def run() -> Any:
-            # Only the place is kept: the values grow with every turn of the child.
-            effect = await self._read(call_id)
-            if not effect.done:
-                await self._run.confirm()
-                place = await self._children.run(self._run, call_id, retry, graph_id, key, child_input)
-                await self._write(call_id, effect := Effect(done=True, result=place))
-            return await self._children.values_at(self._run, graph_id, *effect.result)
+            async with self._turns[call.key]:
+                place = await self._finished_child(call)
+            return await self._children.values_at(self._run, call.graph_id, *place)
 
         return await self._on_own_loop(run())
+
+    async def _finished_child(self, call: Call) -> tuple[str, str]:
+        """Its thread and checkpoint. Only the place is kept: the values grow with every turn of the child."""
+        effect_id = f"child:{call.id}"  # a copy of the thread leaves these out
+        thread_id, checkpoint_id = (await self._read(effect_id)).result or (None, None)
+        if checkpoint_id is None:
+            await self._run.confirm()
+        if thread_id is None:  # recorded first, so that a child that is deleted is missed, and not made anew
+            thread_id = await self._children.thread(self._run, call)
+            await self._write(effect_id, Effect(done=True, result=[thread_id, None]))
+        if checkpoint_id is None:
+            checkpoint_id = await self._children.run(self._run, thread_id, call)
+            await self._write(effect_id, Effect(done=True, result=[thread_id, checkpoint_id]))
+        return thread_id, checkpoint_id
 
     async def _read(self, effect_id: str) -> Effect:
         if not self._run.keeps_checkpoints:
@@ -68,7 +80,7 @@ class RunHost:
             {"thread_id": self._run.order.thread_id, "effect_id": effect_id},
         )
         if row is None or row["type"] is None:
-            return Effect(row["tries"], row["in_doubt"]) if row else Effect()
+            return Effect(row["tries"], row["in_doubt"], inherited=row["inherited"]) if row else Effect()
         return Effect(row["tries"], done=True, result=self._serde.loads_typed((row["type"], row["result"])))
 
     async def _write(self, effect_id: str, effect: Effect) -> None:

@@ -15,7 +15,8 @@ from threadgate.fields import Limit, Name, RequestModel, describe
 _SERVER_KEYS = frozenset(
     {
         *("tenant_id", "user_id", "session_id", "thread_id", "run_id", "request_id", "graph_id", "assistant_id"),
-        *("approved_by", "approved", "state_version", "checkpoint_id", "checkpoint_ns", "checkpoint_map"),
+        *("approved_by", "approved", "state_version", "migrated"),
+        *("checkpoint_id", "checkpoint_ns", "checkpoint_map"),
     }
 )
 _CHECKPOINT_KEYS = {"source", "step", "parents", "writes", "counters_since_delta_snapshot", "delta_writes_versioned"}

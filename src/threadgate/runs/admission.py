@@ -106,6 +106,8 @@ class Admission:
             order.run_id, order.private.parents["parent_run_id"] = child_run
         order.private.linger_seconds = settings.idempotency_retention_seconds if key else _LINGER_SECONDS
         await self._services.planner.accept(access, order, verdict)
+        if not child_run and (order.update or order.goto or not order.private.decisions):
+            access.require_independence()
         kwargs, private = order.encoded()
         return Application(access, order, self._item(access, order, request, key, kwargs, private), kwargs)
 

@@ -1,6 +1,7 @@
 """State edits. An edit takes the thread's fence as a run does, and counts as steering."""
 
 import dataclasses
+import traceback
 from typing import Any
 
 from langgraph.errors import InvalidUpdateError
@@ -37,6 +38,7 @@ class Editor:
     def require_editing(self, access: ThreadAccess) -> str:
         """Returns the graph that the thread would be edited through."""
         services = self._services
+        access.require_independence()
         graph_id = access.graph_id or access.labelled_graph_id
         if graph_id is None or graph_id not in services.graphs:
             raise InvalidUpdate("The thread has no graph yet. Run one on it, or name one in its metadata.graph_id.")
@@ -102,7 +104,8 @@ class Editor:
             about_node = str(error).startswith(("Node ", "Ambiguous"))  # the others quote the values
             raise InvalidUpdate(f"{error}." if about_node else "values does not fit the graph's state.") from error
         except Exception as error:
-            log.warning("state_edit_failed", exc_info=error)
+            stack = "".join(traceback.format_tb(error.__traceback__))  # the error's own text may quote the values
+            log.warning("state_edit_failed", error=type(error).__name__, stack=stack)
             raise InvalidUpdate(f"The graph refused the edit with {type(error).__name__}.") from error
 
     async def _settle(

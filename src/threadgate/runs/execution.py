@@ -8,7 +8,7 @@ from langgraph.errors import GraphDrained
 
 from threadgate.db.lease import Lease, LeaseLost
 from threadgate.db.pool import wait_out_outages
-from threadgate.errors import GatewayError, TimeLimit, WorkerCrashed
+from threadgate.errors import GatewayError, InvalidRequest, TimeLimit, WorkerCrashed
 from threadgate.events.feed import Feed
 from threadgate.events.frames import IDS_PER_ATTEMPT
 from threadgate.logs import log
@@ -182,6 +182,8 @@ def _log_ending(ending: Ending, **fields: Any) -> None:
     fields["status"] = ending.status
     if ending.error is None:
         log.info("run_finished", **fields)
+    elif isinstance(ending.error, InvalidRequest):  # its cause may quote the input
+        log.error("run_finished", **fields, code=ending.error.code, detail=ending.error.detail)
     else:
         code = ending.error.code if isinstance(ending.error, GatewayError) else "graph_failed"
         log.error("run_finished", **fields, code=code, exc_info=ending.error)

@@ -72,6 +72,7 @@ class Runs:
         return [row["run_id"] for row in rows]
 
     async def delete(self, access: ThreadAccess, run_id: str) -> None:
+        access.require_independence()
         (row,) = await self._db.fetch(
             "SELECT held, CASE WHEN NOT held THEN delete_run(%(thread_id)s, %(run_id)s, %(audit)s::jsonb) END"
             " AS deleted FROM is_held(%(thread_id)s) AS held",

@@ -75,8 +75,10 @@ class Starter:
                 interrupt_before=pinned.get("interrupt_before"),
                 interrupt_after=pinned.get("interrupt_after"),
             )
+            # An answer goes on as whoever gives it, who must not come by the requester's config.
+            own = pinned if approval.requested_by == caller.user_id else {}
             assistant = Assistant(
-                approval.assistant_id, approval.graph_id, pinned.get("values", {}), pinned.get("config", {})
+                approval.assistant_id, approval.graph_id, own.get("values", {}), own.get("config", {})
             )
             application = await self._admission.check(access, assistant, request, key, (approval, decision))
             return await self._admission.admit(application)

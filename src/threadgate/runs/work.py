@@ -121,6 +121,8 @@ class Work:
     async def _take_over(self, graph: Graph) -> bool:
         """Go on from where an earlier attempt stopped. False if that left nothing behind."""
         order, kwargs = self.order, self.order.kwargs
+        if self.attempt.broken and order.private.parents and await self._is_part_of_approved_work():
+            raise OutcomeUnknown
         position = await locate(graph, order.thread_id)
         moved = position is not None and position.metadata.get("run_id") == order.run_id
         if position is None or not (moved or (self.begun and kwargs.input is None)):
@@ -139,6 +141,11 @@ class Work:
         else:
             await self._stream(graph, self._command(stored=position.has_command), kwargs.checkpoint)
         return True
+
+    async def _is_part_of_approved_work(self) -> bool:
+        query = "SELECT approved_ancestors(%(thread_id)s) AS graph_id"
+        rows = await self._services.checkpoints.db.fetch(query, {"thread_id": self.order.thread_id})
+        return any(not self._services.policy.graph(row["graph_id"]).repeat_approved_work for row in rows)
 
     async def _first_input(self, graph: Graph, plan: Plan) -> Any:
         new_input = self.order.kwargs.input

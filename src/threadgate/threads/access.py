@@ -64,6 +64,11 @@ class ThreadAccess:
         if not self.is_owner:
             raise NotAllowed("Only the thread's owner can do this.")
 
+    def require_independence(self) -> None:
+        """A parent trusts what its child's thread ends up holding."""
+        if self.parent_id:
+            raise NotAllowed("A child thread is run by its parent. You can decide its approvals and cancel its runs.")
+
     def key(self) -> dict[str, Any]:
         """Statements repeat the owner: the id could belong to someone else after a deletion."""
         return {"thread_id": self.thread_id, "tenant_id": self.caller.tenant_id, "owner_id": self.owner_id}

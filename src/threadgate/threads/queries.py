@@ -100,13 +100,15 @@ class Threads:
 
     async def discard(self, access: ThreadAccess) -> None:
         """Delete a stateless run's thread early, once its result has been delivered."""
-        await self._db.fetch(f"DELETE FROM threads WHERE {THIS_THREAD} AND discard_at IS NOT NULL", access.key())
+        query = f"DELETE FROM threads WHERE {THIS_THREAD} AND discard_at IS NOT NULL AND NOT is_held(thread_id)"
+        await self._db.fetch(query, access.key())
 
     async def discard_once(self, batch: int = 200) -> int:
         rows = await self._db.fetch(
             """
             DELETE FROM threads WHERE thread_id = ANY (ARRAY(
-                SELECT thread_id FROM threads WHERE discard_at <= now() LIMIT %(batch)s FOR UPDATE SKIP LOCKED
+                SELECT thread_id FROM threads WHERE discard_at <= now() AND NOT is_held(thread_id)
+                LIMIT %(batch)s FOR UPDATE SKIP LOCKED
             )) RETURNING 1
             """,
             {"batch": batch},

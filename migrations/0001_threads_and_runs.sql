@@ -150,9 +150,11 @@ DROP INDEX IF EXISTS checkpoints_thread_id_idx, checkpoint_blobs_thread_id_idx, 
 
 DO $$
 BEGIN
+    ALTER TABLE checkpoints ALTER COLUMN checkpoint SET COMPRESSION lz4;
     ALTER TABLE checkpoint_blobs ALTER COLUMN blob SET COMPRESSION lz4;
     ALTER TABLE checkpoint_writes ALTER COLUMN blob SET COMPRESSION lz4;
     ALTER TABLE threads ALTER COLUMN state_values SET COMPRESSION lz4;
+    ALTER TABLE runs ALTER COLUMN kwargs SET COMPRESSION lz4;
     ALTER TABLE run_events ALTER COLUMN frames SET COMPRESSION lz4;
 EXCEPTION WHEN feature_not_supported THEN
     NULL;  -- this PostgreSQL was built without lz4, and keeps its slower default

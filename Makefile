@@ -8,7 +8,8 @@ run: .venv/installed
 	$(BIN)/threadgate dev
 
 test: .venv/installed
-	$(BIN)/pytest -q -n 3
+	$(BIN)/python -m compileall -q src
+	$(BIN)/pytest -q -n 4
 
 test-clients: .venv/installed
 	$(BIN)/pytest -q tests/clients

@@ -87,6 +87,9 @@ BEGIN
         kept_for := 'approval';
     ELSIF kept_for IS NULL AND EXISTS (
         SELECT FROM crons WHERE thread_id = ANY (family) AND (enabled AND next_run_date IS NOT NULL) IS TRUE
+          AND (user_id = (SELECT user_id FROM threads WHERE thread_id = root) OR 'thread:run' = ANY (
+              (SELECT permissions FROM grants WHERE (thread_id, user_id) = (crons.thread_id, crons.user_id))::text[]
+          ))
     ) THEN
         kept_for := 'cron';
     END IF;
@@ -261,6 +264,13 @@ BEGIN
     UPDATE checkpoints SET thread_id = new_id,
         metadata = metadata - 'approved' - 'state_version' || jsonb_build_object('graph_id', item -> 'state' -> 'graph_id')
     WHERE thread_id = stored_id;
+    -- Nothing says which of the old work was approved, so on a thread that has met a gate all of it counts as such.
+    IF (item ->> 'gated')::boolean OR EXISTS (
+        SELECT FROM checkpoint_writes WHERE thread_id = stored_id AND channel = '__resume__'
+    ) THEN
+        UPDATE checkpoints SET metadata = metadata || '{"approved": "work"}'
+        WHERE thread_id = new_id AND checkpoint_ns = '' AND checkpoint_id < newest AND metadata ->> 'source' <> 'input';
+    END IF;
     IF new_id <> stored_id THEN
         UPDATE checkpoint_blobs SET thread_id = new_id WHERE thread_id = stored_id;
         UPDATE checkpoint_writes SET thread_id = new_id WHERE thread_id = stored_id;

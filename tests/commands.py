@@ -2,14 +2,18 @@
 
 import multiprocessing
 import os
+import signal
 import tempfile
 import time
 from pathlib import Path
 
 from threadgate.cli import main
+from threadgate.testing import GatewayProcess
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["pytest", "threadgate.cli.serving", "threadgate.demo.graphs", __name__])
+_FORKS.set_forkserver_preload(
+    ["pytest", "threadgate.cli.serving", "threadgate.demo.graphs", "langchain.agents", __name__]
+)
 
 
 def environment_with(settings):
@@ -41,3 +45,33 @@ def _run(folder, arguments, environment, output):
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     main(arguments, prog_name="threadgate")
+
+
+class ForkedGateway(GatewayProcess):
+    def _spawn(self, arguments):
+        if self._arguments:  # --workers starts interpreters of its own
+            return super()._spawn(arguments)
+        return _LikePopen(
+            _FORKS.Process(target=_run, args=(self.config.parent, arguments, self.environment, self.log_file))
+        )
+
+
+class _LikePopen:
+    def __init__(self, process):
+        process.start()
+        self._process, self.pid = process, process.pid
+
+    def poll(self):
+        return self._process.exitcode
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        assert self.poll() is not None, "the gateway has not stopped"
+        return self.poll()

@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from tests.commands import ForkedGateway
 from tests.helpers import PROJECT, Effects, User, unique
 from threadgate.testing import GatewayProcess
 
@@ -56,7 +57,7 @@ def launch(new_database, threadgate_config, threadgate_environment):
             if url is None and not databases:
                 databases.append(new_database())
             variables = threadgate_environment | {f"THREADGATE_{k.upper()}": str(v) for k, v in settings.items()}
-            processes = [GatewayProcess(config, url or databases[0], variables, arguments) for _ in range(count)]
+            processes = [ForkedGateway(config, url or databases[0], variables, arguments) for _ in range(count)]
             for process in processes:
                 stack.callback(process.start(wait=False).close)
             for process in processes if wait else ():

@@ -187,8 +187,8 @@ def test_export_of_a_thread_and_of_a_user(site, project):
 @pytest.mark.parametrize("meanwhile", ["used", "erased", "child erased", "stored wrongly"])
 async def test_what_happens_during_the_writing_leaves_no_object(site, tag, monkeypatch, meanwhile):
     thread, child = site.alice.thread(), site.alice.thread()
-    site.make_child(child, thread)
     child.wait(said(tag))
+    site.make_child(child, thread)
     ok(site.alice.patch(thread.path, json={"ttl": 0}))
     put = Folder.put
 

@@ -94,7 +94,9 @@ def test_creating_twice(alice, bob):
     assert len({ok(answer)["assistant_id"] for answer in at_once([keyed] * 4)}) == 1
 
 
-def test_search_and_count(assistants, alice):
+def test_search_and_count(gateway):
+    alice = User(gateway, tenant=unique())  # one in which nobody has shared an assistant
+    assistants = gateway.sdk(alice.name, alice.tenant).assistants
     for name, graph_id in (("b 100%", "chat"), ("a", "chat"), ("c", "whoami")):
         create(alice, graph_id, name=name, metadata={"mine": True})
     mine = {"metadata": {"mine": True}}

@@ -124,6 +124,13 @@ def test_the_demo_graphs(dev):
     assert notes[2:] == ["Your notes: a; a", "Your notes: b; b"]
 
 
+def test_commands_beside_dev_use_its_database_unless_they_have_their_own(dev):
+    thread = User(dev).thread()
+    assert commands.run(dev.folder, "inspect", thread.id)[0] == 1  # .env names another
+    status, output = commands.run(dev.folder, "inspect", thread.id, env_file="none")
+    assert status == 0, output
+
+
 def test_a_second_dev_in_the_same_folder_is_refused(dev):
     status, output = commands.run(dev.folder, "dev", "--port", "0")
     assert (status, "already running" in output) == (1, True), output

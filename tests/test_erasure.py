@@ -143,16 +143,17 @@ def test_erasing_a_tenant(site):
 def test_a_hold_stops_every_kind_of_deletion(site, tag):
     alice, admin = site.alice, site.admin
     parent, held, child, free = (alice.thread() for _ in range(4))
+    for thread in (parent, held):
+        thread.wait(said("evidence"))
     site.make_child(held, parent)
     site.make_child(child, held)
-    held.wait(said("evidence"))
     keep_things(alice, tag)
     ok(admin.put(f"{held.path}/hold"), 204)
     assert [hold["thread_id"] for hold in ok(admin.get("/admin/holds"))] == [held.id]
     before = held.history(), site.places_holding(tag)
     for response in (
         *(user.delete(thread.path) for user in (alice, admin) for thread in (parent, held, child)),
-        alice.delete(f"{held.path}/runs/{held.runs()[0]['run_id']}"),
+        alice.delete(f"{parent.path}/runs/{parent.runs()[0]['run_id']}"),
         alice.post("/threads/prune", json={"thread_ids": [free.id, held.id]}),
         alice.post("/threads/prune", json={"thread_ids": [held.id], "strategy": "keep_latest"}),
         alice.post("/threads/delete", json={"all": True}),

@@ -14,7 +14,7 @@ from jwt.utils import base64url_encode
 from tests.helpers import READ, RUN, eventually, ok, refused, said, texts
 from tests.identity_provider import Provider, key, present, refusal, started
 from threadgate.auth import keys
-from threadgate.auth.tokens import sign
+from threadgate.auth.signing import sign
 from threadgate.errors import StartupError, Unavailable
 from threadgate.settings import Settings
 

@@ -85,7 +85,7 @@ def test_a_marked_thread_waits_and_any_activity_unmarks_it(site):
     used[0].wait(said("still here"))
     ok(site.alice.patch(used[1].path, json={"metadata": {"a": 1}}))
     ok(used[2].edit(said("edited")))
-    child.wait(said("the child works"))
+    ok(site.alice.patch(child.path, json={"metadata": {"seen": True}}))
     assert not any(retention(thread)["marked_at"] for thread in used)
     site.age(*threads, child, days=4)  # idle again, so marked again, but with the whole grace period ahead
     assert f"due\tidle\t{left_alone.id}" in site.sweep("--dry-run", **grace)

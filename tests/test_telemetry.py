@@ -277,7 +277,7 @@ def test_tracing_is_off_unless_asked_for_and_a_mistake_is_named(tracing_with, co
     assert tracing_with(exporter_otlp_endpoint=collector.url, traces_exporter="none") is None
     assert tracing_with(exporter_otlp_endpoint=collector.url, sdk_disabled="TRUE") is None
     for variables, cause in (
-        ({"exporter_otlp_traces_endpoint": collector.url}, r"TRACES_ENDPOINT asks .* threadgate\[otel\]"),
+        ({"exporter_otlp_traces_endpoint": collector.url}, r"TRACES_ENDPOINT asks .* `otel` extra"),
         ({"exporter_otlp_endpoint": "127.0.0.1:4318"}, "OTLP_ENDPOINT must be an http"),
         ({"exporter_otlp_endpoint": collector.url, "exporter_otlp_protocol": "grpc"}, "PROTOCOL is grpc"),
     ):

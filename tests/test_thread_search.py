@@ -37,9 +37,9 @@ def names(user, **body):
 @pytest.mark.parametrize(
     ("wanted", "found"),
     [
-        ({}, NAMES[::-1]),
+        ({}, ["new", "chatted", "paused", "failed"]),
         ({"metadata": {"graph_id": "chat"}}, ["chatted"]),
-        ({"metadata": {"deep": {"even": True}}}, ["failed", "paused"]),
+        ({"metadata": {"deep": {"even": True}}}, ["paused", "failed"]),
         ({"metadata": {"deep": {"even": True}}, "status": "error"}, ["failed"]),
         ({"values": {"amount": 7}}, ["paused"]),
         ({"values": {"messages": [{"content": "hello"}]}}, ["chatted"]),
@@ -57,7 +57,7 @@ def test_filters(owner, wanted, found):
 
 def test_ids_in_any_case(owner):
     ids = [thread["thread_id"].upper() for thread in search(owner, limit=2)]
-    assert names(owner, ids=ids) == ["new", "failed"]
+    assert names(owner, ids=ids) == ["new", "chatted"]
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,6 @@ DELIBERATE = {
         r"^refused_runs/context twice: status 400 -> 200",
         r"^thread_search/values( among new threads)?: status 500 -> 200",
     ],
-    "Order of threads": [r'^thread_search/default order: "213" -> "312"'],
     "Order of store items": [r'^store/order: "one two three" -> "three two one"'],
     "An assistant's earlier version": [r'^assistants/latest/body/context/model: "huge" -> "big"'],
     "Default assistants' dates": [r"^assistants/default/body/0/\w+_at: "],

@@ -10,6 +10,7 @@ from threadgate.api import shapes
 from threadgate.api.following import RunResponses, locations
 from threadgate.api.responses import EVENT_STREAM, no_content, reply
 from threadgate.api.routing import Key, Services, caller_with, guarded_router, requires
+from threadgate.approvals.decisions import named_interrupts
 from threadgate.auth.caller import Caller, Permission
 from threadgate.errors import InvalidRequest, RunNotFound
 from threadgate.fields import RequestModel, require_uuid
@@ -175,9 +176,8 @@ async def _resume_with(
 ) -> None:
     """Answers to this thread's interrupts become an ordinary `command`, checked as any. The others are the parent's."""
     access = await gateway.access.find(caller, thread_id)
-    records = await gateway.approvals.of_thread(access.thread_id) if access else []
-    if ours := {one.interrupt_id: answers[one.interrupt_id] for one in records if one.interrupt_id in answers}:
-        body.input, body.command = None, CommandRequest(resume=ours)
+    if access and (ours := await gateway.approvals.ever_asked(access.thread_id, named_interrupts(answers))):
+        body.input, body.command = None, CommandRequest(resume={one: answers[one] for one in ours})
 
 
 def _following(gateway: Gateway, accepted: Accepted, body: RunRequest, key: Key) -> RunResponses:

@@ -28,7 +28,7 @@ _HELD = f"""
     approval_id::text, thread_id, graph_id, assistant_id::text, kind, node, checkpoint_id, interrupt_id, value,
     response_schema, pinned, carries, {_STATUS} AS status, open, requested_by, run_id::text
 """
-_SHARED = f"SELECT thread_id FROM grants WHERE tenant_id = {TENANT} AND user_id = {USER}"
+_SHARED = f"SELECT unnest(family_of(thread_id)) FROM grants WHERE tenant_id = {TENANT} AND user_id = {USER}"
 _TO_REVIEW = f"status = 'pending' AND kind <> 'question' AND coalesce({_STATUS} = 'pending', false)"
 # Written so that no index which starts with the tenant can serve the lookup.
 _IN_TENANT = "tenant_id || '' = %(tenant_id)s"
@@ -36,7 +36,9 @@ _IN_TENANT = "tenant_id || '' = %(tenant_id)s"
 _VISIBLE = f"""
     {_IN_TENANT} AND NOT inherited AND (
         %(user_id)s IN (owner_id, decided_by) OR graph_id = ANY (%(reviewed)s) AND {_TO_REVIEW}
-        OR (SELECT true FROM grants WHERE thread_id = approvals.thread_id AND user_id = %(user_id)s)
+        OR (SELECT true FROM grants WHERE user_id = %(user_id)s AND thread_id IN (
+            approvals.thread_id, (SELECT ancestors[1] FROM threads WHERE thread_id = approvals.thread_id)
+        ) LIMIT 1)
     )
 """
 
@@ -104,6 +106,13 @@ class Approvals:
             {"thread_id": thread_id, "checkpoint_id": checkpoint_id},
         )
         return [_approval(row) for row in rows]
+
+    async def ever_asked(self, thread_id: str, interrupt_ids: list[str]) -> set[str]:
+        rows = await self._db.fetch(
+            "SELECT interrupt_id FROM approvals WHERE thread_id = %(thread_id)s AND interrupt_id = ANY (%(ids)s)",
+            {"thread_id": thread_id, "ids": interrupt_ids},
+        )
+        return {row["interrupt_id"] for row in rows}
 
     async def find(self, caller: Caller, approval_id: str) -> Approval | None:
         """Within the caller's tenant. Whether they are related to its thread is for AccessControl to say."""

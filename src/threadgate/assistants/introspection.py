@@ -1,6 +1,7 @@
 """A graph's drawing and schemas."""
 
 import typing
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +12,22 @@ from pydantic import TypeAdapter
 from threadgate.logs import log
 from threadgate.registry.graphs import Graph
 
+_schemas: weakref.WeakKeyDictionary[object, dict[str, Any]] = weakref.WeakKeyDictionary()
+
 
 async def drawing(graph: Graph, xray: bool | int) -> dict[str, Any]:
     return (await graph.aget_graph(xray=xray)).to_json()
 
 
 def schemas(graph: Graph, graph_id: str) -> dict[str, Any]:
+    # Each use of a graph is a copy, and the copies share their builder.
+    builder = getattr(graph, "builder", graph)
+    if builder not in _schemas:
+        _schemas[builder] = _make_schemas(graph)
+    return {"graph_id": graph_id, **_schemas[builder]}
+
+
+def _make_schemas(graph: Graph) -> dict[str, Any]:
     def state_schema() -> dict[str, Any]:
         whole = graph.copy({"output_channels": graph.stream_channels_asis})
         return Pregel.get_output_jsonschema(whole)
@@ -24,7 +35,6 @@ def schemas(graph: Graph, graph_id: str) -> dict[str, Any]:
     builder = getattr(graph, "builder", None)
     context = _describe(graph.get_context_jsonschema, graph.context_schema)
     return {
-        "graph_id": graph_id,
         "input_schema": _describe(graph.get_input_jsonschema, getattr(builder, "input_schema", None)),
         "output_schema": _describe(graph.get_output_jsonschema, getattr(builder, "output_schema", None)),
         "state_schema": _describe(state_schema),

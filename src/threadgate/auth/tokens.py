@@ -4,19 +4,18 @@ import hashlib
 import re
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import jwt
 
 from threadgate.auth import claims as read
 from threadgate.auth.caller import Caller
+from threadgate.auth.issuers import check_issuer, tenants_of, variable
 from threadgate.auth.keys import KeySet
 from threadgate.errors import InvalidToken, StartupError
 from threadgate.settings import PREFIX, IssuerSettings, Settings
 
-_SECRET_BYTES = {"HS256": 32, "HS384": 48, "HS512": 64}
-_PUBLIC_KEY_ALGORITHMS = {"RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"}
 _REMEMBERED_TOKENS = 10_000
 _TENANT_PLACEHOLDER = "{tenantid}"  # Microsoft Entra ID has an issuer per tenant, and writes it so
 _SESSION_LABEL = re.compile(r"[\w.:@|+=/-]{1,128}", re.ASCII)
@@ -29,16 +28,10 @@ _REASONS: dict[type[Exception], str] = {
 }
 
 
-def _variable(name: str) -> str:
-    return PREFIX + name.upper()
-
-
 class Issuer:
-    def __init__(self, settings: IssuerSettings, name_of: Callable[[str], str] = _variable) -> None:
-        _check_claims(settings, name_of)
-        _check_key_source(settings, name_of)
-        self.settings = settings
-        self.tenants = {settings.fixed_tenant} if settings.fixed_tenant else set(settings.allowed_tenants)
+    def __init__(self, settings: IssuerSettings, name_of: Callable[[str], str] = variable) -> None:
+        check_issuer(settings, name_of)
+        self.settings, self.tenants = settings, tenants_of(settings)
         self._secret = settings.jwt_secret.get_secret_value() if settings.jwt_secret else ""
         source = name_of("jwks_url") if settings.jwks_url else f"OIDC discovery at {name_of('jwt_issuer')}"
         self.keys = None if self._secret else KeySet(settings.jwks_url, settings.jwt_issuer, source)
@@ -159,75 +152,3 @@ class Authenticator:
             return self._issuers[0]
         named = jwt.decode(token, options={"verify_signature": False}).get("iss")
         return next((issuer for issuer in self._issuers if issuer.is_named(named)), self._issuers[0])
-
-
-def _check_claims(settings: IssuerSettings, name_of: Callable[[str], str]) -> None:
-    if not settings.jwt_issuer:
-        raise StartupError(f"Set {name_of('jwt_issuer')} to the `iss` of your tokens.")
-    if settings.jwt_without_audience:
-        if settings.jwt_audience or not settings.jwt_required_claims:
-            raise StartupError(
-                f"{name_of('jwt_without_audience')} replaces {name_of('jwt_audience')}, and needs"
-                f' {name_of("jwt_required_claims")} to name your application, such as {{"client_id": "..."}}.'
-            )
-    elif not settings.jwt_audience:
-        raise StartupError(f"Set {name_of('jwt_audience')} to the `aud` of your tokens.")
-    if settings.fixed_tenant and settings.allowed_tenants:
-        raise StartupError(f"Set either {name_of('fixed_tenant')} or {name_of('allowed_tenants')}, not both.")
-    for name in ("claim_user", "claim_tenant", "claim_scope", "claim_roles"):
-        if "user_metadata." in str(getattr(settings, name)):
-            raise StartupError(f"{name_of(name)} reads user_metadata, which users can edit. Use app_metadata.")
-
-
-def _check_key_source(settings: IssuerSettings, name_of: Callable[[str], str]) -> None:
-    if settings.jwt_secret and settings.jwks_url:
-        raise StartupError(f"Set either {name_of('jwt_secret')} or {name_of('jwks_url')}, not both.")
-    allowed = _SECRET_BYTES.keys() if settings.jwt_secret else _PUBLIC_KEY_ALGORITHMS
-    if set(settings.jwt_algorithms) - allowed:
-        raise StartupError(f"With this key source, {name_of('jwt_algorithms')} takes {', '.join(sorted(allowed))}.")
-    if settings.jwt_secret:
-        needed = max(_SECRET_BYTES[name] for name in settings.jwt_algorithms or ["HS256"])
-        if len(settings.jwt_secret.get_secret_value().encode()) < needed:
-            raise StartupError(f"{name_of('jwt_secret')} must be at least {needed} bytes long.")
-        try:
-            jwt.Key.load(settings.jwt_secret.get_secret_value(), "HS256")
-        except jwt.InvalidKeyError:
-            raise StartupError(
-                f"{name_of('jwt_secret')} holds a key, not a shared secret. For public keys, set {name_of('jwks_url')}."
-            ) from None
-    elif not settings.jwks_url and not re.fullmatch(r"https?://[^{}]+", settings.jwt_issuer[0]):
-        raise StartupError(
-            f"Set {name_of('jwt_secret')} or {name_of('jwks_url')}: {name_of('jwt_issuer')} is not a URL,"
-            " so its keys cannot be discovered."
-        )
-
-
-def sign(
-    settings: IssuerSettings,
-    *,
-    user: str,
-    tenant: str,
-    scopes: Iterable[str],
-    roles: Iterable[str] = (),
-    session: str | None = None,
-    lifetime: float = 3600,
-) -> str:
-    """A token that a gateway with these settings accepts. Only possible with a shared secret."""
-    if not settings.jwt_secret:
-        raise StartupError(f"Set {PREFIX}JWT_SECRET, or run this in the folder where `threadgate dev` has run.")
-    if (tenants := Issuer(settings).tenants) and tenant not in tenants:
-        raise StartupError(f"These settings allow only the tenants: {', '.join(sorted(tenants))}.")
-    claims = {name: value[0] if type(value) is list else value for name, value in settings.jwt_required_claims.items()}
-    own = {
-        "iss": settings.jwt_issuer[0],
-        "aud": next(iter(settings.jwt_audience), None),
-        "exp": int(time.time() + lifetime),
-        settings.claim_user: user,
-        settings.claim_tenant: tenant,
-        settings.claim_session: session,
-        settings.claim_scope[0]: " ".join(sorted(scopes)),
-        settings.claim_roles[0]: sorted(roles),
-    }
-    claims |= {name: value for name, value in own.items() if value is not None}
-    algorithm = next(iter(settings.jwt_algorithms), "HS256")
-    return jwt.encode(claims, jwt.Key.load(settings.jwt_secret.get_secret_value(), algorithm))

@@ -14,6 +14,7 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, ChannelVersions, Checkpoin
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.constants import START
+from psycopg.rows import DictRow
 
 from threadgate.checkpoints.reader import Checkpoints, ThreadReader
 from threadgate.checkpoints.rewriting import make_current_whole
@@ -26,6 +27,7 @@ Writes = Sequence[tuple[str, Any]]
 # How long finished work may wait for a commit that it can share.
 _LINGER_SECONDS = 0.05
 _MAX_CLOCK_SKEW_SECONDS = 60
+_INLINE_CHARACTERS = 1024
 
 
 class FencedSaver(ThreadReader):
@@ -44,7 +46,8 @@ class FencedSaver(ThreadReader):
         self._results = self._durable_results = 0
         self._activity = 0
         self._looked_back = False
-        self._scalars: dict[str, tuple[Any, Any]] = {}
+        self._inline: dict[str, tuple[Any, Any]] = {}
+        self._blob_versions: dict[tuple[str, str], str] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._pauses: dict[tuple[str, str, str], tuple[Writes, str]] = {}
 
@@ -91,12 +94,6 @@ class FencedSaver(ThreadReader):
         if saved is None:
             return None
         place = saved.config["configurable"]
-        if not place["checkpoint_ns"]:
-            self._scalars = {
-                channel: (saved.checkpoint["channel_versions"].get(channel), value)
-                for channel, value in saved.checkpoint["channel_values"].items()
-                if not channel.startswith(("__", "branch:")) and _fits_jsonb(value)
-            }
         if not place["checkpoint_ns"] and not config["configurable"].get("checkpoint_id"):
             self.newest_id = place["checkpoint_id"]
             # Ids come from the clock and the greatest is the newest, so a replica whose clock is behind must wait.
@@ -132,22 +129,25 @@ class FencedSaver(ThreadReader):
         # Another graph's fields. LangGraph passes their versions on, which keeps a blob but not an inline value.
         inline = {
             channel: value
-            for channel, (version, value) in self._scalars.items()
+            for channel, (version, value) in self._inline.items()
             if not namespace and channel not in checkpoint["channel_values"] and version == versions.get(channel, "")
         }
         for channel, value in checkpoint["channel_values"].items():
-            if _fits_jsonb(value):
+            # Every checkpoint repeats what is inline.
+            if not (type(value) is str and len(value) > _INLINE_CHARACTERS) and _fits_jsonb(value):
                 inline[channel] = value
                 continue
             if isinstance(value, _DeltaSnapshot):
                 inline[channel] = True  # the stock saver's marker
             # The stock saver may have kept an unchanged scalar inline, and then there is no blob of it yet.
             if channel in new_versions or isinstance(value, str | int | float):
-                version = new_versions.get(channel) or versions[channel]
-                blobs.append((channel, str(version), *self._serialize(channel, value)))
+                version = str(new_versions.get(channel) or versions[channel])
+                if self._blob_versions.get((namespace, channel)) != version:
+                    blobs.append((channel, version, *self._serialize(channel, value)))
         self._check()
         changes = self.lease.changes
         for channel, version, kind, data in blobs:
+            self._blob_versions[namespace, channel] = version
             changes.put(
                 "blobs", (namespace, channel, version), (namespace, channel, version, kind, changes.attach(data))
             )
@@ -191,6 +191,20 @@ class FencedSaver(ThreadReader):
     async def adelete_thread(self, thread_id: str) -> None:
         self._own({"configurable": {"thread_id": thread_id}})
         await self.lease.commit(erase=True)
+
+    async def _load_checkpoint_tuple(self, value: DictRow) -> CheckpointTuple:
+        """Notes how the values are stored, for the checkpoints that follow."""
+        namespace, versions = value["checkpoint_ns"], value["checkpoint"]["channel_versions"]
+        for name, kind, _ in value["channel_values"] or ():
+            if kind != b"empty":
+                self._blob_versions[namespace, name.decode()] = str(versions[name.decode()])
+        if not namespace:
+            self._inline = {
+                channel: (versions.get(channel), held)
+                for channel, held in (value["checkpoint"].get("channel_values") or {}).items()
+                if not channel.startswith(("__", "branch:"))
+            }
+        return await super()._load_checkpoint_tuple(value)
 
     def _accept_writes(self, namespace: str, checkpoint_id: str, task_id: str, task_path: str, writes: Writes) -> None:
         self._check()

@@ -62,7 +62,7 @@ def token(
     user: str, tenant: str, scopes: tuple[str, ...], roles: tuple[str, ...], session: str | None, expires_in: int
 ) -> None:
     """Print a token for THREADGATE_JWT_SECRET, or else for `threadgate dev` in this folder."""
-    from threadgate.auth.tokens import sign
+    from threadgate.auth.signing import sign
     from threadgate.cli.dev_state import signing_settings
 
     named = " ".join(scopes).replace(",", " ").split() if scopes else THREAD_PERMISSIONS

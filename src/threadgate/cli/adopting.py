@@ -6,12 +6,12 @@ from pathlib import Path
 import click
 
 from threadgate.cli.connecting import connected
+from threadgate.cli.dev_state import command_settings
 from threadgate.db.migrate import pending_migrations
 from threadgate.errors import StartupError
 from threadgate.gateway import Gateway, migrate_all
 from threadgate.lifecycle.adoption import Adopter
 from threadgate.lifecycle.owners_file import read_claims
-from threadgate.settings import load_settings
 
 _PROBLEMS_SHOWN = 50
 
@@ -20,7 +20,7 @@ async def run_adoption(config: Path, file: Path, dry_run: bool) -> None:
     claims, problems = read_claims(file)
     if not (claims or problems):
         raise StartupError(f"{file} has a header, but no threads.")
-    gateway = Gateway(load_settings(), config)
+    gateway = Gateway(command_settings(), config)
     adopter = Adopter(gateway.checkpoints, gateway.graphs, gateway.policy)
     async with connected(gateway.db, migrated=not (dry_run or gateway.settings.migrate_on_start)) as db:
         gateway.memory.open()

@@ -5,21 +5,22 @@ import hashlib
 import os
 import secrets
 from pathlib import Path
+from typing import Any
 
 from pydantic import SecretStr
 
 from threadgate.errors import StartupError
-from threadgate.settings import IssuerSettings, load_settings
+from threadgate.settings import IssuerSettings, Settings, load_settings
 
 FOLDER = Path(".threadgate")
-_SECRET = FOLDER / "secret"
+_SECRET, _LOCK, _DATABASE = FOLDER / "secret", FOLDER / "lock", FOLDER / "database_url"
 
 
 def claim_folder() -> None:
     """Makes the folder if need be, and locks it for as long as this process lives."""
     try:
         FOLDER.mkdir(mode=0o700, exist_ok=True)
-        fcntl.lockf(os.open(FOLDER / "lock", os.O_CREAT | os.O_WRONLY, 0o600), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.lockf(os.open(_LOCK, os.O_CREAT | os.O_WRONLY, 0o600), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise StartupError("`threadgate dev` is already running in this folder.") from None
     except OSError as error:
@@ -39,6 +40,29 @@ def dev_issuer() -> IssuerSettings:
 def signing_settings() -> IssuerSettings:
     settings = load_settings()
     return dev_issuer() if not settings.jwt_secret and _SECRET.exists() else settings
+
+
+def for_dev(settings: Settings, database_url: str) -> Settings:
+    """Whatever .env says of production's database, archive and issuers, none of it is used."""
+    database = {"database_url": SecretStr(database_url), "database_schema": None, "migrate_on_start": True}
+    others: dict[str, Any] = {"extra_issuers": [], "archive_url": None, "shutdown_grace_seconds": 1}
+    return settings.model_copy(update=vars(dev_issuer()) | database | others)
+
+
+def announce_database(url: str) -> None:
+    _DATABASE.write_text(url)
+
+
+def command_settings(**overrides: Any) -> Settings:
+    """With no database of their own, commands use that of a `threadgate dev` that is running in this folder."""
+    settings = load_settings(**overrides)
+    if settings.database_url is None and _DATABASE.exists():
+        with _LOCK.open("a") as lock:
+            try:
+                os.lockf(lock.fileno(), os.F_TEST, 0)
+            except (BlockingIOError, PermissionError):
+                return for_dev(settings, _DATABASE.read_text())
+    return settings
 
 
 def database_home() -> Path:

@@ -6,10 +6,9 @@ import sys
 from pathlib import Path
 
 import click
-from pydantic import SecretStr
 
 from threadgate.auth.caller import THREAD_PERMISSIONS
-from threadgate.auth.tokens import sign
+from threadgate.auth.signing import sign
 from threadgate.cli import dev_state, reloading
 from threadgate.cli.serving import listen
 from threadgate.console.demo_link import demo_link
@@ -31,11 +30,8 @@ def run_dev(config: Path | None, port: int) -> None:
     reloading.warm_up()
     # store.index needs pgvector, which an installed PostgreSQL may lack.
     with LocalPostgres(dev_state.database_home(), vectors=bool(manifest.store.index)) as postgres:
-        # Whatever .env says of production's database, archive and issuers, none of it is used here.
-        database = {"database_url": SecretStr(postgres.url()), "database_schema": None, "migrate_on_start": True}
-        settings = configured.model_copy(
-            update=vars(issuer) | {"extra_issuers": [], "archive_url": None, "shutdown_grace_seconds": 1} | database
-        )
+        settings = dev_state.for_dev(configured, postgres.url())
+        dev_state.announce_database(postgres.url())
         token = sign(issuer, user="alice", tenant="demo", scopes=THREAD_PERMISSIONS, lifetime=12 * 3600)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         click.echo(_welcome(url, token, list(manifest.graphs), postgres.home))

@@ -11,6 +11,7 @@ from pydantic import SecretStr
 
 from threadgate.auth.tokens import Authenticator
 from threadgate.cli.connecting import connected
+from threadgate.cli.dev_state import command_settings
 from threadgate.db.migrate import pending_migrations
 from threadgate.db.pool import Database
 from threadgate.drift_report import drifted_threads
@@ -20,7 +21,7 @@ from threadgate.lifecycle.adoption import COUNT_UNOWNED
 from threadgate.lifecycle.archive import Archive, explain
 from threadgate.lifecycle.snapshot import UnreadableSnapshot
 from threadgate.policy import Policy
-from threadgate.settings import IssuerSettings, Settings, load_settings
+from threadgate.settings import IssuerSettings, Settings
 
 _OLDEST_POSTGRES = 14
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
@@ -40,7 +41,7 @@ class Doctor:
     async def examine(self) -> int:
         """Prints its findings, and returns the number of problems."""
         with self._checking("settings", "They are valid."):
-            settings = load_settings()
+            settings = command_settings()
         if "problem" not in self._findings:
             await self._examine_with(settings)
         return self._findings.count("problem")

@@ -13,6 +13,7 @@ import click
 from threadgate.auth.caller import Caller, Permission
 from threadgate.checkpoints.compaction import compact_all, expand_all
 from threadgate.cli.connecting import connected
+from threadgate.cli.dev_state import command_settings
 from threadgate.db.pool import Database
 from threadgate.encoding import dumps
 from threadgate.errors import StartupError
@@ -22,11 +23,10 @@ from threadgate.lifecycle.export import as_json_lines
 from threadgate.lifecycle.inspection import inspect_thread
 from threadgate.memory.store import Memory
 from threadgate.registry.manifest import load_manifest
-from threadgate.settings import load_settings
 
 
 def run_migrations(config: Path) -> list[str]:
-    db = Database(load_settings())
+    db = Database(command_settings())
     memory = Memory(db, frozenset(), None, None)
     if config.exists():  # store.index decides whether there is a table of vectors
         manifest = load_manifest(config)
@@ -44,7 +44,7 @@ def run_migrations(config: Path) -> list[str]:
 
 
 async def run_compaction(undo: bool) -> None:
-    async with connected(Database(load_settings())) as db:
+    async with connected(Database(command_settings())) as db:
         (threads,) = await db.fetch("SELECT count(*) FROM threads")
         with click.progressbar(length=threads["count"], label="Rewriting", show_pos=True, file=sys.stderr) as bar:
             outcome = await (expand_all if undo else compact_all)(db, lambda _done, _total: bar.update(1))
@@ -57,7 +57,7 @@ async def run_compaction(undo: bool) -> None:
 async def run_export(config: Path, thread_id: str | None, owner: dict[str, Any]) -> None:
     output = sys.stdout.buffer
     with redirect_stdout(sys.stderr):  # a graph's module may print, and so may the log
-        gateway = Gateway(load_settings(), config)
+        gateway = Gateway(command_settings(), config)
         async with connected(gateway.db) as db:
             gateway.memory.open()
             if thread_id:
@@ -81,7 +81,7 @@ async def run_export(config: Path, thread_id: str | None, owner: dict[str, Any])
 
 
 async def run_inspection(thread_id: str, as_json: bool) -> None:
-    async with connected(Database(load_settings())) as db:
+    async with connected(Database(command_settings())) as db:
         report = await inspect_thread(db, thread_id)
     if as_json:
         click.echo(dumps(report))

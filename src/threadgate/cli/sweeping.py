@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from threadgate.cli.connecting import connected
+from threadgate.cli.dev_state import command_settings
 from threadgate.cli.options import DEFAULT_CONFIG
 from threadgate.db.pool import Database, Row
 from threadgate.errors import StartupError
@@ -20,7 +21,6 @@ from threadgate.lifecycle.rules import Rules
 from threadgate.lifecycle.sweeper import Report, Sweeper, Watcher
 from threadgate.policy import load_policy
 from threadgate.registry.manifest import load_manifest
-from threadgate.settings import load_settings
 
 _RULES = {"idle": "idle", "closed": "closed", "budget": "over budget", "keep_latest": "to prune"}
 _CAUSES = {"hold": "on legal hold", "run": "with a run", "approval": "awaiting approval", "cron": "with a cron"}
@@ -52,7 +52,7 @@ def _load_rules(config: Path) -> Rules | None:
 
 
 async def run_sweep(config: Path, dry_run: bool, rate: float | None) -> None:
-    settings = load_settings() if rate is None else load_settings(sweep_threads_per_second=rate)
+    settings = command_settings() if rate is None else command_settings(sweep_threads_per_second=rate)
     rules = _load_rules(config)
     async with connected(Database(settings)) as db:
         archive = Archive(db, settings.archive_url)
@@ -83,7 +83,7 @@ def _listed(counts: Counter[str], names: dict[str, str]) -> str:
 
 
 async def run_restore(thread_ids: Sequence[str], tenant: str | None, user: str | None, objects: Sequence[str]) -> None:
-    settings = load_settings()
+    settings = command_settings()
     if settings.archive_url is None:
         raise StartupError("Set THREADGATE_ARCHIVE_URL to the archive's folder or bucket.")
     problems, names = [], list(objects)

@@ -1,7 +1,7 @@
 """The link that `threadgate dev` prints. Its tokens are in the fragment, which a browser sends to no server."""
 
 from threadgate.auth.caller import THREAD_PERMISSIONS, Permission
-from threadgate.auth.tokens import sign
+from threadgate.auth.signing import sign
 from threadgate.policy import Policy
 from threadgate.settings import IssuerSettings
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+from langgraph.pregel import Pregel
 
 from threadgate import audit
 from threadgate.approvals.gates import gates_of_pause, locate
@@ -99,6 +100,7 @@ class Adopter:
             changes = Changes(**ids, user_id=claim.user_id, stored_id=claim.thread_id)
             changes.fields |= {
                 "checkpoint_id": settlement.checkpoint_id,
+                "gated": self._has_gates(claim.graph_id),
                 "metadata": {"graph_id": claim.graph_id, "assistant_id": default_assistant_id(claim.graph_id)},
                 "state": settlement.fields(changes, self._policy),
                 "audit": [audit.entry("thread_adopted", owner_id=claim.user_id, graph_id=claim.graph_id) | ids],
@@ -111,6 +113,16 @@ class Adopter:
             on_done()
 
         return await _for_each(claims, adopt_one)
+
+    def _has_gates(self, graph_id: str) -> bool:
+        """Those that leave no trace in a checkpoint. A factory's graph may have any."""
+        graph = self._graphs.fixed(graph_id)
+        if graph is None or self._policy.graph(graph_id).reviewers:
+            return True
+        parts = [graph, *(subgraph for _, subgraph in graph.get_subgraphs(recurse=True))]
+        return any(
+            isinstance(one, Pregel) and (one.interrupt_before_nodes or one.interrupt_after_nodes) for one in parts
+        )
 
     def _objection(self, claim: Claim, facts: Row) -> str | None:
         if claim.graph_id not in self._graphs:

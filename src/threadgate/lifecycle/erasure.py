@@ -161,6 +161,14 @@ class Eraser:
                 await self._db.fetch("SELECT cancel_runs(%(thread_id)s, ARRAY[%(run_id)s], 'interrupt')", run)
             self._wake()
             await asyncio.sleep(0.1)
+        await self._db.fetch(  # what they asked for would go on as them, with their config
+            """
+            UPDATE approvals SET open = false, pinned = NULL, status = 'superseded'
+            WHERE tenant_id = %(tenant_id)s AND requested_by = %(user_id)s AND status = 'pending'
+              AND NOT is_held(thread_id)
+            """,
+            user,
+        )
         await self._db.fetch(
             f"""
             WITH forgotten AS (

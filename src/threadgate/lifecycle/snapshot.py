@@ -49,7 +49,9 @@ class Snapshot:
         return cls(document["tables"])
 
     def guests(self) -> list[str]:
-        names = {record.get(column) for record in self._records() for column in ("user_id", "decided_by")}
+        names = {
+            record.get(column) for record in self._records() for column in ("user_id", "requested_by", "decided_by")
+        }
         return sorted(name for name in names if name and name != self.thread["user_id"])
 
     def forget_guest(self, user_id: str) -> None:
@@ -61,6 +63,8 @@ class Snapshot:
             elif name != "threads":
                 records[:] = [record for record in records if record.get("user_id") != user_id]
         for approval in self.tables.get("approvals", ()):
+            if approval["requested_by"] == user_id and approval["status"] == "pending":
+                approval.update(open="false", pinned=None, status="superseded")
             if approval["decided_by"] == user_id:
                 approval.update(comment=None, decision_value=None)
 

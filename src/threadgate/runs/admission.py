@@ -113,7 +113,7 @@ class Admission:
 
     async def admit(self, application: Application) -> Accepted:
         order, item = application.order, application.item
-        tenure = None if item.fields["delay"] else self._worker.reserve(order.run_id)
+        tenure = None if item.fields["delay"] else self._worker.reserve(order.run_id, item.fields["tenant_id"])
         item.fields["worker_id"] = tenure and tenure.worker_id
         try:
             row = await _despite_doubt([item], lambda: self._batcher.submit(item, item.size))

@@ -92,8 +92,8 @@ class Execution:
         finally:
             self.lease.close()
             self.feed.close(result)
-            # These refer to each other. Breaking the cycle frees the thread's state now, not at the next collection.
-            self._work = work.graph = work.publisher.values = None
+            self._work = None  # they refer to each other
+            work.observer.let_go()
 
     async def _supervise(self, work: Work) -> Ending:
         if self._attempt.crashes >= MAX_TRIES:

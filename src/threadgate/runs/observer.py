@@ -81,6 +81,10 @@ class Observer(BaseCallbackHandler):
         for run_id in list(self._calls):
             self._end_call(run_id, asyncio.CancelledError())
 
+    def let_go(self) -> None:
+        """The run is over. LangGraph keeps this object in a cycle of its own, which must not keep the run too."""
+        self._before_node = _refuse
+
     def _start_call(self, run_id: uuid.UUID, **fields: Any) -> None:
         outer = current_ids()
         if outer.run_id != self._ids.run_id:
@@ -94,6 +98,10 @@ class Observer(BaseCallbackHandler):
             ids, outer, fields, started = call
             log.info(**fields | _ending(started, error) | more, _ids=ids)
             ids.after_end = outer
+
+
+async def _refuse() -> None:
+    raise asyncio.CancelledError
 
 
 def _ending(started: float, error: BaseException | None) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """What executing a run needs from the rest of the process."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from threadgate.approvals.records import Approvals
 from threadgate.auth.blocks import BlockList
@@ -13,6 +13,7 @@ from threadgate.policy import Policy
 from threadgate.registry.graphs import Graphs
 from threadgate.runs.handle import RunHandle
 from threadgate.runs.planning import Planner
+from threadgate.runs.turnstile import Turnstile
 from threadgate.settings import Settings
 from threadgate.threads.access import AccessControl
 
@@ -30,3 +31,4 @@ class RunServices:
     planner: Planner
     drift: DriftGuard
     host_for: Callable[[RunHandle], Host]
+    turnstile: Turnstile = field(default_factory=Turnstile)

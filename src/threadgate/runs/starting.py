@@ -26,6 +26,7 @@ class Starter:
         """With no `thread_id`, a stateless run."""
 
         async def accept() -> Accepted:
+            await self._services.turnstile.enter(caller.tenant_id)
             return await self._admission.admit(await self.check(caller, thread_id, request, key))
 
         return await at_most_once(self._db, key, accept, lambda earlier: self._recall(caller, earlier))

@@ -76,6 +76,7 @@ class Work:
     async def run(self) -> None:
         services, order = self._services, self.order
         if self.attempt.queued and not self.begun:
+            await services.turnstile.enter(order.private.caller.tenant_id)
             await services.blocks.check(order.private.caller)
         async with services.graphs.open(order.graph_id, self._use, "threads.create_run", self.saver) as graph:
             self.graph = graph

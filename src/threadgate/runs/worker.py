@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from contextlib import suppress
 
 from threadgate.db.pool import Database
@@ -27,7 +28,8 @@ class Worker:
         self.draining = False
         self.drained_at: float | None = None
         self._tasks: set[asyncio.Task[None]] = set()
-        self._reserved: set[str] = set()
+        self._reserved: dict[str, str] = {}
+        self._running = Counter[str]()
         # Whether runs may be waiting for room. A new run must not overtake them.
         self._backlog = False
         self._wanted = False
@@ -62,16 +64,17 @@ class Worker:
         await stop(self._dispatcher, *self._tasks)
         await asyncio.to_thread(self._heartbeat.stop)
 
-    def reserve(self, run_id: str) -> Tenure | None:
+    def reserve(self, run_id: str, tenant_id: str) -> Tenure | None:
         """Hold room for a run that is being accepted, so that it can start here with no trip through the queue."""
         tenure = self._heartbeat.tenure
-        if self._backlog or self._room() <= 0 or time.monotonic() > tenure.safe_until:
+        full = self._backlog or self._room() <= 0
+        if (full and not self._has_spare_room_for(tenant_id)) or time.monotonic() > tenure.safe_until:
             return None
-        self._reserved.add(run_id)
+        self._reserved[run_id] = tenant_id
         return tenure
 
     def unreserve(self, run_id: str) -> None:
-        self._reserved.discard(run_id)
+        self._reserved.pop(run_id, None)
 
     def launch(self, order: Order, attempt: Attempt, tenure: Tenure) -> Feed:
         if stale := self.executions.get(order.run_id):
@@ -83,6 +86,7 @@ class Worker:
             execution.lease.lose()
         task = detached(execution.run())
         self._tasks.add(task)
+        self._running[order.private.caller.tenant_id] += 1
         task.add_done_callback(lambda _: self._ended(execution, task))
         self._event_log.wake(order.run_id)
         return execution.feed
@@ -94,6 +98,9 @@ class Worker:
 
     def _ended(self, execution: Execution, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
+        self._running[tenant_id := execution.order.private.caller.tenant_id] -= 1
+        if not self._running[tenant_id]:
+            del self._running[tenant_id]
         if self.executions.get(execution.order.run_id) is execution:
             del self.executions[execution.order.run_id]
         if self._backlog or execution.lease.others_wait:
@@ -103,6 +110,12 @@ class Worker:
         if self.draining:
             return 0
         return self._services.settings.max_runs_per_process - len(self.executions) - len(self._reserved)
+
+    def _has_spare_room_for(self, tenant_id: str) -> bool:
+        """A tenth more, for tenants with few runs: those that fill the process may take an hour to end."""
+        spare = 0 if self.draining else self._services.settings.max_runs_per_process // 10
+        own = self._running[tenant_id] + sum(one == tenant_id for one in self._reserved.values())
+        return self._room() + spare > 0 and own < spare / 10
 
     def _tenure_changed(self) -> None:
         for execution in self.executions.values():
@@ -160,7 +173,7 @@ class Worker:
             elif action := ours[run_id]:
                 execution.cancel(action)
         # The answer to a claim or an admission was lost, or the run could not record its ending.
-        for run_id in ours.keys() - before.keys() - self.executions.keys() - self._reserved:
+        for run_id in ours.keys() - before.keys() - self.executions.keys() - self._reserved.keys():
             await self._db.fetch(
                 "SELECT requeue_run(%(run_id)s, %(worker)s, true, true)", {"run_id": run_id, "worker": worker_id}
             )

@@ -16,7 +16,7 @@ import httpx
 from pydantic import SecretStr
 
 from threadgate.auth.caller import THREAD_PERMISSIONS
-from threadgate.auth.tokens import sign
+from threadgate.auth.signing import sign
 from threadgate.settings import PREFIX, IssuerSettings
 
 if TYPE_CHECKING:
@@ -79,13 +79,15 @@ class GatewayProcess:
 
     def start(self, *, wait: bool = True) -> Self:
         """Also starts it again after `kill` or `stop`, on the same port."""
-        command = [sys.executable, "-m", "threadgate", "serve", "--config", str(self.config), "--port", str(self.port)]
-        with self.log_file.open("ab") as log:
-            self._log_start = log.tell()
-            self.process = subprocess.Popen(
-                [*command, *self._arguments], stdout=log, stderr=log, env=self.environment, cwd=self.config.parent
-            )
+        self.log_file.touch()
+        self._log_start = self.log_file.stat().st_size
+        self.process = self._spawn(["serve", "--config", str(self.config), "--port", str(self.port), *self._arguments])
         return self.wait_until_listening() if wait else self
+
+    def _spawn(self, arguments: list[str]) -> subprocess.Popen[bytes]:
+        command = [sys.executable, "-m", "threadgate", *arguments]
+        with self.log_file.open("ab") as log:
+            return subprocess.Popen(command, stdout=log, stderr=log, env=self.environment, cwd=self.config.parent)
 
     def wait_until_listening(self) -> Self:
         deadline = time.monotonic() + _START_SECONDS

@@ -101,7 +101,7 @@ class ThreadView(RequestModel):
 class ThreadSearch(ThreadFilter):
     limit: Limit = 10
     offset: Offset = 0
-    sort_by: Literal["thread_id", "status", "created_at", "updated_at", "state_updated_at"] = "created_at"
+    sort_by: Literal["thread_id", "status", "created_at", "updated_at", "state_updated_at"] = "updated_at"
     sort_order: Literal["asc", "desc"] = "desc"
     select: list[ThreadField] | None = None
     extract: Annotated[dict[Name, Name], Field(max_length=10)] | None = None

@@ -18,7 +18,7 @@ from threadgate.threads.queries import COLUMNS, STATUS, SUMMARY, thread_json
 _OWNER = f"tenant_id = {TENANT} AND user_id = {USER}"
 # Written so that only the primary key can serve the lookup.
 _OWNER_OF_FEW = "thread_id = ANY (%(few)s) AND tenant_id || '' = %(tenant_id)s AND user_id || '' = %(user_id)s"
-_GRANTED = f"thread_id = ANY (ARRAY(SELECT thread_id FROM grants WHERE {_OWNER}))"
+_GRANTED = f"thread_id = ANY (ARRAY(SELECT unnest(family_of(thread_id)) FROM grants WHERE {_OWNER}))"
 _CONVERSATION = "parent_id IS NULL"  # a worker's thread is not a conversation of the user's
 # With more matches than this, a walk through the owner's threads soon fills a page.
 _FEW = 200

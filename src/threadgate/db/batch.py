@@ -11,6 +11,8 @@ from threadgate.waiting import detached
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# Under load, letting the loop go round again makes for fewer, fuller statements. It costs an idle loop nothing.
+_GATHERING_PASSES = 2
 _MAX_ITEMS = 256
 _MAX_BYTES = 16 * 1024 * 1024
 
@@ -40,6 +42,8 @@ class Batcher(Generic[Item, Result]):
                     batch.append((item, future))
                     total += size
                 await self._settle(batch)
+                for _ in range(_GATHERING_PASSES if len(batch) > 1 else 0):
+                    await asyncio.sleep(0)
         finally:
             self._sender = None
 

@@ -7,7 +7,7 @@ import click
 from pydantic import SecretStr
 
 from benchmarks.client import said, users_of
-from benchmarks.meter import durations, percentiles
+from benchmarks.meter import Meter
 from benchmarks.rig import COUNT, Rig, benchmark, require, sql, until
 from threadgate.db.pool import Database
 from threadgate.lifecycle.archive import Archive
@@ -27,7 +27,6 @@ _COPIED = {
     "updated_at": "now() - interval '1 year'",
     "events_kept": "false",  # or the server would be busy purging them
 }
-_PAUSE_SECONDS = 0.01
 
 
 @benchmark("sweep")
@@ -47,8 +46,9 @@ async def run(rig: Rig, threads: int, archive: bool, seconds: int) -> None:
             deleted, took = await _sweep_unthrottled(url, folder if archive else None)
         require(deleted == count and _rows(url) == rows // (count + 1), f"It deleted {deleted} of {count} threads.")
         rig.report("unthrottled", threads=count, rows=rows, archive=archive, seconds=took, per_second=count / took)
-    with tempfile.TemporaryDirectory() as folder:
-        await _turns_beside_a_sweep(rig, seed, folder if archive else None, seconds)
+    for users in (1, 32):
+        with tempfile.TemporaryDirectory() as folder:
+            await _turns_beside_a_sweep(rig, seed, folder if archive else None, seconds, users)
 
 
 async def _sweep_unthrottled(url: str, archive_url: str | None) -> tuple[int, float]:
@@ -64,7 +64,7 @@ async def _sweep_unthrottled(url: str, archive_url: str | None) -> tuple[int, fl
         await db.close()
 
 
-async def _turns_beside_a_sweep(rig: Rig, seed: str, archive_url: str | None, seconds: int) -> None:
+async def _turns_beside_a_sweep(rig: Rig, seed: str, archive_url: str | None, seconds: int, users: int) -> None:
     count = int(Settings.model_fields["sweep_threads_per_second"].default) * (seconds + 10)
     url = _with_idle_copies(rig, seed, count)
 
@@ -73,17 +73,17 @@ async def _turns_beside_a_sweep(rig: Rig, seed: str, archive_url: str | None, se
 
     with rig.gateway(url, sweep_interval_seconds=2, sweep_grace_seconds=0, archive_url=archive_url or "") as gateway:
         async with users_of(gateway) as people:
-            (chat,) = await people.chats(1)
-            alone = percentiles(await durations(chat.turn, seconds=seconds, pause=_PAUSE_SECONDS))
+            meter, turns = Meter(rig, gateway), [chat.turn for chat in await people.chats(users)]
+            alone = await meter.repeat(turns, seconds=seconds)
             sql(url, "UPDATE threads SET ttl_minutes = 1, ttl_strategy = 'delete' WHERE starts_with(user_id, 'idle-')")
             await until(swept)
             at_start = swept()
-            beside = percentiles(await durations(chat.turn, seconds=seconds, pause=_PAUSE_SECONDS))
+            beside = await meter.repeat(turns, seconds=seconds)
             at_end = swept()
     require(at_start < at_end < count, "The sweep did not last for as long as the turns.")
-    rig.report("turn without a sweep", **alone)
+    rig.report("turn without a sweep", users=users, **alone)
     ratio, rate = beside["p99_ms"] / alone["p99_ms"], (at_end - at_start) / seconds
-    rig.report("turn during a sweep", **beside, p99_ratio=ratio, swept_per_second=rate)
+    rig.report("turn during a sweep", users=users, **beside, p99_ratio=ratio, swept_per_second=rate)
 
 
 def _with_idle_copies(rig: Rig, seed: str, count: int) -> str:

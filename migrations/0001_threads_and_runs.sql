@@ -42,7 +42,7 @@ CREATE TABLE threads (
 ) WITH (fillfactor = 80);
 CREATE INDEX threads_by_owner ON threads (tenant_id, user_id, created_at);
 CREATE INDEX threads_by_activity ON threads (tenant_id, user_id, active_hour) WHERE active_hour IS NOT NULL;
-CREATE INDEX stopped_threads ON threads (tenant_id, user_id, status, created_at) WHERE status <> 'idle';
+CREATE INDEX stopped_threads ON threads (tenant_id, user_id, status, active_hour) WHERE status <> 'idle';
 CREATE UNIQUE INDEX one_thread_per_task ON threads (tenant_id, user_id, business_type, task_id)
     WHERE task_id IS NOT NULL;
 CREATE UNIQUE INDEX one_child_per_key ON threads (parent_id, child_key) WHERE parent_id IS NOT NULL;

@@ -44,7 +44,7 @@ class _Matches:
     owned: str
     granted: str
     params: dict[str, Any]
-    # Whether `owned` ranges over all the owner's conversations, and so has every `active_hour` set.
+    # Whether `owned` ranges over the owner's conversations alone, and so has every `active_hour` set.
     walks: bool
 
 
@@ -118,7 +118,7 @@ async def _matches(db: Database, caller: Caller, wanted: ThreadFilter, page: dic
     if (few := await _few_candidates(db, wanted, params)) is not None:
         return _Matches(f"{_OWNER_OF_FEW} AND {matching}", granted, params | {"few": few}, walks=False)
     if wanted.status in ("interrupted", "error"):  # as a literal, which the partial index needs
-        return _Matches(f"{_OWNER} AND status = '{wanted.status}' AND {matching}", granted, params, walks=False)
+        matching = f"status = '{wanted.status}' AND {matching}"
     return _Matches(f"{_OWNER} AND {matching}", granted, params, walks=_CONVERSATION in filters)
 
 

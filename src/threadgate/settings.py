@@ -103,7 +103,7 @@ class Settings(BaseSettings, IssuerSettings):
 
     sweep_interval_seconds: Seconds | None = None  # by default that of langgraph.json, or else five minutes
     sweep_grace_seconds: Annotated[float, Field(ge=0, le=10**9)] = 3600
-    sweep_threads_per_second: Annotated[float, Field(ge=0)] = 200  # 0 is no limit
+    sweep_threads_per_second: Annotated[float, Field(ge=0)] = 100  # 0 is no limit
     sweep_window: Annotated[str, AfterValidator(_hours)] | None = None
     archive_url: str | None = None
 

@@ -18,6 +18,7 @@ import psutil
 import psycopg
 import uvloop
 
+from threadgate.cli.serving import allow_many_connections
 from threadgate.db.local import LocalPostgres
 from threadgate.settings import PREFIX
 from threadgate.testing.process import GatewayProcess
@@ -56,6 +57,7 @@ def benchmark(name: str) -> Callable[[Callable[..., Coroutine[Any, Any, None]]],
 
     def decorate(measure: Callable[..., Coroutine[Any, Any, None]]) -> click.Command:
         def start(options: dict[str, Any], as_json: bool) -> None:
+            allow_many_connections()
             with (
                 tempfile.TemporaryDirectory(prefix="threadgate-") as home,
                 LocalPostgres(Path(home), port=_free_port()) as postgres,

@@ -5,9 +5,11 @@ import pytest
 
 from tests.commands import ForkedGateway
 from tests.helpers import PROJECT, Effects, User, unique
+from threadgate.cli.serving import allow_many_connections
 from threadgate.testing import GatewayProcess
 
 pytest_plugins = ["threadgate.testing", "tests.lifecycle"]
+allow_many_connections()
 
 
 @pytest.fixture(scope="session")

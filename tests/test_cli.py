@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import resource
 import shutil
 import signal
 import subprocess
@@ -18,6 +19,7 @@ from tests import commands
 from tests.helpers import ADMIN, APPROVE, CLERK, DELETE, READ, RUN, User, eventually, ok, refused, said, sql, texts
 from threadgate.cli.development import DEMO
 from threadgate.db.migrate import migration_files
+from threadgate.testing import GatewayProcess
 
 IDENTITY = {"jwt_issuer": "test", "jwt_audience": "api", "jwt_secret": "s" * 32}
 
@@ -230,3 +232,13 @@ def test_two_workers_share_a_port_and_stop_together(launch):
     assert gateway.stop() == 0
     eventually(lambda: not any(map(is_running, children)))
     assert {line["level"] for line in gateway.logs()} == {"info"}
+
+
+def test_serve_raises_a_low_limit_on_open_files(new_database):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1] - 1, limits[1]))
+    try:
+        with GatewayProcess(DEMO, new_database()) as started:
+            assert resource.prlimit(started.process.pid, resource.RLIMIT_NOFILE) == (limits[1], limits[1])
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import gc
 import os
+import resource
 import socket
 import sys
 from collections.abc import Iterator
@@ -86,6 +87,13 @@ def listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
+def allow_many_connections() -> None:
+    """Each stream is an open file, and most systems start a process with a limit of 1,024 that it may raise."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS names a limit that it does not grant
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
 def _announce(listener: socket.socket) -> socket.socket:
     log.info("listening", host=listener.getsockname()[0], port=listener.getsockname()[1])
     return listener
@@ -93,6 +101,7 @@ def _announce(listener: socket.socket) -> socket.socket:
 
 def _build(settings: Settings, config: Path, for_people: bool = False) -> FastAPI:
     capture_all_output(settings.log_level, for_people=for_people)
+    allow_many_connections()
     app = create_app(settings, config)
     capture_all_output(settings.log_level, for_people=for_people)
     # What is loaded by now lives for ever, and a run makes thousands of short-lived objects.

@@ -112,12 +112,10 @@ class GuardedRoute(APIRoute):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        handle = self.get_route_handler()
+        self.app = self._respond  # without FastAPI's wrappers, which are for dependencies that it calls
 
-        async def respond(scope: Scope, receive: Receive, send: Send) -> None:
-            await (await handle(Request(scope, receive)))(scope, receive, send)
-
-        self.app = respond  # without FastAPI's wrappers, which are for dependencies that it calls
+    async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (await self._answer(Request(scope, receive)))(scope, receive, send)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         calls = [dependency.call for dependency in self.dependant.dependencies]
@@ -138,6 +136,7 @@ class GuardedRoute(APIRoute):
             response: Response = await endpoint(**{name: await bind(call) for _, bind, name in steps})
             return response
 
+        self._answer = handle
         return handle
 
     def _binder(self, name: str, hint: Any) -> tuple[int, _Binder]:

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from threadgate.policy import Policy
-from threadgate.registry.graphs import Graphs
+from threadgate.registry.graphs import Graphs, with_subgraphs
 from threadgate.registry.manifest import Manifest
 
 
@@ -13,7 +13,7 @@ def stamps_of(graphs: Graphs, policy: Policy, manifest: Manifest) -> dict[str, s
     sources, stamps = _digest_of_sources(manifest.source_folders()), {}
     for graph_id in graphs.ids:
         graph = graphs.fixed(graph_id)
-        parts = [graph, *(part for _, part in graph.get_subgraphs(recurse=True))] if graph else []
+        parts = with_subgraphs(graph) if graph else []
         channels = [sorted(getattr(part, "channels", ())) for part in parts]
         text = repr([graph_id, policy.graph(graph_id).state_version, channels, sources])
         stamps[graph_id] = hashlib.sha256(text.encode()).hexdigest()[:16]

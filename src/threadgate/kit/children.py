@@ -64,9 +64,8 @@ class Children:
         # The same call always names the same run, so a replay finds it and starts no other.
         first = uuid.uuid5(uuid.UUID(thread_id), call.id)
         child = await self._status(thread_id, first)
-        with_input = {"input": orjson.loads(dumps(call.input)), "metadata": {"parent_call_id": str(first)}}
         if child["started_by"] is None:
-            await self._start(parent, thread_id, first, call.graph_id, **with_input)
+            await self._start(parent, thread_id, first, call, input_of=first)
         elif (
             not child["unsettled"]
             and child["failure"]
@@ -74,7 +73,7 @@ class Children:
         ):
             # It failed before this retry of its parent began.
             again = uuid.uuid5(first, f"{parent.order.run_id} {call.retry}")
-            await self._start(parent, thread_id, again, call.graph_id, **with_input if child["needs_input"] else {})
+            await self._start(parent, thread_id, again, call, input_of=first if child["needs_input"] else None)
         child = await self._settled(parent, thread_id, first)
         if child["failure"]:
             raise ChildFailed(thread_id, child["failure"])
@@ -94,22 +93,18 @@ class Children:
         return 0
 
     async def _start(
-        self,
-        parent: RunHandle,
-        thread_id: str,
-        run_id: uuid.UUID,
-        graph_id: str,
-        input: Any = None,
-        metadata: Row | None = None,
+        self, parent: RunHandle, thread_id: str, run_id: uuid.UUID, call: Call, input_of: uuid.UUID | None
     ) -> None:
+        """`input_of` is the call's first run, if this one brings the input. Without it, the child continues."""
+
         async def start() -> None:
             dataclasses.replace(current_ids()).bind()  # admission puts the new run's id there
             order = parent.order
             request = RunRequest(
-                assistant_id=graph_id,
-                input=input,
+                assistant_id=call.graph_id,
+                input=orjson.loads(dumps(call.input)) if input_of else None,
                 context=order.private.values,
-                metadata={"parent_run_id": order.run_id, **(metadata or {})},
+                metadata={"parent_run_id": order.run_id} | ({"parent_call_id": str(input_of)} if input_of else {}),
                 stream_mode=["values"],
             )
             application = await self._starter.check(

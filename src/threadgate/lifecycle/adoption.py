@@ -23,7 +23,7 @@ from threadgate.errors import StartupError
 from threadgate.fields import canonical_uuid
 from threadgate.lifecycle.owners_file import Claim
 from threadgate.policy import Policy
-from threadgate.registry.graphs import Graphs
+from threadgate.registry.graphs import Graphs, with_subgraphs
 from threadgate.registry.invocation import Invocation, User
 
 _PAGE = 1000
@@ -94,13 +94,15 @@ class Adopter:
         """Each thread in one statement, so that a second go finishes what a killed one began. Returns the problems."""
         self._migrated = True
 
+        gated = {graph_id: self._has_gates(graph_id) for graph_id in {claim.graph_id for claim in claims}}
+
         async def adopt_one(claim: Claim) -> None:
             settlement = await self._settlement(claim)
             ids = {"thread_id": _served_id(claim), "tenant_id": claim.tenant_id}
             changes = Changes(**ids, user_id=claim.user_id, stored_id=claim.thread_id)
             changes.fields |= {
                 "checkpoint_id": settlement.checkpoint_id,
-                "gated": self._has_gates(claim.graph_id),
+                "gated": gated[claim.graph_id],
                 "metadata": {"graph_id": claim.graph_id, "assistant_id": default_assistant_id(claim.graph_id)},
                 "state": settlement.fields(changes, self._policy),
                 "audit": [audit.entry("thread_adopted", owner_id=claim.user_id, graph_id=claim.graph_id) | ids],
@@ -119,9 +121,9 @@ class Adopter:
         graph = self._graphs.fixed(graph_id)
         if graph is None or self._policy.graph(graph_id).reviewers:
             return True
-        parts = [graph, *(subgraph for _, subgraph in graph.get_subgraphs(recurse=True))]
         return any(
-            isinstance(one, Pregel) and (one.interrupt_before_nodes or one.interrupt_after_nodes) for one in parts
+            isinstance(one, Pregel) and (one.interrupt_before_nodes or one.interrupt_after_nodes)
+            for one in with_subgraphs(graph)
         )
 
     def _objection(self, claim: Claim, facts: Row) -> str | None:

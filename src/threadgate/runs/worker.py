@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import Counter
 from contextlib import suppress
 
 from threadgate.db.pool import Database
@@ -29,7 +28,6 @@ class Worker:
         self.drained_at: float | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._reserved: dict[str, str] = {}
-        self._running = Counter[str]()
         # Whether runs may be waiting for room. A new run must not overtake them.
         self._backlog = False
         self._wanted = False
@@ -86,7 +84,6 @@ class Worker:
             execution.lease.lose()
         task = detached(execution.run())
         self._tasks.add(task)
-        self._running[order.private.caller.tenant_id] += 1
         task.add_done_callback(lambda _: self._ended(execution, task))
         self._event_log.wake(order.run_id)
         return execution.feed
@@ -98,9 +95,6 @@ class Worker:
 
     def _ended(self, execution: Execution, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
-        self._running[tenant_id := execution.order.private.caller.tenant_id] -= 1
-        if not self._running[tenant_id]:
-            del self._running[tenant_id]
         if self.executions.get(execution.order.run_id) is execution:
             del self.executions[execution.order.run_id]
         if self._backlog or execution.lease.others_wait:
@@ -114,8 +108,8 @@ class Worker:
     def _has_spare_room_for(self, tenant_id: str) -> bool:
         """A tenth more, for tenants with few runs: those that fill the process may take an hour to end."""
         spare = 0 if self.draining else self._services.settings.max_runs_per_process // 10
-        own = self._running[tenant_id] + sum(one == tenant_id for one in self._reserved.values())
-        return self._room() + spare > 0 and own < spare / 10
+        tenants = [*self._reserved.values(), *(one.order.private.caller.tenant_id for one in self.executions.values())]
+        return self._room() + spare > 0 and tenants.count(tenant_id) < spare / 10
 
     def _tenure_changed(self) -> None:
         for execution in self.executions.values():

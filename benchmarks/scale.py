@@ -11,7 +11,8 @@ from benchmarks.client import Users, users_of
 from benchmarks.meter import Figures, Meter, Operation, durations
 from benchmarks.population import CLAIM, QUESTIONS, SMALLEST, Question, populate
 from benchmarks.rig import Rig, benchmark, require, sql
-from threadgate.telemetry.gauges import QUERY as GAUGES
+from threadgate.db.functions import versioned
+from threadgate.observability.gauges import QUERY as GAUGES
 
 SMALL = {"sizes": [2000], "seconds": 0.02}
 _CLAIMS = {"reviewer": {"roles": "finance"}, "admin": {"permissions": "tenant:admin"}}
@@ -67,7 +68,7 @@ async def _in_turns(by_size: dict[int, tuple[Meter, Operation]], seconds: float)
 def _operations(people: Users, conn: psycopg.AsyncConnection) -> dict[str, Operation]:
     async def claim() -> None:
         async with conn.transaction(force_rollback=True):
-            require((await conn.execute(CLAIM)).rowcount == 1, "No run was claimed.")
+            require((await conn.execute(versioned(CLAIM))).rowcount == 1, "No run was claimed.")
 
     admin = people.one("admin", "big", **_CLAIMS["admin"])
     return {

@@ -10,11 +10,11 @@ from benchmarks.client import said, users_of
 from benchmarks.meter import Meter
 from benchmarks.rig import COUNT, Rig, benchmark, require, sql, until
 from threadgate.db.pool import Database
-from threadgate.lifecycle.archive import Archive
-from threadgate.lifecycle.rules import Rules
-from threadgate.lifecycle.sweeper import Sweeper, Watcher
-from threadgate.policy import Policy, RetentionWithBudget
-from threadgate.registry.manifest import TtlSection
+from threadgate.project.manifest import TtlSection
+from threadgate.project.policy import Policy, RetentionWithBudget
+from threadgate.retention.archive import Archive
+from threadgate.retention.rules import Rules
+from threadgate.retention.sweeper import Sweeper, Watcher
 from threadgate.settings import Settings
 
 SMALL = {"threads": 800, "seconds": 3}

@@ -12,6 +12,8 @@ from pathlib import Path
 import psycopg
 from psycopg.rows import dict_row
 
+from threadgate.db.functions import versioned
+
 PROJECT = Path(__file__).parent / "project"
 READ, RUN, RESUME, APPROVE, DELETE = (f"thread:{name}" for name in ("read", "run", "resume", "approve", "delete"))
 ADMIN = "tenant:admin"
@@ -44,7 +46,7 @@ def at_once(calls):
 
 def sql(url, query, *params):
     with psycopg.connect(url, autocommit=True, row_factory=dict_row) as conn:
-        cursor = conn.execute(query, params or None)
+        cursor = conn.execute(versioned(query), params or None)
         return cursor.fetchall() if cursor.description else []
 
 

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from threadgate.auth.tokens import Authenticator
 from threadgate.errors import InvalidToken
-from threadgate.policy import Policy
+from threadgate.project.policy import Policy
 
 
 class Key:

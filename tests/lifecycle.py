@@ -9,7 +9,7 @@ import pytest
 
 from tests import commands
 from tests.helpers import ADMIN, User, sql, tables_holding, unique
-from threadgate.lifecycle.snapshot import Snapshot
+from threadgate.retention.snapshot import Snapshot
 from threadgate.testing import GatewayProcess
 
 

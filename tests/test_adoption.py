@@ -14,8 +14,8 @@ from langgraph_sdk import get_sync_client
 from tests import commands
 from tests.helpers import PROJECT, Thread, User, ok, refused, said, sql, texts
 from tests.lifecycle import settings_of
+from threadgate.adoption.owners_file import read_claims
 from threadgate.errors import StartupError
-from threadgate.lifecycle.owners_file import read_claims
 
 HEADER = "thread_id,tenant_id,user_id,graph_id\n"
 HEX_ID = uuid.UUID(int=0xABC).hex

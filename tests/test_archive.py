@@ -10,10 +10,10 @@ from tests.helpers import READ, Thread, ok, refused, said, texts, unique
 from threadgate.cli.connecting import connected
 from threadgate.db.pool import Database
 from threadgate.errors import ArchiveUnavailable
-from threadgate.lifecycle.archive import Archive
-from threadgate.lifecycle.snapshot import Snapshot
-from threadgate.lifecycle.storage import Folder, ObjectStorage
-from threadgate.lifecycle.sweeper import Sweeper, Watcher
+from threadgate.retention.archive import Archive
+from threadgate.retention.snapshot import Snapshot
+from threadgate.retention.storage import Folder, ObjectStorage
+from threadgate.retention.sweeper import Sweeper, Watcher
 from threadgate.settings import Settings
 
 # The columns in which a restored thread differs.

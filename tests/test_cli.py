@@ -206,7 +206,7 @@ def test_token(tmp_path):
 def test_migrate(tmp_path, new_database):
     url = new_database()
     status, output = commands.run(tmp_path, "migrate", database_url=url)
-    assert (status, output.splitlines()[-1]) == (0, f"Applied {len(migration_files())} migrations.")
+    assert (status, output.splitlines()[-1]) == (0, f"Applied {len(migration_files()) + 1} migrations.")
     assert sql(url, "SELECT count(*) FROM threads, checkpoints, store") == [{"count": 0}]
     assert commands.run(tmp_path, "migrate", database_url=url) == (0, "The database is up to date.\n")
     serve = ("serve", "--config", str(DEMO), "--port", "0")

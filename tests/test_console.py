@@ -20,7 +20,7 @@ from threadgate.console import sign_in
 from threadgate.console.demo_link import demo_link
 from threadgate.console.sign_in import SignIn
 from threadgate.errors import StartupError
-from threadgate.policy import Policy
+from threadgate.project.policy import Policy
 from threadgate.settings import Settings
 
 ROOT = Path(__file__).parents[1]

@@ -11,7 +11,7 @@ import pytest
 
 from tests.helpers import APPROVE, READ, User, ok, said, sql
 from threadgate import errors
-from threadgate.policy import load_policy
+from threadgate.project.policy import load_policy
 from threadgate.settings import Settings
 
 ROOT = Path(__file__).parents[1]

@@ -7,7 +7,7 @@ import pytest
 
 from tests.helpers import ADMIN, APPROVE, DELETE, READ, RESUME, RUN, User, ok, refused, said, unique
 from threadgate.db.pool import Database
-from threadgate.lifecycle.tables import NOT_ARCHIVED, OF_A_USER, thread_tables
+from threadgate.retention.tables import NOT_ARCHIVED, OF_A_USER, thread_tables
 from threadgate.settings import Settings
 
 # They outlive erasure on purpose, and hold ids and counts only.

@@ -3,7 +3,7 @@
 import asyncio
 
 from tests.helpers import User, eventually, said, sql, texts
-from threadgate.runs.turnstile import Turnstile
+from threadgate.worker.turnstile import Turnstile
 
 
 async def order_of_passing(arrivals):

@@ -10,7 +10,7 @@ import pytest
 
 from tests.helpers import CLERK, READ, RUN
 from tests.identity_provider import Provider, key, refusal, started
-from threadgate.policy import Policy
+from threadgate.project.policy import Policy
 from threadgate.settings import load_settings
 
 PAGE = (Path(__file__).parents[1] / "docs/identity.md").read_text()

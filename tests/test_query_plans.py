@@ -11,17 +11,18 @@ from pydantic import SecretStr
 
 from benchmarks.population import CLAIM, PAGE, QUESTIONS, populate
 from threadgate.approvals.records import Approvals, InboxFilter
-from threadgate.audit import Audit, AuditFilter
 from threadgate.auth.caller import Caller, Permission
+from threadgate.db.functions import versioned
 from threadgate.db.pool import Database
 from threadgate.gateway import migrate_all
 from threadgate.memory.store import Memory
-from threadgate.policy import GraphPolicy, Policy
+from threadgate.observability.audit import Audit, AuditFilter
+from threadgate.observability.gauges import QUERY as GAUGES
+from threadgate.observability.usage import UsageFilter, read_usage
+from threadgate.project.policy import GraphPolicy, Policy
 from threadgate.settings import Settings
-from threadgate.telemetry.gauges import QUERY as GAUGES
 from threadgate.threads.models import ThreadFilter, ThreadSearch
 from threadgate.threads.search import count_threads, list_tenant_threads, search_threads
-from threadgate.usage import UsageFilter, read_usage
 
 THREADS = 20_000
 # The heavy user has 4,000 threads and 1,200 approvals.
@@ -39,7 +40,7 @@ class OneConnection:
         self.conn = conn
 
     async def fetch(self, query, params=None):
-        return self.conn.execute(query, params, binary=True, prepare=True).fetchall()
+        return self.conn.execute(versioned(query), params, binary=True, prepare=True).fetchall()
 
     async def fetch_one(self, query, params=None):
         return next(iter(await self.fetch(query, params)), None)

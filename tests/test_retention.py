@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from tests.helpers import CLERK, User, at_once, eventually, ok, refused, said, sql, tables_holding, texts, unique
-from threadgate.lifecycle.sweeper import is_within
+from threadgate.retention.sweeper import is_within
 
 NO_ARCHIVE = {"archive_url": None}
 

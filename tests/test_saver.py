@@ -16,8 +16,8 @@ from tests.helpers import PROJECT, said
 from threadgate.checkpoints.reader import Checkpoints
 from threadgate.checkpoints.saver import FencedSaver
 from threadgate.checkpoints.serde import StrictSerializer
-from threadgate.db.lease import Committer, Lease
 from threadgate.db.pool import Database
+from threadgate.db.writer import Committer, ThreadWriter
 from threadgate.encoding import dumps
 from threadgate.settings import Settings
 
@@ -38,7 +38,7 @@ class AnyThread(BaseCheckpointSaver):
             " ON CONFLICT (thread_id) DO UPDATE SET fence = nextval('fences') RETURNING thread_id, fence",
             config["configurable"],
         )
-        return FencedSaver(self.checkpoints, Lease(self.committer, row["thread_id"], row["fence"]), {})
+        return FencedSaver(self.checkpoints, ThreadWriter(self.committer, row["thread_id"], row["fence"]), {})
 
     async def write(self, method, config, *arguments, **options):
         saver = await self.saver(config)

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from tests.commands import environment_with
 from threadgate.cli import main
-from threadgate.registry.manifest import load_manifest
+from threadgate.project.manifest import load_manifest
 
 MANUAL = Path(__file__).parent.parent / "docs" / "testing.md"
 

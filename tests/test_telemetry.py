@@ -16,8 +16,8 @@ from tests.collector import collecting
 from tests.faults.support import frozen
 from tests.helpers import User, at_once, eventually, free_port, ok, said, sql, unique
 from threadgate.errors import StartupError
-from threadgate.telemetry.gauges import QUERY
-from threadgate.telemetry.tracing import open_tracing
+from threadgate.observability.gauges import QUERY
+from threadgate.observability.tracing import open_tracing
 from threadgate.testing import GatewayProcess
 
 ROOT = Path(__file__).parents[1]
@@ -266,7 +266,7 @@ def tracing_with(monkeypatch):
             monkeypatch.delenv(name)
         for name, value in variables.items():
             monkeypatch.setenv(f"OTEL_{name.upper()}", value)
-        monkeypatch.setitem(sys.modules, "threadgate.telemetry.spans", None)  # as if the extra were missing
+        monkeypatch.setitem(sys.modules, "threadgate.observability.spans", None)  # as if the extra were missing
         return open_tracing.__wrapped__()
 
     return decide

@@ -6,8 +6,8 @@ import psycopg
 import pytest
 
 from tests.helpers import ADMIN, READ, User, at_once, eventually, ok, refused, said, sql, tables_holding, texts, unique
-from threadgate.audit import DENIALS_PER_USER_MINUTE, trim_denials_once
 from threadgate.db.pool import Database
+from threadgate.observability.audit import DENIALS_PER_USER_MINUTE, trim_denials_once
 from threadgate.settings import Settings
 
 

@@ -8,9 +8,9 @@ from langgraph_sdk import get_client, get_sync_client
 
 from tests.helpers import CLERK, Thread, User, ok, refused, said, texts, unique
 from tests.listening import listening
-from threadgate.events.frames import IDS_PER_ATTEMPT, frame
-from threadgate.protocol.translation import Translation
+from threadgate.protocols.thread_scoped.translation import Translation
 from threadgate.runs.timeline import Turn
+from threadgate.streams.frames import IDS_PER_ATTEMPT, frame
 
 CHANNELS = ["values", "updates", "messages", "tools", "lifecycle", "input", "checkpoints", "tasks", "custom"]
 SPOKEN = "".join(f"w{number} " for number in range(20))

@@ -37,8 +37,8 @@ from threadgate.console import reference
 from threadgate.console.routes import console_router
 from threadgate.errors import GatewayError, StartupError
 from threadgate.gateway import Gateway
-from threadgate.protocol import routes as protocol
-from threadgate.registry.imports import import_target
+from threadgate.project.imports import import_target
+from threadgate.protocols.thread_scoped import routes as protocol
 from threadgate.settings import Settings, load_settings
 
 _READ_BY_CLIENTS = (

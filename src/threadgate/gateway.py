@@ -9,53 +9,53 @@ from pathlib import Path
 from threadgate import chores
 from threadgate.approvals.records import Approvals
 from threadgate.assistants.records import Assistants
-from threadgate.audit import Audit, trim_denials_once
 from threadgate.auth.blocks import BlockList
 from threadgate.auth.tokens import Authenticator
 from threadgate.checkpoints import reader
 from threadgate.checkpoints.compactor import Compactor
 from threadgate.checkpoints.serde import StrictSerializer
+from threadgate.children.calls import Children
 from threadgate.crons.records import Crons
 from threadgate.crons.scheduler import Scheduler
 from threadgate.db.idempotency import forget_keys_once
-from threadgate.db.lease import Committer
 from threadgate.db.migrate import migrate, pending_migrations
 from threadgate.db.pool import Connection, Database
-from threadgate.drift.guard import DriftGuard
+from threadgate.db.writer import Committer
+from threadgate.effects.host import RunHost
 from threadgate.errors import StartupError
-from threadgate.events.log import EventLog
-from threadgate.kit.children import Children
-from threadgate.kit.host import RunHost
-from threadgate.lifecycle.archive import Archive
-from threadgate.lifecycle.erasure import Eraser
-from threadgate.lifecycle.export import Exporter
-from threadgate.lifecycle.keeping import Keeping
-from threadgate.lifecycle.rules import Rules
-from threadgate.lifecycle.sweeper import Sweeper
 from threadgate.memory.store import Memory
-from threadgate.policy import FILE_NAME, load_policy
-from threadgate.registry.graphs import Graphs, node_names
-from threadgate.registry.imports import import_target
-from threadgate.registry.invocation import Invocation, User
-from threadgate.registry.manifest import Manifest, load_manifest
+from threadgate.observability.audit import Audit, trim_denials_once
+from threadgate.observability.metrics import Metrics
+from threadgate.observability.tracing import open_tracing
+from threadgate.privacy.erasure import Eraser
+from threadgate.privacy.export import Exporter
+from threadgate.project.graphs import Graphs, node_names
+from threadgate.project.imports import import_target
+from threadgate.project.invocation import Invocation, User
+from threadgate.project.manifest import Manifest, load_manifest
+from threadgate.project.policy import FILE_NAME, load_policy
+from threadgate.retention.archive import Archive
+from threadgate.retention.rules import Rules
+from threadgate.retention.sweeper import Sweeper
+from threadgate.retention.thread_settings import ThreadRetention
 from threadgate.runs.admission import Admission
 from threadgate.runs.edits import Editor
 from threadgate.runs.following import Follower
-from threadgate.runs.planning import Planner
 from threadgate.runs.queries import Runs
-from threadgate.runs.services import RunServices
-from threadgate.runs.starting import Starter
+from threadgate.runs.submission import RunSubmitter
 from threadgate.runs.timeline import Timeline
-from threadgate.runs.worker import Worker
 from threadgate.settings import Settings
-from threadgate.telemetry.metrics import Metrics
-from threadgate.telemetry.tracing import open_tracing
+from threadgate.state_migration.guard import DriftGuard
+from threadgate.streams.log import EventLog
 from threadgate.threads.access import AccessControl
 from threadgate.threads.queries import Threads
 from threadgate.threads.state import States
 from threadgate.waiting import detached, stop
 from threadgate.webhooks.allowlist import Allowlist
-from threadgate.webhooks.courier import Courier
+from threadgate.webhooks.sender import WebhookSender
+from threadgate.worker.planning import Planner
+from threadgate.worker.services import RunServices
+from threadgate.worker.worker import Worker
 
 
 class Gateway:
@@ -98,9 +98,9 @@ class Gateway:
         )
         self.worker = Worker(db, services, self.event_log)
         allowlist = Allowlist(settings, manifest, policy)
-        self.webhooks = Courier(db, allowlist, settings, manifest)
+        self.webhooks = WebhookSender(db, allowlist, settings, manifest)
         admission = Admission(db, services, self.worker, allowlist)
-        self.starter = Starter(db, services, self.assistants, admission)
+        self.starter = RunSubmitter(db, services, self.assistants, admission)
         self.crons = Crons(db, self.starter, settings)
         self.scheduler = Scheduler(db, services, self.starter, admission)
         self.runs = Runs(db)
@@ -109,7 +109,7 @@ class Gateway:
         self.children: Children = Children(db, services, self.starter, admission, self.follower, self.states)
         self.editor = Editor(services, self.threads)
         archive, rules = Archive(db, settings.archive_url), Rules(policy, manifest.checkpointer.ttl)
-        self.keeping = Keeping(db, rules)
+        self.keeping = ThreadRetention(db, rules)
         self.sweeper = Sweeper(db, settings, rules, archive)
         self.eraser = Eraser(db, self.access, archive, self.worker.wake, settings.lease_seconds)
         self.exporter = Exporter(db, self.access, self.threads, self.states, self.approvals, archive)

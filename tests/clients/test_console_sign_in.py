@@ -11,7 +11,7 @@ from tests.helpers import ADMIN
 from tests.sign_in_provider import AUDIENCE, CLIENT_ID, SCOPE, SignInProvider
 from threadgate.cli.development import DEMO
 from threadgate.console.demo_link import demo_link
-from threadgate.policy import load_policy
+from threadgate.project.policy import load_policy
 from threadgate.settings import IssuerSettings
 from threadgate.testing import GatewayProcess
 

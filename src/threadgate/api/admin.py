@@ -4,16 +4,16 @@ from typing import Annotated, Any, Literal
 
 from fastapi import Query, Response
 
-from threadgate import audit
 from threadgate.api import shapes
 from threadgate.api.responses import no_content, reply
 from threadgate.api.routing import Services, caller_with, guarded_router
-from threadgate.audit import AuditFilter
 from threadgate.auth.caller import Caller, Permission
 from threadgate.errors import InvalidRequest
 from threadgate.fields import Limit, Name, Offset, RequestModel
+from threadgate.observability import audit
+from threadgate.observability.audit import AuditFilter
+from threadgate.observability.usage import UsageFilter, read_usage
 from threadgate.threads.search import list_tenant_threads
-from threadgate.usage import UsageFilter, read_usage
 
 router = guarded_router("admin")
 Admin = Annotated[Caller, caller_with(Permission.ADMIN)]

@@ -26,8 +26,8 @@ from threadgate.errors import GatewayError, GraphUnavailable
 from threadgate.fields import Name, RequestModel, check_size
 from threadgate.gateway import Gateway
 from threadgate.logs import log
-from threadgate.registry.graphs import Graph
-from threadgate.registry.invocation import Invocation, user_of
+from threadgate.project.graphs import Graph
+from threadgate.project.invocation import Invocation, user_of
 from threadgate.threads.models import ThreadSearch
 from threadgate.threads.search import search_threads
 

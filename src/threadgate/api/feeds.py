@@ -14,14 +14,14 @@ from threadgate.api.responses import EVENT_STREAM, LongResponse
 from threadgate.api.routing import Services, guarded_router, requires
 from threadgate.auth.caller import Permission
 from threadgate.errors import GatewayError, InvalidRequest, Unavailable
-from threadgate.events.frames import HEARTBEAT, frame, parse
 from threadgate.fields import RequestModel
 from threadgate.gateway import Gateway
 from threadgate.logs import current_ids
-from threadgate.runs.ending import error_json
-from threadgate.runs.timeline import Began, Cursor, Ended, Happening, Sent, StateChanged
+from threadgate.runs.timeline import Began, Cursor, Ended, Sent, StateChanged, ThreadEvent
+from threadgate.streams.frames import HEARTBEAT, frame, parse
 from threadgate.threads.access import ThreadAccess
 from threadgate.threads.state import state_json
+from threadgate.worker.ending import error_json
 
 router = guarded_router("threads")
 FeedMode = Literal["run_modes", "lifecycle", "state_update"]
@@ -92,7 +92,7 @@ async def _state_update(gateway: Gateway, access: ThreadAccess) -> bytes:
     return frame("state_update", {"state": state_json(await gateway.states.snapshot(now, {}))})
 
 
-def _about_runs(happening: Happening, modes: Collection[str]) -> bytes:
+def _about_runs(happening: ThreadEvent, modes: Collection[str]) -> bytes:
     everything = "run_modes" in modes
     if not everything and "lifecycle" not in modes:
         return b""

@@ -11,14 +11,14 @@ from threadgate.api.responses import BreakConnection, LongResponse
 from threadgate.auth.blocks import MAX_STALENESS_SECONDS
 from threadgate.encoding import dumps
 from threadgate.errors import Denied, InvalidToken, ThreadNotFound, Unavailable
-from threadgate.events.feed import Feed
-from threadgate.events.frames import HEARTBEAT, frame, only_modes
 from threadgate.gateway import Gateway
 from threadgate.logs import current_ids
-from threadgate.runs.ending import error_json
 from threadgate.runs.following import NO_EVENTS, ShuttingDown
-from threadgate.runs.timeline import Cursor, Happening
+from threadgate.runs.timeline import Cursor, ThreadEvent
+from threadgate.streams.feed import Feed
+from threadgate.streams.frames import HEARTBEAT, frame, only_modes
 from threadgate.threads.access import ThreadAccess
+from threadgate.worker.ending import error_json
 
 
 class Watch:
@@ -49,7 +49,7 @@ class Watch:
 
 async def follow_thread(
     gateway: Gateway, access: ThreadAccess, cursor: Cursor, state_version: int
-) -> AsyncGenerator[Happening]:
+) -> AsyncGenerator[ThreadEvent]:
     """Raises Denied when the caller may no longer read the thread. At shutdown it makes the client reconnect."""
     watch = Watch(gateway, access, None)
     try:

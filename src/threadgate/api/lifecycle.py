@@ -14,7 +14,7 @@ from threadgate.api.threads import Deleter, Reader, Reading
 from threadgate.auth.caller import Caller, Permission
 from threadgate.errors import NotAllowed
 from threadgate.fields import Limit, Name, Offset, RequestModel
-from threadgate.lifecycle.export import Line, as_json_lines
+from threadgate.privacy.export import Line, as_json_lines
 from threadgate.threads.access import ThreadAccess
 from threadgate.threads.models import Strategy, ThreadDeletion, ThreadPrune
 from threadgate.threads.search import own_thread_ids

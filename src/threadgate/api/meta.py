@@ -10,7 +10,7 @@ from fastapi.responses import PlainTextResponse
 from threadgate.api.responses import reply
 from threadgate.api.routing import Services, guarded_router, public
 from threadgate.errors import NotFound, Unavailable
-from threadgate.telemetry.metrics import CONTENT_TYPE
+from threadgate.observability.metrics import CONTENT_TYPE
 
 router = guarded_router("meta")
 _INFO = {

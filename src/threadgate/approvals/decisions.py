@@ -12,7 +12,7 @@ from threadgate.approvals.records import Approval, Approved
 from threadgate.auth.caller import Permission
 from threadgate.errors import ApprovalClosed, DecisionUnclear, NotAllowed, NothingToResume
 from threadgate.fields import Text
-from threadgate.policy import Policy
+from threadgate.project.policy import Policy
 from threadgate.threads.access import ThreadAccess
 
 _INTERRUPT_ID = re.compile(r"[0-9a-f]{32}")

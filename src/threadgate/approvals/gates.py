@@ -13,7 +13,7 @@ from langgraph.types import Interrupt, PregelTask, StateSnapshot
 from threadgate.approvals.decisions import widest
 from threadgate.approvals.records import Approval, Approved, Kind
 from threadgate.checkpoints.saver import NULL_TASK_ID
-from threadgate.registry.graphs import Graph
+from threadgate.project.graphs import Graph
 from threadgate.threads.state import config_at, read_snapshot
 from threadgate.threads.tool_calls import messages_of, open_tool_calls
 

@@ -10,7 +10,7 @@ from threadgate.auth.caller import Caller, Permission
 from threadgate.db.pool import Database, Row, wait_out_outages
 from threadgate.encoding import raw
 from threadgate.fields import Limit, Name, Offset, RequestModel
-from threadgate.policy import Policy
+from threadgate.project.policy import Policy
 from threadgate.threads.paging import FIRST_ROWS, TENANT, USER, unestimated, unseen
 
 Kind = Literal["interrupt", "breakpoint", "retry", "question"]

@@ -7,9 +7,9 @@ import orjson
 
 from threadgate.approvals.gates import Gate
 from threadgate.approvals.records import Approved
-from threadgate.db.lease import Changes
+from threadgate.db.writer import Changes
 from threadgate.encoding import dumps
-from threadgate.policy import Policy
+from threadgate.project.policy import Policy
 
 
 @dataclass(frozen=True, slots=True)

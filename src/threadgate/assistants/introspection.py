@@ -10,7 +10,7 @@ from langgraph.pregel import Pregel
 from pydantic import TypeAdapter
 
 from threadgate.logs import log
-from threadgate.registry.graphs import Graph
+from threadgate.project.graphs import Graph
 
 _schemas: weakref.WeakKeyDictionary[object, dict[str, Any]] = weakref.WeakKeyDictionary()
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, Text
-from threadgate.registry.invocation import ConfigRequest
+from threadgate.project.invocation import ConfigRequest
 
 AssistantField = Literal[
     "assistant_id", "graph_id", "name", "description", "config", "context", "metadata", "version", "shared",

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from threadgate import audit
 from threadgate.assistants.defaults import default_assistant_id
 from threadgate.assistants.models import (
     AssistantCreate,
@@ -20,9 +19,10 @@ from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
 from threadgate.errors import AssistantExists, AssistantNotFound, InvalidRequest, NotAllowed
 from threadgate.fields import canonical_uuid, check_size, require_uuid
-from threadgate.policy import Policy
-from threadgate.registry.graphs import Graphs
-from threadgate.registry.invocation import without_secrets
+from threadgate.observability import audit
+from threadgate.project.graphs import Graphs
+from threadgate.project.invocation import without_secrets
+from threadgate.project.policy import Policy
 
 _COLUMNS = """
     assistant_id::text, graph_id, name, description, config, context, metadata, version, created_at, updated_at,

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import orjson
 import zstandard
 
+from threadgate.db.functions import versioned
 from threadgate.db.pool import Connection
 
 PREFIX = "delta:"
@@ -80,7 +81,8 @@ class Blobs:
 
 async def read_blobs(conn: Connection, thread_id: str, keys: Collection[BlobKey]) -> Blobs:
     params = thread_id, orjson.dumps(list(keys)).decode()
-    rows = await (await conn.execute("SELECT * FROM blobs_with_bases(%s, %s::jsonb)", params, binary=True)).fetchall()
+    query = versioned("SELECT * FROM blobs_with_bases(%s, %s::jsonb)")
+    rows = await (await conn.execute(query, params, binary=True)).fetchall()
     return Blobs({(row["ns"], row["name"], row["number"]): Value(row["kind"], row["data"]) for row in rows})
 
 

@@ -20,6 +20,7 @@ from threadgate.checkpoints.deltas import PREFIX, Value, expand
 from threadgate.checkpoints.rewriting import despite_pruning
 from threadgate.checkpoints.serde import StrictSerializer
 from threadgate.db.batch import Batcher, in_order
+from threadgate.db.functions import versioned
 from threadgate.db.pool import Connection, Database, Row, retrying
 
 T = TypeVar("T")
@@ -97,7 +98,7 @@ class Checkpoints:
 class ThreadReader(AsyncPostgresSaver):
     """A saver that sees one thread, whatever a config names, and cannot write."""
 
-    SELECT_SQL = f"SELECT {_COLUMNS} FROM checkpoints AS c "
+    SELECT_SQL = versioned(f"SELECT {_COLUMNS} FROM checkpoints AS c ").decode()
     aput = BaseCheckpointSaver.aput
     aput_writes = BaseCheckpointSaver.aput_writes
     adelete_thread = BaseCheckpointSaver.adelete_thread

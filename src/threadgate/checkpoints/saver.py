@@ -18,7 +18,7 @@ from psycopg.rows import DictRow
 
 from threadgate.checkpoints.reader import Checkpoints, ThreadReader
 from threadgate.checkpoints.rewriting import make_current_whole
-from threadgate.db.lease import Lease
+from threadgate.db.writer import ThreadWriter
 from threadgate.errors import UnstorableValue
 
 __all__ = ["NULL_TASK_ID", "FencedSaver"]
@@ -33,7 +33,7 @@ _INLINE_CHARACTERS = 1024
 class FencedSaver(ThreadReader):
     """Writing only queues rows on the lease. Whoever runs the graph calls `make_durable` before each node."""
 
-    def __init__(self, checkpoints: Checkpoints, lease: Lease, labels: dict[str, Any]) -> None:
+    def __init__(self, checkpoints: Checkpoints, lease: ThreadWriter, labels: dict[str, Any]) -> None:
         super().__init__(checkpoints, lease.thread_id)
         self.serde = cast(SerializerProtocol, checkpoints.serde)
         self.lease = lease

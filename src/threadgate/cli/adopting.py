@@ -5,13 +5,13 @@ from pathlib import Path
 
 import click
 
+from threadgate.adoption.adopter import Adopter
+from threadgate.adoption.owners_file import read_claims
 from threadgate.cli.connecting import connected
 from threadgate.cli.dev_state import command_settings
 from threadgate.db.migrate import pending_migrations
 from threadgate.errors import StartupError
 from threadgate.gateway import Gateway, migrate_all
-from threadgate.lifecycle.adoption import Adopter
-from threadgate.lifecycle.owners_file import read_claims
 
 _PROBLEMS_SHOWN = 50
 

@@ -8,7 +8,7 @@ import psycopg
 from threadgate.db.migrate import pending_migrations
 from threadgate.db.pool import Database
 from threadgate.errors import GatewayError, StartupError
-from threadgate.lifecycle.archive import explain
+from threadgate.retention.archive import explain
 
 
 @asynccontextmanager

@@ -13,8 +13,8 @@ from threadgate.cli import dev_state, reloading
 from threadgate.cli.serving import listen
 from threadgate.console.demo_link import demo_link
 from threadgate.db.local import LocalPostgres
-from threadgate.policy import load_policy
-from threadgate.registry.manifest import load_manifest
+from threadgate.project.manifest import load_manifest
+from threadgate.project.policy import load_policy
 from threadgate.settings import load_settings
 
 DEMO = Path(__file__).parents[1] / "demo/langgraph.json"

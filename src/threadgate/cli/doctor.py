@@ -9,18 +9,18 @@ import click
 import psycopg
 from pydantic import SecretStr
 
+from threadgate.adoption.adopter import COUNT_UNOWNED
 from threadgate.auth.tokens import Authenticator
 from threadgate.cli.connecting import connected
 from threadgate.cli.dev_state import command_settings
+from threadgate.cli.drift_report import drifted_threads
 from threadgate.db.migrate import pending_migrations
 from threadgate.db.pool import Database
-from threadgate.drift_report import drifted_threads
 from threadgate.errors import GatewayError, StartupError
 from threadgate.gateway import Gateway
-from threadgate.lifecycle.adoption import COUNT_UNOWNED
-from threadgate.lifecycle.archive import Archive, explain
-from threadgate.lifecycle.snapshot import UnreadableSnapshot
-from threadgate.policy import Policy
+from threadgate.project.policy import Policy
+from threadgate.retention.archive import Archive, explain
+from threadgate.retention.snapshot import UnreadableSnapshot
 from threadgate.settings import IssuerSettings, Settings
 
 _OLDEST_POSTGRES = 14

@@ -19,10 +19,10 @@ from threadgate.encoding import dumps
 from threadgate.errors import StartupError
 from threadgate.fields import canonical_uuid
 from threadgate.gateway import Gateway, migrate_all, open_memory
-from threadgate.lifecycle.export import as_json_lines
-from threadgate.lifecycle.inspection import inspect_thread
 from threadgate.memory.store import Memory
-from threadgate.registry.manifest import load_manifest
+from threadgate.privacy.export import as_json_lines
+from threadgate.project.manifest import load_manifest
+from threadgate.retention.inspection import inspect_thread
 
 
 def run_migrations(config: Path) -> list[str]:

@@ -20,8 +20,8 @@ from uvicorn.supervisors import Multiprocess
 from threadgate.app import create_app
 from threadgate.errors import StartupError
 from threadgate.logs import capture_all_output, log
+from threadgate.observability.metrics import shared_by_workers
 from threadgate.settings import Settings, load_settings
-from threadgate.telemetry.metrics import shared_by_workers
 
 _BACKLOG = 4096
 # Past the grace period: for runs to be released and streams to end, then for the heartbeat, pool and traces to close.

@@ -14,13 +14,13 @@ from threadgate.cli.options import DEFAULT_CONFIG
 from threadgate.db.pool import Database, Row
 from threadgate.errors import StartupError
 from threadgate.fields import canonical_uuid
-from threadgate.lifecycle.archive import Archive
-from threadgate.lifecycle.marking import Findings
-from threadgate.lifecycle.restoring import NotRestored, restore
-from threadgate.lifecycle.rules import Rules
-from threadgate.lifecycle.sweeper import Report, Sweeper, Watcher
-from threadgate.policy import load_policy
-from threadgate.registry.manifest import load_manifest
+from threadgate.project.manifest import load_manifest
+from threadgate.project.policy import load_policy
+from threadgate.retention.archive import Archive
+from threadgate.retention.marking import Findings
+from threadgate.retention.restoring import NotRestored, restore
+from threadgate.retention.rules import Rules
+from threadgate.retention.sweeper import Report, Sweeper, Watcher
 
 _RULES = {"idle": "idle", "closed": "closed", "budget": "over budget", "keep_latest": "to prune"}
 _CAUSES = {"hold": "on legal hold", "run": "with a run", "approval": "awaiting approval", "cron": "with a cron"}

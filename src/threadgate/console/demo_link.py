@@ -2,7 +2,7 @@
 
 from threadgate.auth.caller import THREAD_PERMISSIONS, Permission
 from threadgate.auth.signing import sign
-from threadgate.policy import Policy
+from threadgate.project.policy import Policy
 from threadgate.settings import IssuerSettings
 
 

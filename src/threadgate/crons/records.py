@@ -16,8 +16,8 @@ from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
 from threadgate.errors import CronNotFound, InvalidRequest
 from threadgate.fields import canonical_uuid, describe
-from threadgate.registry.invocation import without_secrets
-from threadgate.runs.starting import Starter
+from threadgate.project.invocation import without_secrets
+from threadgate.runs.submission import RunSubmitter
 from threadgate.settings import Settings
 
 COLUMNS = """
@@ -47,7 +47,7 @@ def request_fields(row: Row) -> dict[str, Any]:
 
 
 class Crons:
-    def __init__(self, db: Database, starter: Starter, settings: Settings) -> None:
+    def __init__(self, db: Database, starter: RunSubmitter, settings: Settings) -> None:
         self._db, self._starter, self._limit = db, starter, settings.max_crons_per_user
 
     async def create(

@@ -10,12 +10,12 @@ from threadgate.db.pool import Database, Row
 from threadgate.errors import GatewayError, Unavailable
 from threadgate.logs import Ids, log
 from threadgate.runs.admission import Admission
-from threadgate.runs.services import RunServices
-from threadgate.runs.starting import Starter
+from threadgate.runs.submission import RunSubmitter
+from threadgate.worker.services import RunServices
 
 
 class Scheduler:
-    def __init__(self, db: Database, services: RunServices, starter: Starter, admission: Admission) -> None:
+    def __init__(self, db: Database, services: RunServices, starter: RunSubmitter, admission: Admission) -> None:
         self._db, self._services, self._starter, self._admission = db, services, starter, admission
 
     async def fire_once(self, batch: int = 100) -> int:

@@ -1,4 +1,4 @@
-"""Applies the numbered SQL files, and LangGraph's own migrations, in one transaction.
+"""Applies LangGraph's migrations and our numbered SQL files, and installs the SQL functions, in one transaction.
 
 A transaction's advisory lock works through any pooler, and a process that is killed part-way leaves nothing behind.
 """
@@ -12,12 +12,14 @@ import psycopg
 from psycopg import sql
 from psycopg.rows import DictRow
 
+from threadgate.db import functions
 from threadgate.db.pool import Connection, Database
 from threadgate.errors import StartupError
 from threadgate.logs import log
 
 _LOCK = int.from_bytes(b"thrdgate")
 _PACKAGE = Path(__file__).parents[1]
+_FUNCTIONS = f"the SQL functions of version {functions.VERSION}"
 
 
 class _InTransaction(psycopg.AsyncCursor[DictRow]):
@@ -35,7 +37,7 @@ def migration_files() -> list[Path]:
 
 
 async def migrate(db: Database, library_setup: Callable[[Connection], Awaitable[None]]) -> list[str]:
-    """Bring the schema up to date, and return the names of the files that were applied."""
+    """Bring the schema up to date, and return the names of the steps that this took."""
     try:
         async with db.connection() as conn, conn.transaction():
             await conn.execute("SET LOCAL idle_in_transaction_session_timeout = '30s'")  # in case we freeze
@@ -55,19 +57,26 @@ async def migrate(db: Database, library_setup: Callable[[Connection], Awaitable[
             for file in missing:
                 await conn.execute(file.read_bytes(), prepare=False)
                 await conn.execute("INSERT INTO threadgate_migrations VALUES (%s, %s)", [file.name, _checksum(file)])
+            applied = [file.name for file in missing]
+            if not await functions.are_installed(conn):
+                await functions.install(conn)
+                applied.append(_FUNCTIONS)
+    except psycopg.errors.RaiseException as refusal:
+        raise StartupError(f"The database cannot be upgraded yet: {refusal.diag.message_primary}") from None
     except psycopg.Error as error:
         raise StartupError(f"Migrating the database of THREADGATE_DATABASE_URL failed: {error}") from None
-    for file in missing:
-        log.info("migration_applied", migration=file.name)
-    return [file.name for file in missing]
+    for name in applied:
+        log.info("migration_applied", migration=name)
+    return applied
 
 
 async def pending_migrations(db: Database) -> list[str]:
     async with db.connection() as conn:
         try:
-            return [file.name for file in await _missing(conn)]
+            files = [file.name for file in await _missing(conn)]
         except psycopg.errors.UndefinedTable:
-            return [file.name for file in migration_files()]
+            files = [file.name for file in migration_files()]
+        return [*files, _FUNCTIONS] if files or not await functions.are_installed(conn) else []
 
 
 async def _ensure_schema(conn: Connection, schema: str) -> None:

@@ -16,6 +16,7 @@ from psycopg.rows import DictRow, dict_row
 from psycopg.types.json import set_json_loads
 from psycopg_pool import AsyncConnectionPool, PoolTimeout
 
+from threadgate.db.functions import versioned
 from threadgate.errors import StartupError, Unavailable
 from threadgate.settings import Settings
 
@@ -115,7 +116,7 @@ class Database:
 
         async def attempt() -> list[Row]:
             async with self.connection() as conn:
-                cursor = await conn.execute(query.encode(), params, binary=True)
+                cursor = await conn.execute(versioned(query), params, binary=True)
                 return await cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 
         return await retrying(attempt)

@@ -3,11 +3,11 @@
 from threadgate.graph.children import child_thread
 from threadgate.graph.effects import idempotency_key, once
 from threadgate.graph.events import Event, View, event, event_log
+from threadgate.graph.host import ChildFailed
 from threadgate.graph.identity import RunContext, context
 from threadgate.graph.loops import guard_loop
 from threadgate.graph.reducers import unique
 from threadgate.graph.workers import InvalidResult, scoped_worker
-from threadgate.hosting import ChildFailed
 
 __all__ = [
     "ChildFailed",

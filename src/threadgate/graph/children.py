@@ -3,7 +3,7 @@
 from typing import Any
 
 from threadgate.graph.effects import current_task, digest
-from threadgate.hosting import Call, current_host
+from threadgate.graph.host import Call, current_host
 
 
 async def child_thread(graph_id: str, key: str, input: Any) -> Any:

@@ -10,7 +10,7 @@ from langgraph.errors import GraphInterrupt
 from langgraph.runtime import ExecutionInfo, get_runtime
 from langgraph.types import Interrupt
 
-from threadgate.hosting import Effect, Host, current_host
+from threadgate.graph.host import Effect, Host, current_host
 
 T = TypeVar("T")
 

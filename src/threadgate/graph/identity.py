@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from threadgate.hosting import current_host
+from threadgate.graph.host import current_host
 
 
 @dataclass(frozen=True, slots=True)

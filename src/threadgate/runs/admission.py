@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
 
-from threadgate import audit
 from threadgate.approvals.decisions import DecisionRequest
 from threadgate.approvals.records import Approval
 from threadgate.assistants.records import Assistant
@@ -27,15 +26,16 @@ from threadgate.errors import (
     ThreadNotFound,
     Unavailable,
 )
-from threadgate.events.feed import Feed
 from threadgate.fields import check_size
 from threadgate.logs import current_ids
+from threadgate.observability import audit
 from threadgate.runs.models import RunRequest
-from threadgate.runs.order import Attempt, Order
-from threadgate.runs.services import RunServices
-from threadgate.runs.worker import Worker
+from threadgate.streams.feed import Feed
 from threadgate.threads.access import ThreadAccess
 from threadgate.webhooks.allowlist import Allowlist
+from threadgate.worker.services import RunServices
+from threadgate.worker.spec import Attempt, RunSpec
+from threadgate.worker.worker import Worker
 
 T = TypeVar("T")
 
@@ -55,11 +55,11 @@ class Accepted:
 
 
 @dataclass(frozen=True, slots=True)
-class Application:
+class CheckedRun:
     """A run that has passed every check but those that only its row's statement can make."""
 
     access: ThreadAccess
-    order: Order
+    order: RunSpec
     item: Packed
     kwargs: bytes
 
@@ -93,7 +93,7 @@ class Admission:
         key: IdempotencyKey | None,
         verdict: tuple[Approval, DecisionRequest] | None = None,
         child_run: tuple[str, str] | None = None,
-    ) -> Application:
+    ) -> CheckedRun:
         """`child_run` is the id that the run must have, and that of the run which starts it."""
         settings = self._services.settings
         check_size("metadata", request.metadata, settings.max_metadata_bytes)
@@ -101,7 +101,7 @@ class Admission:
             self._allowlist.require(request.webhook)
         if access.temporary and access.exists:
             raise ThreadBusy("This thread belongs to a stateless run.")
-        order = Order.from_request(access, assistant, request)
+        order = RunSpec.from_request(access, assistant, request)
         if child_run:
             order.run_id, order.private.parents["parent_run_id"] = child_run
         order.private.linger_seconds = settings.idempotency_retention_seconds if key else _LINGER_SECONDS
@@ -109,9 +109,9 @@ class Admission:
         if not child_run and (order.update or order.goto or not order.private.decisions):
             access.require_independence()
         kwargs, private = order.encoded()
-        return Application(access, order, self._item(access, order, request, key, kwargs, private), kwargs)
+        return CheckedRun(access, order, self._item(access, order, request, key, kwargs, private), kwargs)
 
-    async def admit(self, application: Application) -> Accepted:
+    async def admit(self, application: CheckedRun) -> Accepted:
         order, item = application.order, application.item
         tenure = None if item.fields["delay"] else self._worker.reserve(order.run_id, item.fields["tenant_id"])
         item.fields["worker_id"] = tenure and tenure.worker_id
@@ -128,7 +128,7 @@ class Admission:
         self._worker.wake()
         return application.accepted(result)
 
-    async def admit_all(self, applications: list[Application]) -> list[Accepted]:
+    async def admit_all(self, applications: list[CheckedRun]) -> list[Accepted]:
         """All or none, because a client repeats the whole batch after a 429."""
         items = [application.item for application in applications]
         query = "SELECT * FROM admit_all_runs(%(batch)s::jsonb, %(payload)b) ORDER BY number"
@@ -140,7 +140,7 @@ class Admission:
     def _item(
         self,
         access: ThreadAccess,
-        order: Order,
+        order: RunSpec,
         request: RunRequest,
         key: IdempotencyKey | None,
         kwargs: bytes,

@@ -7,7 +7,6 @@ from typing import Any
 from langgraph.errors import InvalidUpdateError
 from langgraph.types import Command, StateUpdate
 
-from threadgate import audit
 from threadgate.approvals.decisions import require_steering
 from threadgate.approvals.gates import Position, gates_of_halt, locate
 from threadgate.approvals.records import Approval
@@ -15,18 +14,19 @@ from threadgate.approvals.settling import Origin, Settlement
 from threadgate.assistants.defaults import default_assistant_id
 from threadgate.checkpoints.saver import FencedSaver
 from threadgate.db.idempotency import IdempotencyKey
-from threadgate.db.lease import Lease, LeaseLost
+from threadgate.db.writer import LeaseLost, ThreadWriter
 from threadgate.encoding import dumps
 from threadgate.errors import CheckpointNotFound, GatewayError, InvalidUpdate, ThreadBusy
 from threadgate.logs import log
-from threadgate.registry.graphs import Graph
-from threadgate.registry.inputs import check_values
-from threadgate.registry.invocation import user_of
-from threadgate.runs.services import RunServices
+from threadgate.observability import audit
+from threadgate.project.graphs import Graph
+from threadgate.project.inputs import check_values
+from threadgate.project.invocation import user_of
 from threadgate.threads.access import ThreadAccess
 from threadgate.threads.models import Update
 from threadgate.threads.queries import Threads
 from threadgate.threads.state import checkpoint_json, config_at, reading_as
+from threadgate.worker.services import RunServices
 
 Steps = list[list[Update]]
 
@@ -54,7 +54,7 @@ class Editor:
         fence = await self._threads.take_fence(access)
         if fence is None:
             raise ThreadBusy
-        lease = Lease(services.committer, access.thread_id, fence)
+        lease = ThreadWriter(services.committer, access.thread_id, fence)
         saver = FencedSaver(
             services.checkpoints, lease, services.drift.labels(graph_id) | {"user_id": access.caller.user_id}
         )

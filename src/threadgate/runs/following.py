@@ -9,14 +9,14 @@ from threadgate.approvals.settling import result_body
 from threadgate.db.pool import wait_out_outages
 from threadgate.encoding import dumps
 from threadgate.errors import RunNotFound, Unavailable
-from threadgate.events.feed import Feed
-from threadgate.events.frames import frame
-from threadgate.events.log import EventLog
-from threadgate.runs.ending import error_json
 from threadgate.runs.queries import Runs
-from threadgate.runs.worker import Worker
+from threadgate.streams.feed import Feed
+from threadgate.streams.frames import frame
+from threadgate.streams.log import EventLog
 from threadgate.threads.access import ThreadAccess
 from threadgate.threads.state import States
+from threadgate.worker.ending import error_json
+from threadgate.worker.worker import Worker
 
 NO_EVENTS = 2**62
 _TICK_SECONDS = 1

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, Text
-from threadgate.registry.invocation import ConfigRequest
+from threadgate.project.invocation import ConfigRequest
 from threadgate.threads.models import AtCheckpoint
 
 StreamMode = Literal[

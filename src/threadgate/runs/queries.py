@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from threadgate import audit
 from threadgate.auth.caller import Caller
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import raw
 from threadgate.errors import RunNotFound, ThreadBusy, ThreadOnHold
+from threadgate.observability import audit
 from threadgate.runs.models import CancelAction, RunList
 from threadgate.threads.access import ThreadAccess
 

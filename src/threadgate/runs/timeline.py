@@ -17,9 +17,9 @@ from threadgate.db.batch import Batcher, in_order
 from threadgate.db.pool import Database, Row
 from threadgate.errors import ThreadNotFound, Unavailable
 from threadgate.runs.following import Follower, ShuttingDown
-from threadgate.runs.worker import Worker
 from threadgate.threads.access import ThreadAccess
 from threadgate.waiting import Signal, detached
+from threadgate.worker.worker import Worker
 
 _POLL_SECONDS = 0.2
 _TICK_SECONDS = 1
@@ -87,7 +87,7 @@ class StateChanged:
 
 
 # None comes about once a second while nothing happens.
-Happening = Began | Sent | Ended | StateChanged | None
+ThreadEvent = Began | Sent | Ended | StateChanged | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,7 +142,7 @@ class Timeline:
             return Cursor(present.newest_place, await self._follower.live_id(present.newest_run_id))
         return Cursor(present.next_place)
 
-    async def follow(self, access: ThreadAccess, cursor: Cursor, state_version: int) -> AsyncGenerator[Happening]:
+    async def follow(self, access: ThreadAccess, cursor: Cursor, state_version: int) -> AsyncGenerator[ThreadEvent]:
         """Ends only with ThreadNotFound, once the thread is deleted, or with ShuttingDown."""
         followed: Turn | None = None  # all its frames have been sent, and its outcome is still to be read
         while True:
@@ -197,12 +197,12 @@ class Timeline:
         for signal in self._waiting.get(thread_id, ()):
             signal.fire()
 
-    def _tick(self) -> Happening:
+    def _tick(self) -> ThreadEvent:
         if self._worker.draining:
             raise ShuttingDown
         return None
 
-    async def _tell(self, turn: Turn, after_id: int | None) -> AsyncGenerator[Happening]:
+    async def _tell(self, turn: Turn, after_id: int | None) -> AsyncGenerator[ThreadEvent]:
         if after_id is None:
             yield Began(turn)
         if turn.started and not turn.expired:

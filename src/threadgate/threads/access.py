@@ -14,7 +14,7 @@ from threadgate.db.pool import Database, Row, retrying
 from threadgate.errors import InvalidRequest, NotAllowed, ThreadNotFound
 from threadgate.fields import canonical_uuid
 from threadgate.logs import current_ids
-from threadgate.policy import Policy
+from threadgate.project.policy import Policy
 
 _NOT_A_UUID = (
     "thread_id must be a UUID. For one thread per order, ticket or other id of your own,"

@@ -1,11 +1,11 @@
 """Copying a thread with its whole history."""
 
-from threadgate import audit
 from threadgate.db.idempotency import IdempotencyKey
 from threadgate.db.pool import Database
 from threadgate.encoding import dumps
 from threadgate.errors import NotAllowed, ThreadBusy, ThreadNotFound
-from threadgate.registry.invocation import user_of
+from threadgate.observability import audit
+from threadgate.project.invocation import user_of
 from threadgate.threads.access import ThreadAccess
 
 

@@ -1,8 +1,8 @@
 """Sharing a thread with another user of its tenant."""
 
-from threadgate import audit
 from threadgate.db.pool import Database, Row
 from threadgate.errors import InvalidRequest, ThreadNotFound
+from threadgate.observability import audit
 from threadgate.threads.access import ThreadAccess
 from threadgate.threads.queries import THIS_THREAD
 

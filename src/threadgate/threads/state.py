@@ -12,8 +12,8 @@ from threadgate.assistants.defaults import default_assistant_id
 from threadgate.checkpoints.reader import Checkpoints, ThreadReader
 from threadgate.errors import GatewayError
 from threadgate.logs import current_ids
-from threadgate.registry.graphs import Graph, Graphs
-from threadgate.registry.invocation import Invocation, user_of
+from threadgate.project.graphs import Graph, Graphs
+from threadgate.project.invocation import Invocation, user_of
 from threadgate.threads.access import ThreadAccess
 from threadgate.threads.models import HistoryQuery
 

@@ -3,8 +3,8 @@
 import httpx
 
 from threadgate.errors import InvalidRequest, StartupError
-from threadgate.policy import FILE_NAME, Policy
-from threadgate.registry.manifest import Manifest
+from threadgate.project.manifest import Manifest
+from threadgate.project.policy import FILE_NAME, Policy
 from threadgate.settings import PREFIX, Settings
 
 

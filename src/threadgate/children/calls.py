@@ -1,0 +1,167 @@
+"""Child threads. A parent that would wait long gives up its slot, and goes back to the queue until they settle."""
+
+import asyncio
+import dataclasses
+import time
+import uuid
+from contextlib import aclosing, suppress
+from typing import Any, NoReturn
+
+import orjson
+from langgraph.errors import GraphInterrupt
+from langgraph.types import Interrupt
+
+from threadgate.auth.caller import Caller, Permission
+from threadgate.auth.claims import is_identifier
+from threadgate.db.pool import Database, Row
+from threadgate.encoding import dumps
+from threadgate.errors import ChildDepth, InvalidRequest
+from threadgate.graph.host import Call, ChildFailed
+from threadgate.logs import current_ids
+from threadgate.runs.admission import Admission
+from threadgate.runs.following import NO_EVENTS, Follower, ShuttingDown
+from threadgate.runs.models import RunRequest
+from threadgate.runs.submission import RunSubmitter
+from threadgate.threads.state import States
+from threadgate.worker.handle import RunHandle
+from threadgate.worker.services import RunServices
+
+# How long a parent holds its slot for a child that has none.
+_PATIENCE_SECONDS = 1.5
+
+
+class Children:
+    def __init__(
+        self,
+        db: Database,
+        services: RunServices,
+        starter: RunSubmitter,
+        admission: Admission,
+        follower: Follower,
+        states: States,
+    ) -> None:
+        self._db, self._services, self._starter, self._admission = db, services, starter, admission
+        self._follower, self._states = follower, states
+
+    async def thread(self, parent: RunHandle, call: Call) -> str:
+        """The child for the call's key, made if need be."""
+        if call.input is None or not is_identifier(call.key):
+            raise InvalidRequest("child_thread() needs an input, and a key of at most 256 printable characters.")
+        self._services.policy.require_use(_caller(parent), call.graph_id)
+        most = self._services.settings.max_child_depth
+        (row,) = await self._db.fetch(
+            "SELECT child_thread(%(parent)s, %(key)s, %(most)s) AS thread_id",
+            {"parent": parent.order.thread_id, "key": call.key, "most": most},
+        )
+        if row["thread_id"] is None:
+            raise ChildDepth(f"Child threads nest at most {most} deep.")
+        return str(row["thread_id"])
+
+    async def run(self, parent: RunHandle, thread_id: str, call: Call) -> str:
+        """The checkpoint at which the child finished."""
+        if thread_id in parent.awaited.values():
+            _park(parent, thread_id)  # an earlier call waits for it, and new input would replace what that asked
+        # The same call always names the same run, so a replay finds it and starts no other.
+        first = uuid.uuid5(uuid.UUID(thread_id), call.id)
+        child = await self._status(thread_id, first)
+        if child["started_by"] is None:
+            await self._start(parent, thread_id, first, call, input_of=first)
+        elif (
+            not child["unsettled"]
+            and child["failure"]
+            and (call.retry > 1 or child["started_by"] != parent.order.run_id)
+        ):
+            # It failed before this retry of its parent began.
+            again = uuid.uuid5(first, f"{parent.order.run_id} {call.retry}")
+            await self._start(parent, thread_id, again, call, input_of=first if child["needs_input"] else None)
+        child = await self._settled(parent, thread_id, first)
+        if child["failure"]:
+            raise ChildFailed(thread_id, child["failure"])
+        return str(child["checkpoint_id"])
+
+    async def values_at(self, parent: RunHandle, graph_id: str, thread_id: str, checkpoint_id: str) -> Any:
+        access = await self._services.access.find(_caller(parent), thread_id)
+        snapshot = access and await self._states.snapshot(
+            dataclasses.replace(access, graph_id=graph_id), {"checkpoint_id": checkpoint_id}
+        )
+        if not snapshot or not snapshot.created_at:
+            raise ChildFailed(thread_id, "deleted")
+        return snapshot.values
+
+    async def wake_parents_once(self) -> int:
+        await self._db.fetch("SELECT wake_parents()")
+        return 0
+
+    async def _start(
+        self, parent: RunHandle, thread_id: str, run_id: uuid.UUID, call: Call, input_of: uuid.UUID | None
+    ) -> None:
+        """`input_of` is the call's first run, if this one brings the input. Without it, the child continues."""
+
+        async def start() -> None:
+            dataclasses.replace(current_ids()).bind()  # admission puts the new run's id there
+            order = parent.order
+            request = RunRequest(
+                assistant_id=call.graph_id,
+                input=orjson.loads(dumps(call.input)) if input_of else None,
+                context=order.private.values,
+                metadata={"parent_run_id": order.run_id} | ({"parent_call_id": str(input_of)} if input_of else {}),
+                stream_mode=["values"],
+            )
+            application = await self._starter.check(
+                _caller(parent), thread_id, request, child_run=(str(run_id), order.run_id)
+            )
+            fields = application.item.fields
+            fields["again"] = True
+            # The parent has been counted as a run, and would otherwise keep its own children out.
+            if limits := {name: most for name, most in fields.pop("limits", {}).items() if "tokens" in name}:
+                fields["limits"] = limits
+            await self._admission.admit(application)
+
+        starting = asyncio.create_task(start())
+        try:
+            await asyncio.shield(starting)
+        finally:
+            await asyncio.wait([starting])  # a cancel must find the child, so it waits for its row
+
+    async def _settled(self, parent: RunHandle, thread_id: str, first: uuid.UUID) -> Row:
+        patient_until = time.monotonic() + _PATIENCE_SECONDS
+        while (child := await self._status(thread_id, first))["unsettled"]:
+            parent.lease.check()
+            if child["running"]:
+                patient_until = time.monotonic() + _PATIENCE_SECONDS
+            if not child["open_run"] or parent.control.drain_requested or time.monotonic() > patient_until:
+                _park(parent, thread_id)
+            with suppress(ShuttingDown):
+                async with aclosing(self._follower.events(child["open_run"], NO_EVENTS)) as ticks:
+                    await anext(ticks, None)
+        return child
+
+    async def _status(self, thread_id: str, first: uuid.UUID) -> Row:
+        row = await self._db.fetch_one(
+            "SELECT * FROM child_status(%(thread)s, %(first)s)", {"thread": thread_id, "first": first}
+        )
+        if row is None:
+            raise ChildFailed(thread_id, "deleted")
+        return row
+
+
+def _caller(parent: RunHandle) -> Caller:
+    """Whom the parent works for. It may start and retry its children, and can decide nothing for them."""
+    private = parent.order.private
+    permissions = {*private.actor.permissions, Permission.RUN, Permission.RESUME} - {
+        Permission.APPROVE,
+        Permission.ADMIN,
+    }
+    return dataclasses.replace(
+        private.caller,
+        user_id=private.actor.identity,
+        roles=frozenset(private.actor.roles),
+        permissions=frozenset(permissions),
+    )
+
+
+def _park(parent: RunHandle, thread_id: str) -> NoReturn:
+    """As an interrupt, so that the other nodes of the step finish first. It is never stored."""
+    interrupt_id = uuid.UUID(thread_id).hex
+    parent.awaited[interrupt_id] = thread_id
+    raise GraphInterrupt([Interrupt({"type": "child_thread", "thread_id": thread_id}, interrupt_id)])

@@ -1,0 +1,81 @@
+-- The parent's child for this key, made if need be. NULL if it would lie too deep.
+CREATE FUNCTION child_thread(parent text, key text, max_depth integer) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO threads (thread_id, tenant_id, user_id, parent_id, child_key, ancestors, metadata)
+    SELECT gen_random_uuid(), tenant_id, user_id, parent, key, ancestors || parent,
+        jsonb_build_object('parent_thread_id', parent, 'child_key', key)
+    FROM threads WHERE thread_id = parent AND coalesce(cardinality(ancestors), 0) < max_depth
+    ON CONFLICT DO NOTHING;
+    RETURN (SELECT thread_id FROM threads WHERE parent_id = parent AND child_key = key);
+END $$;
+
+CREATE FUNCTION is_unsettled(thread text) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM threads WHERE thread_id = thread AND open_runs > 0)
+        OR EXISTS (SELECT FROM approvals WHERE thread_id = thread AND open AND approval_status(status, expires_at) = 'pending')
+$$;
+
+-- Where one call of a parent stands. Its first run has the id `call`, and each that brings its input names it.
+CREATE FUNCTION child_status(thread text, call uuid) RETURNS TABLE (
+    needs_input boolean, unsettled boolean, running boolean, open_run text, started_by text, checkpoint_id text,
+    failure text
+) LANGUAGE sql STABLE AS $$
+    SELECT threads.status = 'idle' OR asked.call_id IS DISTINCT FROM call::text
+            OR NOT EXISTS (SELECT FROM runs WHERE run_id = head.run_id AND created_at >= asked.created_at),
+        is_unsettled(thread), newest.status = 'running',
+        CASE WHEN newest.status IN ('pending', 'running') THEN newest.run_id::text END,
+        (SELECT metadata ->> 'parent_run_id' FROM runs WHERE run_id = call), head.checkpoint_id,
+        CASE
+            WHEN asked.call_id IS DISTINCT FROM call::text THEN 'cancelled'
+            WHEN newest.error IS NOT NULL THEN newest.error ->> 'code'
+            -- With no answer, a rejection has dropped the work. Erasing the reviewer takes their run, but not this.
+            WHEN EXISTS (
+                SELECT FROM approvals WHERE thread_id = thread AND approvals.status = 'rejected'
+                  AND decided_at >= newest.created_at AND coalesce(decision_value, 'null') = 'null'
+            ) THEN 'rejected'
+            WHEN newest.status <> 'success' OR threads.status <> 'idle' THEN 'cancelled'
+        END
+    FROM threads LEFT JOIN LATERAL (
+        SELECT * FROM runs WHERE thread_id = thread ORDER BY runs.status = 'running' DESC, created_at DESC LIMIT 1
+    ) AS newest ON true LEFT JOIN LATERAL (
+        SELECT metadata ->> 'parent_call_id' AS call_id, created_at FROM runs
+        WHERE thread_id = thread AND metadata ? 'parent_call_id' ORDER BY created_at DESC LIMIT 1
+    ) AS asked ON true LEFT JOIN LATERAL (
+        SELECT checkpoint_id, run_id FROM checkpoints WHERE thread_id = thread AND checkpoint_ns = ''
+        ORDER BY checkpoint_id DESC LIMIT 1
+    ) AS head ON true
+    WHERE threads.thread_id = thread
+$$;
+
+-- The graphs of the ancestors whose approved work a child thread is part of.
+CREATE FUNCTION approved_ancestors(thread text) RETURNS SETOF text LANGUAGE sql STABLE AS $$
+    SELECT newest.graph_id FROM threads, unnest(ancestors) AS ancestor, LATERAL (
+        SELECT graph_id, approved FROM runs WHERE thread_id = ancestor AND attempt > 0 ORDER BY created_at DESC LIMIT 1
+    ) AS newest
+    WHERE thread_id = thread AND newest.approved IS NOT NULL
+$$;
+
+-- A chore, not a trigger: a child that locked its parent's rows could deadlock with a cancel.
+CREATE FUNCTION wake_parents() RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    UPDATE runs SET waiting_for = NULL, started_at = started_at + (now() - updated_at)  -- the wait is off the time limit
+    WHERE run_id = ANY (ARRAY(
+        SELECT run_id FROM runs WHERE waiting_for IS NOT NULL
+          AND EXISTS (SELECT FROM unnest(waiting_for) AS child WHERE NOT is_unsettled(child))
+        FOR NO KEY UPDATE SKIP LOCKED
+    ));
+END $$;
+
+-- Each child's own worker then does the same for its children.
+CREATE FUNCTION cancel_children(parent text, held_fence bigint) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    child text;
+BEGIN
+    FOR child IN
+        SELECT thread_id FROM threads WHERE parent_id = parent AND is_unsettled(thread_id)
+          AND EXISTS (SELECT FROM threads WHERE thread_id = parent AND fence = held_fence)
+        ORDER BY thread_id
+    LOOP
+        PERFORM cancel_runs(child, NULL, 'interrupt');
+        PERFORM close_approvals(child, '[]');
+    END LOOP;
+END $$;

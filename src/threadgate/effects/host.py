@@ -1,0 +1,101 @@
+"""The gateway's side of `threadgate.graph`, for one attempt at a run."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from threadgate.checkpoints.reader import Checkpoints
+from threadgate.children.calls import Children
+from threadgate.errors import NeedsCheckpoints, UnstorableValue
+from threadgate.graph.host import Call, Effect
+from threadgate.logs import current_ids
+from threadgate.worker.handle import RunHandle
+
+T = TypeVar("T")
+
+
+class RunHost:
+    def __init__(self, run: RunHandle, checkpoints: Checkpoints, children: Children) -> None:
+        self._run, self._db, self._serde, self._children = run, checkpoints.db, checkpoints.serde, children
+        self._loop = asyncio.get_running_loop()
+        self._calls: dict[str, tuple[object, int]] = {}
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def identity(self) -> dict[str, Any]:
+        order = self._run.order
+        actor, ids = order.private.actor, order.invocation().ids
+        return {name: ids.get(name) for name in ("session_id", "thread_id", "run_id", "approved_by")} | {
+            "tenant_id": actor.tenant_id,
+            "user_id": actor.identity,
+            "request_id": current_ids().request_id or ids["request_id"],
+            "roles": frozenset(actor.roles),
+            "permissions": frozenset(actor.permissions),
+            "parent_thread_id": order.private.parents.get("parent_thread_id"),
+        }
+
+    def answers(self) -> dict[str, Any]:
+        return {decision.interrupt_id: decision.answer for decision in self._run.order.private.decisions}
+
+    def count_call(self, name: str, attempt: object) -> int:
+        earlier, count = self._calls.get(name, (None, 0))
+        count = count if earlier is attempt else 0
+        self._calls[name] = attempt, count + 1
+        return count
+
+    async def read_effect(self, effect_id: str) -> Effect:
+        return await self._on_own_loop(self._read(effect_id))
+
+    async def write_effect(self, effect_id: str, effect: Effect) -> None:
+        await self._on_own_loop(self._write(effect_id, effect))
+
+    async def run_child(self, call: Call) -> Any:
+        async def run() -> Any:
+            async with self._turns[call.key]:
+                place = await self._finished_child(call)
+            return await self._children.values_at(self._run, call.graph_id, *place)
+
+        return await self._on_own_loop(run())
+
+    async def _finished_child(self, call: Call) -> tuple[str, str]:
+        """Its thread and checkpoint. Only the place is kept: the values grow with every turn of the child."""
+        effect_id = f"child:{call.id}"  # a copy of the thread leaves these out
+        thread_id, checkpoint_id = (await self._read(effect_id)).result or (None, None)
+        if checkpoint_id is None:
+            await self._run.confirm()
+        if thread_id is None:  # recorded first, so that a child that is deleted is missed, and not made anew
+            thread_id = await self._children.thread(self._run, call)
+            await self._write(effect_id, Effect(done=True, result=[thread_id, None]))
+        if checkpoint_id is None:
+            checkpoint_id = await self._children.run(self._run, thread_id, call)
+            await self._write(effect_id, Effect(done=True, result=[thread_id, checkpoint_id]))
+        return thread_id, checkpoint_id
+
+    async def _read(self, effect_id: str) -> Effect:
+        if not self._run.keeps_checkpoints:
+            raise NeedsCheckpoints
+        await self._run.lease.commit()  # a task's id lasts only once its checkpoint does
+        row = await self._db.fetch_one(
+            "SELECT * FROM effects WHERE thread_id = %(thread_id)s AND effect_id = %(effect_id)s",
+            {"thread_id": self._run.order.thread_id, "effect_id": effect_id},
+        )
+        if row is None or row["type"] is None:
+            return Effect(row["tries"], row["in_doubt"], inherited=row["inherited"]) if row else Effect()
+        return Effect(row["tries"], done=True, result=self._serde.loads_typed((row["type"], row["result"])))
+
+    async def _write(self, effect_id: str, effect: Effect) -> None:
+        try:
+            kind, data = self._serde.dumps_typed(effect.result) if effect.done else (None, None)
+        except Exception as error:
+            raise UnstorableValue("The result of once() cannot be stored.") from error
+        if effect.in_doubt:
+            await self._run.confirm()
+        changes = self._run.lease.changes
+        changes.put("effects", effect_id, (effect_id, effect.tries, effect.in_doubt, kind, changes.attach(data)))
+        await self._run.lease.commit()
+
+    async def _on_own_loop(self, work: Coroutine[Any, Any, T]) -> T:
+        """A sync node may run a loop of its own."""
+        if asyncio.get_running_loop() is self._loop:
+            return await work
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))

@@ -1,0 +1,185 @@
+"""Deletes threads, users and tenants from every table and from the archive. Each step can be repeated."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+
+import psycopg
+
+from threadgate.auth.caller import Caller, Permission
+from threadgate.checkpoints.pruning import keep_latest
+from threadgate.db.pool import Database, Row
+from threadgate.encoding import dumps
+from threadgate.errors import ArchiveUnavailable, ThreadBusy, ThreadNotFound, ThreadOnHold
+from threadgate.fields import canonical_uuid
+from threadgate.observability import audit
+from threadgate.retention.archive import Archive
+from threadgate.retention.tables import IN_SCOPE, OF_A_USER, THEIRS, memory_scope
+from threadgate.threads.access import AccessControl, ThreadAccess
+
+# A thread's id and its owner, once the caller's right to delete it has been checked.
+_Doomed = tuple[str, str]
+_BATCH = 100
+_CANCEL_WAIT_SECONDS = 20
+
+
+class Eraser:
+    def __init__(
+        self, db: Database, access: AccessControl, archive: Archive, wake: Callable[[], None], lease_seconds: float
+    ) -> None:
+        self._db, self._access, self._archive, self._wake, self._lease_seconds = (
+            db,
+            access,
+            archive,
+            wake,
+            lease_seconds,
+        )
+
+    async def erase_one(self, caller: Caller, thread_id: str) -> None:
+        doomed = await self._find(caller, thread_id)
+        if not doomed:
+            raise ThreadNotFound
+        await self._erase(caller, doomed)
+
+    async def erase_listed(self, caller: Caller, thread_ids: Sequence[str]) -> int:
+        """Ids that the caller has nothing to do with are passed over, like ids that do not exist."""
+        found = await asyncio.gather(*(self._find(caller, thread_id) for thread_id in set(thread_ids)))
+        return await self._erase_unless_held(caller, sorted({doomed for some in found for doomed in some}))
+
+    async def erase_own(self, caller: Caller, thread_ids: Sequence[str]) -> int:
+        caller.require(Permission.DELETE)
+        return await self._erase_unless_held(caller, [(thread_id, caller.user_id) for thread_id in thread_ids])
+
+    async def prune_history(self, caller: Caller, thread_ids: Sequence[str]) -> int:
+        found = await asyncio.gather(*(self._open(caller, thread_id) for thread_id in set(thread_ids)))
+        live = sorted({access.thread_id for access in found if access})
+        await self._refuse_held(live)
+        return sum([await keep_latest(self._db, thread_id) for thread_id in live])
+
+    async def erase_people(self, admin: Caller, user_id: str | None) -> int:
+        """One user of the administrator's tenant, or without `user_id` the whole tenant."""
+        admin.require(Permission.ADMIN)
+        people = {"tenant_id": admin.tenant_id, "user_id": user_id}
+        theirs = THEIRS if user_id else "tenant_id = %(tenant_id)s"
+        for held in await self._db.fetch(
+            f"SELECT thread_id FROM threads WHERE {theirs} AND held_at IS NOT NULL LIMIT 1", people
+        ):
+            raise _on_hold(held["thread_id"])
+        await self._db.fetch(f"DELETE FROM crons WHERE {theirs}", people)  # first, or they would start new runs
+        (running,) = await self._db.fetch(f"SELECT count(*) FROM runs WHERE {theirs} AND status = 'running'", people)
+        rows = await self._db.fetch(
+            f"SELECT thread_id, user_id FROM threads WHERE {theirs}"
+            f" UNION SELECT thread_id, user_id FROM archives WHERE {theirs} ORDER BY 1",
+            people,
+        )
+        try:
+            erased = await self._erase(admin, [(row["thread_id"], row["user_id"]) for row in rows])
+            if user_id:
+                await self._leave_others_threads(people)
+                await self._archive.forget_guest(admin.tenant_id, user_id)
+            await self._archive.remove_unlisted(admin.tenant_id, user_id)
+        finally:
+            for table in OF_A_USER:
+                await self._db.fetch(f"DELETE FROM {table} WHERE {theirs}", people)
+            if running["count"]:
+                # The store is not fenced, so a node may write to it until its replica notices that its run is gone.
+                await asyncio.sleep(self._lease_seconds / 5)
+            await self._db.fetch(f"DELETE FROM store WHERE {IN_SCOPE}", memory_scope(admin.tenant_id, user_id))
+        entry = audit.entries("user_erased", erased=user_id) if user_id else audit.entries("tenant_erased")
+        await self._db.fetch("SELECT record_audit(%(entry)s::jsonb)", {"entry": entry})
+        return erased
+
+    async def _open(self, caller: Caller, thread_id: str) -> ThreadAccess | None:
+        access = await self._access.find(caller, thread_id, erasing=True)
+        if access:
+            access.require(Permission.DELETE, Permission.ADMIN)
+        return access
+
+    async def _find(self, caller: Caller, thread_id: str) -> list[_Doomed]:
+        """The live thread, or else archived ones with this id, which only their owner or an administrator erases."""
+        archived: list[Row] = []
+        if canonical_uuid(thread_id) is None and thread_id.isprintable():  # an adopted id, which `find` would refuse
+            archived = await self._archived(caller, thread_id)
+        if not archived and (access := await self._open(caller, thread_id)):
+            return [(access.thread_id, access.owner_id)]
+        archived = archived or await self._archived(caller, canonical_uuid(thread_id) or thread_id)
+        return [(row["thread_id"], row["user_id"]) for row in archived]
+
+    async def _archived(self, caller: Caller, thread_id: str) -> list[Row]:
+        return await self._db.fetch(
+            """
+            SELECT DISTINCT thread_id, user_id FROM archives
+            WHERE thread_id = %(thread_id)s AND tenant_id || '' = %(tenant_id)s AND (%(admin)s OR user_id = %(user_id)s)
+            """,
+            caller.key() | {"thread_id": thread_id, "admin": Permission.ADMIN in caller.permissions},
+        )
+
+    async def _erase_unless_held(self, caller: Caller, doomed: list[_Doomed]) -> int:
+        if len(doomed) > _BATCH:  # one batch is refused whole by the database
+            await self._refuse_held([thread_id for thread_id, _ in doomed])
+        return await self._erase(caller, doomed)
+
+    async def _refuse_held(self, thread_ids: list[str]) -> None:
+        for held in await self._db.fetch(
+            "SELECT id FROM unnest(%(ids)s::text[]) AS id WHERE is_held(id) LIMIT 1", {"ids": thread_ids}
+        ):
+            raise _on_hold(held["id"])
+
+    async def _erase(self, caller: Caller, doomed: list[_Doomed]) -> int:
+        erased, objects = 0, []
+        for start in range(0, len(doomed), _BATCH):
+            try:
+                (row,) = await self._db.fetch(
+                    "SELECT * FROM erase_threads(%(tenant_id)s, %(doomed)s::jsonb, %(entry)s::jsonb)",
+                    {
+                        "tenant_id": caller.tenant_id,
+                        "doomed": dumps(doomed[start : start + _BATCH]).decode(),
+                        "entry": dumps(audit.entry("thread_deleted")).decode(),
+                    },
+                )
+            except psycopg.errors.RestrictViolation as error:
+                raise _on_hold(error.diag.message_detail) from None
+            erased += row["erased"]
+            objects += row["objects"]
+            if row["busy"]:
+                self._wake()
+        try:
+            await self._archive.remove(objects)
+        except ArchiveUnavailable as error:
+            raise ArchiveUnavailable(f"Archived copies are not erased yet: send this again. {error.detail}") from error
+        return erased
+
+    async def _leave_others_threads(self, user: Row) -> None:
+        """Their runs on shared threads, and their comments on approvals. A thread on hold keeps both."""
+        deadline = time.monotonic() + _CANCEL_WAIT_SECONDS
+        while unfinished := await self._db.fetch(
+            f"SELECT thread_id, run_id FROM runs WHERE {THEIRS} AND (status = 'pending' OR status = 'running')", user
+        ):
+            if time.monotonic() > deadline:
+                raise ThreadBusy("A run of this user has not stopped yet. Block the user, and send this again.")
+            for run in unfinished:
+                await self._db.fetch("SELECT cancel_runs(%(thread_id)s, ARRAY[%(run_id)s], 'interrupt')", run)
+            self._wake()
+            await asyncio.sleep(0.1)
+        await self._db.fetch(  # what they asked for would go on as them, with their config
+            """
+            UPDATE approvals SET open = false, pinned = NULL, status = 'superseded'
+            WHERE tenant_id = %(tenant_id)s AND requested_by = %(user_id)s AND status = 'pending'
+              AND NOT is_held(thread_id)
+            """,
+            user,
+        )
+        await self._db.fetch(
+            f"""
+            WITH forgotten AS (
+                UPDATE approvals SET comment = NULL, decision_value = NULL
+                WHERE tenant_id = %(tenant_id)s AND decided_by = %(user_id)s AND NOT is_held(thread_id)
+            )
+            DELETE FROM runs WHERE {THEIRS} AND status NOT IN ('pending', 'running') AND NOT is_held(thread_id)
+            """,
+            user,
+        )
+
+
+def _on_hold(thread_id: str | None) -> ThreadOnHold:
+    return ThreadOnHold(f"The thread {thread_id} is on legal hold. An administrator must lift the hold first.")

@@ -1,0 +1,118 @@
+"""A thread, or all that a user has, as JSON lines for people to keep. The last line is {"type": "end"}."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from typing import Any
+
+import orjson
+
+from threadgate.approvals.records import Approvals, InboxFilter
+from threadgate.auth.caller import Caller, Permission
+from threadgate.crons import records as crons
+from threadgate.db.pool import Database, Row
+from threadgate.encoding import dumps, raw
+from threadgate.errors import GraphUnavailable, ThreadNotFound
+from threadgate.project.invocation import without_secrets
+from threadgate.retention.archive import Archive
+from threadgate.retention.tables import IN_SCOPE, THEIRS, memory_scope
+from threadgate.runs.models import RunList
+from threadgate.runs.queries import Runs, run_json
+from threadgate.threads.access import AccessControl, ThreadAccess
+from threadgate.threads.models import HistoryQuery
+from threadgate.threads.queries import Threads, thread_json
+from threadgate.threads.state import States, state_json
+
+Line = dict[str, Any]
+_PAGE = 100
+_STATES_AT_ONCE = 20
+_ASSISTANTS = f"""
+    SELECT assistant_id, assistant_versions.version, graph_id, name, description, config, context, metadata, saved_at
+    FROM assistants JOIN assistant_versions USING (assistant_id) WHERE {THEIRS} ORDER BY 1, 2
+"""
+
+
+async def as_json_lines(lines: AsyncIterator[Line]) -> AsyncGenerator[bytes]:
+    async for line in lines:
+        yield dumps(line) + b"\n"
+    yield b'{"type":"end"}\n'
+
+
+class Exporter:
+    def __init__(
+        self,
+        db: Database,
+        access: AccessControl,
+        threads: Threads,
+        states: States,
+        approvals: Approvals,
+        archive: Archive,
+    ) -> None:
+        self._db, self._access, self._threads, self._states = db, access, threads, states
+        self._approvals, self._archive, self._runs = approvals, archive, Runs(db)
+
+    async def thread(self, access: ThreadAccess) -> AsyncIterator[Line]:
+        yield {"type": "thread", **thread_json(await self._threads.get(access))}
+        query = HistoryQuery(limit=_STATES_AT_ONCE)
+        try:
+            while states := [state_json(snapshot) for snapshot in await self._states.history(access, query)]:
+                for state in states:
+                    yield {"type": "state", "thread_id": access.thread_id, **state}
+                query.before = states[-1]["checkpoint_id"]
+        except GraphUnavailable as error:
+            yield {"type": "history_unavailable", "thread_id": access.thread_id, "detail": error.detail}
+        async for run in _paged(lambda offset: self._runs.of_thread(access, RunList(limit=_PAGE, offset=offset))):
+            yield {"type": "run", **run_json(run)}
+        for kind in (None, "question"):
+            wanted = InboxFilter(thread_id=access.thread_id, kind=kind, limit=_PAGE)
+            async for approval in self._approvals_in(access.caller, wanted):
+                yield {"type": "approval", **approval}
+
+    async def user(self, caller: Caller) -> AsyncIterator[Line]:
+        caller.require(Permission.READ)
+        owned = f"SELECT thread_id FROM threads WHERE {THEIRS} AND NOT temporary ORDER BY created_at"
+        for row in await self._db.fetch(owned, caller.key()):
+            try:
+                if access := await self._access.find(caller, row["thread_id"]):
+                    async for line in self.thread(access):
+                        yield line
+            except ThreadNotFound:
+                continue  # deleted meanwhile
+        for entry in await self._archive.kept(**caller.key()):
+            for thread in (await self._archive.read(entry["object"])).tables["threads"]:
+                values = thread["state_values"]
+                yield {
+                    "type": "archived_thread",
+                    "thread_id": thread["thread_id"],
+                    "archived_at": entry["archived_at"],
+                    "metadata": raw(thread["metadata"]),
+                    "values": values and orjson.loads(bytes.fromhex(values.removeprefix("\\x"))),
+                }
+        async for item in self._memory(caller):
+            yield {"type": "memory", **item}
+        for row in await self._db.fetch(_ASSISTANTS, caller.key()):
+            yield {"type": "assistant", **row, **{name: without_secrets(row[name]) for name in ("config", "context")}}
+        for row in await self._db.fetch(f"SELECT {crons.COLUMNS} FROM crons WHERE {THEIRS}", caller.key()):
+            yield {"type": "cron", **crons.cron_json(row)}
+
+    def _approvals_in(self, caller: Caller, wanted: InboxFilter) -> AsyncIterator[Row]:
+        return _paged(lambda offset: self._approvals.inbox(caller, wanted.model_copy(update={"offset": offset})))
+
+    async def _memory(self, caller: Caller) -> AsyncIterator[Row]:
+        after = {"prefix": "", "key": ""}
+        while rows := await self._db.fetch(
+            f"""
+            SELECT prefix, key, value, created_at, updated_at FROM store
+            WHERE {IN_SCOPE} AND (prefix, key) > (%(prefix)s, %(key)s) ORDER BY prefix, key LIMIT {_PAGE}
+            """,
+            memory_scope(caller.tenant_id, caller.user_id) | after,
+        ):
+            after = {name: rows[-1][name] for name in after}
+            for row in rows:
+                yield {"namespace": row.pop("prefix").split(".")[2:], **row}
+
+
+async def _paged(read: Callable[[int], Awaitable[list[Row]]]) -> AsyncIterator[Row]:
+    offset = 0
+    while rows := await read(offset):
+        for row in rows:
+            yield row
+        offset += len(rows)

@@ -1,0 +1,34 @@
+-- Deletes threads, given as [thread_id, owner] pairs, and gives up what the archive has under the same ids.
+CREATE FUNCTION erase_threads(tenant text, wanted jsonb, entry jsonb, OUT erased integer, OUT busy boolean, OUT objects text[])
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    item record;
+    family text[] := ARRAY(SELECT unnest(family_of(pair ->> 0)) FROM jsonb_array_elements(wanted) AS pair);
+    live text[];
+    archived text[];
+    entries jsonb[] := '{}';
+BEGIN
+    -- In the order of their ids, as a group commit locks them.
+    SELECT coalesce(bool_or(open_runs > 0), false), array_agg(thread_id) INTO busy, live FROM (
+        SELECT thread_id, open_runs FROM threads WHERE thread_id = ANY (family) ORDER BY thread_id FOR UPDATE
+    ) AS locked;
+    objects := '{}';
+    FOR item IN SELECT pair ->> 0 AS thread_id, pair ->> 1 AS owner_id FROM jsonb_array_elements(wanted) AS pair LOOP
+        WITH given_up AS (
+            UPDATE archives SET kept = false
+            WHERE thread_id = item.thread_id AND tenant_id || '' = tenant AND user_id || '' = item.owner_id RETURNING object
+        )
+        SELECT array_agg(object) INTO archived FROM given_up;
+        objects := objects || archived;
+        DELETE FROM threads
+        WHERE thread_id = item.thread_id AND tenant_id || '' = tenant AND user_id || '' = item.owner_id;
+        -- A child has already gone if its parent came earlier in the list.
+        IF FOUND OR archived IS NOT NULL
+           OR item.thread_id = ANY (live) AND NOT EXISTS (SELECT FROM threads WHERE thread_id = item.thread_id) THEN
+            entries := entries || (entry || jsonb_build_object(
+                'thread_id', item.thread_id, 'detail', jsonb_build_object('owner_id', item.owner_id)
+            ));
+        END IF;
+    END LOOP;
+    erased := record_audit(to_jsonb(entries));
+END $$;

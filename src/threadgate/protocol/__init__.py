@@ -1,1 +1,0 @@
-"""The thread-scoped protocol, as an adapter over runs and their event log."""

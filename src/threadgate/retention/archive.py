@@ -1,0 +1,188 @@
+"""Archived threads: their objects, and the `archives` table that lists them."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import contextmanager
+
+from threadgate.db.pool import Database, Row
+from threadgate.encoding import dumps
+from threadgate.errors import ArchiveUnavailable
+from threadgate.logs import log
+from threadgate.memory.store import scope_label
+from threadgate.retention.snapshot import Snapshot
+from threadgate.retention.storage import Storage, open_storage
+from threadgate.retention.tables import labels_of
+
+# An object whose writer has not been heard of for this long is removed.
+_WRITING_MINUTES = 15
+_WRITES_AT_ONCE = 16
+_PAGE = 500
+_NOT_SET = "Threads have been archived, but THREADGATE_ARCHIVE_URL is not set."
+
+
+def _folder_of(tenant_id: str, user_id: str | None) -> str:
+    return "/".join(labels_of(tenant_id, user_id))
+
+
+class Archive:
+    def __init__(self, db: Database, url: str | None) -> None:
+        self._db, self._storage = db, open_storage(url)
+
+    @property
+    def enabled(self) -> bool:
+        return self._storage is not None
+
+    async def write(self, snapshots: Sequence[Snapshot]) -> list[str]:
+        """Store and read back each one. The caller sets `kept` on those that it needs, then calls `finish_writing`."""
+        names, entries = [], []
+        for snapshot in snapshots:
+            key = snapshot.key()
+            # Never the same name twice: a sweeper that wakes late must not overwrite a newer object.
+            folder, thread = _folder_of(key["tenant_id"], key["user_id"]), scope_label(key["thread_id"])
+            names.append(f"{folder}/{thread}-{uuid.uuid4().hex}.json.zst")
+            entries.append(key | {"object": names[-1], "guests": snapshot.guests()})
+        await self._db.fetch(
+            """
+            INSERT INTO archives (object, thread_id, tenant_id, user_id, guests, writing_until)
+            SELECT object, thread_id, tenant_id, user_id, guests, now() + make_interval(mins => %(minutes)s)
+            FROM jsonb_populate_recordset(NULL::archives, %(entries)s::jsonb)
+            """,
+            {"entries": dumps(entries).decode(), "minutes": _WRITING_MINUTES},
+        )
+        turns = asyncio.Semaphore(_WRITES_AT_ONCE)
+
+        async def write_one(name: str, snapshot: Snapshot) -> None:
+            async with turns:
+                await self._put_and_verify(name, await asyncio.to_thread(snapshot.encode))
+
+        outcomes = await asyncio.gather(*map(write_one, names, snapshots), return_exceptions=True)
+        if failure := next(filter(None, outcomes), None):
+            await self._stop_writing(names)
+            with self._reaching():
+                raise failure
+        return names
+
+    async def finish_writing(self, names: list[str]) -> None:
+        await self.remove(await self._stop_writing(names))
+
+    async def read(self, name: str) -> Snapshot:
+        with self._reaching() as storage:
+            data = await storage.get(name)
+        return await asyncio.to_thread(Snapshot.decode, data)
+
+    async def kept(self, *, guest: str | None = None, **wanted: str | None) -> list[Row]:
+        """Newest first. `wanted` has any of thread_id, tenant_id and user_id."""
+        conditions = [f"AND {column} = %({column})s" for column, value in wanted.items() if value is not None]
+        return await self._db.fetch(
+            f"""
+            SELECT object, thread_id, tenant_id, user_id, archived_at FROM archives
+            WHERE kept {" ".join(conditions)} {"AND %(guest)s = ANY (guests)" if guest else ""}
+            ORDER BY archived_at DESC
+            """,
+            wanted | {"guest": guest},
+        )
+
+    async def remove(self, names: list[str]) -> None:
+        """Objects that are no longer kept. The row of one that is still being written stays, to be removed again."""
+        if not names:
+            return
+        with self._reaching() as storage:
+            await storage.remove(names)
+        await self._db.fetch(
+            """
+            DELETE FROM archives
+            WHERE object = ANY (%(names)s) AND NOT kept AND coalesce(writing_until < now(), true)
+            """,
+            {"names": names},
+        )
+
+    async def remove_leftovers_once(self) -> int:
+        """What a kill or an outage of the archive left behind."""
+        rows = await self._db.fetch(
+            """
+            UPDATE archives SET writing_until = NULL WHERE NOT kept AND object = ANY (ARRAY(
+                SELECT object FROM archives WHERE NOT kept AND coalesce(writing_until < now(), true)
+                LIMIT %(page)s FOR UPDATE SKIP LOCKED
+            )) RETURNING object
+            """,
+            {"page": _PAGE},
+        )
+        await self.remove([row["object"] for row in rows])
+        return len(rows)
+
+    async def remove_unlisted(self, tenant_id: str, user_id: str | None) -> None:
+        """Objects of theirs that the table does not know, as after the database was restored from a backup."""
+        if self.enabled:
+            async for names in self._names_under(_folder_of(tenant_id, user_id)):
+                listed = await self._db.fetch(
+                    "SELECT object FROM archives WHERE object = ANY (%(names)s)", {"names": names}
+                )
+                await self.remove(list(set(names) - {row["object"] for row in listed}))
+
+    async def forget_guest(self, tenant_id: str, user_id: str) -> None:
+        """Replace other users' archived threads that this user wrote in."""
+        await self._db.fetch(  # a sweep that is writing one just now will find that it may not keep it
+            "UPDATE archives SET writing_until = NULL"
+            " WHERE NOT kept AND tenant_id = %(tenant)s AND %(user)s = ANY (guests)",
+            {"tenant": tenant_id, "user": user_id},
+        )
+        for old in await self.kept(tenant_id=tenant_id, guest=user_id):
+            snapshot = await self.read(old["object"])
+            snapshot.forget_guest(user_id)
+            (name,) = await self.write([snapshot])
+            replaced = await self._db.fetch(
+                """
+                WITH old AS (UPDATE archives SET kept = false WHERE object = %(old)s AND kept RETURNING archived_at)
+                UPDATE archives SET kept = true, archived_at = old.archived_at, guests = array_remove(guests, %(guest)s)
+                FROM old WHERE object = %(new)s RETURNING 1
+                """,
+                {"old": old["object"], "new": name, "guest": user_id},
+            )
+            await self.finish_writing([name, old["object"]] if replaced else [name])
+
+    async def require_if_used(self) -> None:
+        """A sweep that was started without the setting would delete what the others archive."""
+        if not self.enabled and await self._db.fetch("SELECT 1 FROM archives LIMIT 1"):
+            raise ArchiveUnavailable(_NOT_SET)
+
+    async def check(self) -> None:
+        name = f"check-{uuid.uuid4().hex}"
+        with self._reaching() as storage:
+            await self._put_and_verify(name, b"threadgate")
+            await storage.remove([name])
+
+    async def _put_and_verify(self, name: str, data: bytes) -> None:
+        assert self._storage
+        await self._storage.put(name, data)
+        if await self._storage.get(name) != data:
+            raise OSError(f"{name} came back different from what was written")
+
+    async def _stop_writing(self, names: list[str]) -> list[str]:
+        rows = await self._db.fetch(
+            "UPDATE archives SET writing_until = NULL WHERE object = ANY (%(names)s) RETURNING object, kept",
+            {"names": names},
+        )
+        return list(set(names) - {row["object"] for row in rows if row["kept"]})
+
+    async def _names_under(self, prefix: str) -> AsyncIterator[list[str]]:
+        with self._reaching() as storage:
+            async for names in storage.names_under(prefix):
+                yield names
+
+    @contextmanager
+    def _reaching(self) -> Iterator[Storage]:
+        if self._storage is None:
+            raise ArchiveUnavailable(_NOT_SET)
+        try:
+            yield self._storage
+        except OSError as error:
+            log.error("archive_unavailable", error=str(error))
+            raise ArchiveUnavailable from error
+
+
+def explain(error: Exception) -> str:
+    """For an operator, who may see the cause."""
+    if isinstance(error, ArchiveUnavailable) and error.__cause__:
+        return f"The archive at THREADGATE_ARCHIVE_URL cannot be used: {error.__cause__}"
+    return str(error)

@@ -1,0 +1,129 @@
+-- When a thread or a child was last used, and why retention may not take it, if it may not.
+CREATE FUNCTION standing_of(root text, OUT active_at timestamptz, OUT kept_for text) LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    family text[] := family_of(root);
+BEGIN
+    SELECT max(greatest(updated_at, arrived_at)),
+        CASE WHEN bool_or(held_at IS NOT NULL) THEN 'hold' WHEN bool_or(open_runs > 0) THEN 'run' END
+    INTO active_at, kept_for FROM threads WHERE thread_id = ANY (family);
+    IF kept_for IS NULL AND EXISTS (
+        SELECT FROM approvals WHERE thread_id = ANY (family) AND open
+          AND approval_status(status, expires_at) = 'pending' AND (kind <> 'question' OR carries IS NOT NULL)
+    ) THEN
+        kept_for := 'approval';
+    ELSIF kept_for IS NULL AND EXISTS (
+        SELECT FROM crons WHERE thread_id = ANY (family) AND (enabled AND next_run_date IS NOT NULL) IS TRUE
+          AND (user_id = (SELECT user_id FROM threads WHERE thread_id = root) OR 'thread:run' = ANY (
+              (SELECT permissions FROM grants WHERE (thread_id, user_id) = (crons.thread_id, crons.user_id))::text[]
+          ))
+    ) THEN
+        kept_for := 'cron';
+    END IF;
+END $$;
+
+-- A hold covers a thread's descendants, and the ancestors whose deletion would take it along.
+CREATE FUNCTION is_held(thread text) RETURNS boolean LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    relatives text[] := family_of(thread);
+BEGIN
+    LOOP
+        thread := (SELECT parent_id FROM threads WHERE thread_id = thread);
+        EXIT WHEN thread IS NULL;
+        relatives := relatives || thread;
+    END LOOP;
+    RETURN (SELECT coalesce(bool_or(held_at IS NOT NULL), false) FROM threads WHERE thread_id = ANY (relatives));
+END $$;
+
+CREATE OR REPLACE FUNCTION refuse_to_delete_held_thread() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF OLD.held_at IS NOT NULL OR is_held(OLD.thread_id) THEN
+        RAISE restrict_violation USING MESSAGE = 'the thread is on legal hold', DETAIL = OLD.thread_id;
+    END IF;
+    RETURN OLD;
+END $$;
+
+-- pg_column_size reads a large value's stored size without fetching the value.
+CREATE FUNCTION stored_bytes(root text) RETURNS bigint LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    family text[] := family_of(root);
+    row_and_index constant integer := 250;
+BEGIN
+    RETURN (SELECT coalesce(sum(row_and_index + coalesce(size, 0)), 0) FROM (
+        SELECT pg_column_size(metadata) + coalesce(pg_column_size(state_values), 0) FROM threads
+        WHERE thread_id = ANY (family)
+        UNION ALL SELECT pg_column_size(checkpoint) + pg_column_size(metadata) FROM checkpoints
+        WHERE thread_id = ANY (family)
+        UNION ALL SELECT pg_column_size(blob) FROM checkpoint_blobs WHERE thread_id = ANY (family)
+        UNION ALL SELECT pg_column_size(blob) FROM checkpoint_writes WHERE thread_id = ANY (family)
+        UNION ALL SELECT pg_column_size(kwargs) + pg_column_size(metadata) FROM runs WHERE thread_id = ANY (family)
+    ) AS stored (size));
+END $$;
+
+-- The statistics never know how many threads a sweep has just marked, and a plan that sorts would read all of them for
+-- each page.
+CREATE FUNCTION page_of_threads(after text, size integer, everything boolean) RETURNS SETOF threads LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
+BEGIN
+    IF everything THEN
+        RETURN QUERY SELECT * FROM threads WHERE thread_id > after ORDER BY thread_id LIMIT size;
+    ELSE
+        RETURN QUERY SELECT * FROM threads WHERE thread_id > after AND (ttl_minutes IS NOT NULL OR marked_at IS NOT NULL)
+        ORDER BY thread_id LIMIT size;
+    END IF;
+END $$;
+
+-- A null reason takes the mark off. A thread that is locked is in use, and waits for the next sweep.
+CREATE FUNCTION mark_threads(changes jsonb) RETURNS void LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    item record;
+BEGIN
+    FOR item IN SELECT * FROM jsonb_to_recordset(changes) AS (thread_id text, reason text, active_at timestamptz) LOOP
+        UPDATE threads SET mark_reason = item.reason,
+            marked_at = CASE WHEN item.reason IS NOT NULL THEN now() END,
+            marked_for = CASE WHEN item.reason IS NOT NULL THEN item.active_at END
+        WHERE thread_id = (SELECT thread_id FROM threads WHERE thread_id = item.thread_id FOR NO KEY UPDATE SKIP LOCKED);
+    END LOOP;
+END $$;
+
+-- The last check of a sweep, under the locks of the thread and its children. Returns the threads that it deleted.
+-- Each item has the marked_at that the sweep saw and, with an archive, the object and how many threads it holds.
+CREATE FUNCTION delete_expired_threads(batch jsonb) RETURNS text[] LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    item record;
+    thread record;
+    family text[];
+    locked text[];
+    deleted text[] := '{}';
+    entries jsonb[] := '{}';
+BEGIN
+    FOR item IN
+        SELECT * FROM jsonb_to_recordset(batch) AS (thread_id text, marked_at timestamptz, object text, members integer)
+    LOOP
+        family := family_of(item.thread_id);
+        CONTINUE WHEN cardinality(family) <> item.members;  -- the object has a child that has been erased since
+        locked := ARRAY(SELECT thread_id FROM threads WHERE thread_id = ANY (family) FOR UPDATE SKIP LOCKED);
+        CONTINUE WHEN NOT locked @> family;
+        SELECT tenant_id, user_id, mark_reason INTO thread FROM threads, standing_of(thread_id)
+        WHERE thread_id = item.thread_id AND marked_at IS NOT DISTINCT FROM item.marked_at
+          AND marked_for = active_at AND kept_for IS NULL;
+        CONTINUE WHEN NOT FOUND;
+        IF item.object IS NOT NULL THEN
+            UPDATE archives SET kept = true, writing_until = NULL WHERE object = item.object AND writing_until > now();
+            CONTINUE WHEN NOT FOUND;
+        END IF;
+        DELETE FROM threads WHERE thread_id = item.thread_id;
+        deleted := deleted || item.thread_id;
+        entries := entries || jsonb_build_object(
+            'tenant_id', thread.tenant_id, 'thread_id', item.thread_id, 'action', 'thread_expired', 'detail',
+            jsonb_build_object('owner_id', thread.user_id, 'rule', thread.mark_reason, 'archived', item.object IS NOT NULL)
+        );
+    END LOOP;
+    PERFORM record_audit(to_jsonb(entries));
+    UPDATE sweeps SET threads_deleted = threads_deleted + cardinality(deleted) WHERE only_row;
+    RETURN deleted;
+END $$;

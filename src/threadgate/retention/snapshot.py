@@ -1,0 +1,111 @@
+"""Every row of a thread and its children, as an archive stores them: JSON under zstd.
+
+Values are in PostgreSQL's text form, beside their column names, so a later schema's new columns get their defaults.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import orjson
+import zstandard
+from psycopg import sql
+
+from threadgate.db.pool import Connection, Database
+from threadgate.retention.tables import thread_tables
+
+FORMAT = 1
+Record = dict[str, str | None]
+
+
+class UnreadableSnapshot(Exception):
+    pass
+
+
+@dataclass(slots=True)
+class Snapshot:
+    # The first record of "threads" is the thread itself, and a child comes after its parent.
+    tables: dict[str, list[Record]]
+
+    @property
+    def thread(self) -> Record:
+        return self.tables["threads"][0]
+
+    def key(self) -> dict[str, str]:
+        return {name: str(self.thread[name]) for name in ("thread_id", "tenant_id", "user_id")}
+
+    def encode(self) -> bytes:
+        document = orjson.dumps({"format": FORMAT, "tables": self.tables})
+        return zstandard.ZstdCompressor(write_checksum=True).compress(document)
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        try:
+            document = orjson.loads(zstandard.decompress(data))
+        except (zstandard.ZstdError, ValueError) as error:
+            raise UnreadableSnapshot(f"it is damaged ({error})") from None
+        if document["format"] != FORMAT:
+            raise UnreadableSnapshot(f"it has format {document['format']}, and this version reads format {FORMAT}")
+        return cls(document["tables"])
+
+    def guests(self) -> list[str]:
+        names = {
+            record.get(column) for record in self._records() for column in ("user_id", "requested_by", "decided_by")
+        }
+        return sorted(name for name in names if name and name != self.thread["user_id"])
+
+    def forget_guest(self, user_id: str) -> None:
+        """What erasing a user does to a live thread of someone else."""
+        runs = {run["run_id"] for run in self.tables.get("runs", ()) if run["user_id"] == user_id}
+        for name, records in self.tables.items():
+            if name == "run_events":
+                records[:] = [record for record in records if record["run_id"] not in runs]
+            elif name != "threads":
+                records[:] = [record for record in records if record.get("user_id") != user_id]
+        for approval in self.tables.get("approvals", ()):
+            if approval["requested_by"] == user_id and approval["status"] == "pending":
+                approval.update(open="false", pinned=None, status="superseded")
+            if approval["decided_by"] == user_id:
+                approval.update(comment=None, decision_value=None)
+
+    async def insert(self, conn: Connection, schema: dict[str, list[str]]) -> None:
+        for name, records in self.tables.items():
+            for column in {column for record in records for column, value in record.items() if value is not None}:
+                if column not in schema.get(name, ()):
+                    raise UnreadableSnapshot(f"this database has no column {name}.{column}. Run `threadgate migrate`")
+        for name, present in schema.items():
+            if records := self.tables.get(name, []):
+                columns = [column for column in present if column in records[0]]
+                statement = sql.SQL("COPY {} ({}) FROM STDIN").format(
+                    sql.Identifier(name), sql.SQL(", ").join(map(sql.Identifier, columns))
+                )
+                async with conn.cursor() as cursor, cursor.copy(statement) as copy:
+                    for record in records:
+                        await copy.write_row([record[column] for column in columns])
+
+    def _records(self) -> Iterator[Record]:
+        return (record for records in self.tables.values() for record in records)
+
+
+async def take_snapshots(db: Database, thread_ids: Sequence[str]) -> list[Snapshot]:
+    """In one statement, so that each is of one moment. A thread that no longer exists is left out."""
+    schema = await thread_tables(db)
+    selects = []
+    for name, columns in schema.items():
+        values = sql.SQL(", ").join(sql.SQL("{}::text").format(sql.Identifier(name, column)) for column in columns)
+        source = sql.SQL("run_events JOIN runs USING (run_id)") if name == "run_events" else sql.Identifier(name)
+        select = sql.SQL("SELECT {} AS name, ARRAY[{}] AS fields FROM {} WHERE thread_id = member.id")
+        selects.append(select.format(name, values, source).as_string())
+    rows = await db.fetch(
+        f"""
+        SELECT root, number, name, fields
+        FROM unnest(%(roots)s::text[]) AS root, unnest(family_of(root)) WITH ORDINALITY AS member (id, number),
+            LATERAL ({" UNION ALL ".join(selects)} OFFSET 0) AS stored
+        """,
+        {"roots": list(thread_ids)},
+    )
+    snapshots: dict[str, Snapshot] = {}
+    for row in sorted(rows, key=lambda row: row["number"]):
+        tables = snapshots.setdefault(row["root"], Snapshot({})).tables
+        tables.setdefault(row["name"], []).append(dict(zip(schema[row["name"]], row["fields"], strict=True)))
+    return [snapshot for snapshot in snapshots.values() if "threads" in snapshot.tables]

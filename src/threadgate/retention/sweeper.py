@@ -1,0 +1,200 @@
+"""Retention: mark, wait, archive, check again under the thread's lock, delete."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from threadgate.checkpoints.pruning import keep_latest
+from threadgate.checkpoints.rewriting import unless_damaged
+from threadgate.db.pool import Database, Row
+from threadgate.encoding import dumps
+from threadgate.errors import ArchiveUnavailable
+from threadgate.logs import log
+from threadgate.retention.archive import Archive, explain
+from threadgate.retention.marking import Findings, Marker
+from threadgate.retention.rules import Rules
+from threadgate.retention.snapshot import take_snapshots
+from threadgate.settings import Settings
+from threadgate.threads.queries import UNMARK
+
+_LARGEST_BATCH = 250
+_BATCHES_PER_SECOND = 10
+_MARKING_PAUSE_SECONDS = 0.05
+# Of stored threads held in memory at once, unless one alone is larger.
+_ARCHIVE_BATCH_BYTES = 4 * 10**6
+_LEASE_SECONDS = 60
+
+
+@dataclass(slots=True)
+class Report:
+    findings: Findings = field(default_factory=Findings)
+    deleted: int = 0
+    pruned: int = 0
+
+
+class Watcher:
+    """Told how a sweep is going."""
+
+    def found(self, thread: Row) -> None: ...
+    def marked(self, findings: Findings) -> None: ...
+    def handled(self, count: int) -> None: ...
+
+
+class _Stopped(Exception):
+    """The window has closed, or another sweep has taken over."""
+
+
+def is_within(window: str | None, moment: datetime) -> bool:
+    if window is None:
+        return True
+    start, end = window.split("-")
+    now = moment.astimezone(UTC).strftime("%H:%M")
+    return start <= now < end if start < end else not end <= now < start
+
+
+class Sweeper:
+    def __init__(self, db: Database, settings: Settings, rules: Rules | None, archive: Archive) -> None:
+        self._db, self._settings, self._archive, self._complete = db, settings, archive, rules is not None
+        self._rate = rate = settings.sweep_threads_per_second
+        self._batch = max(1, min(_LARGEST_BATCH, int(rate / _BATCHES_PER_SECOND))) if rate else _LARGEST_BATCH
+        self._marker = Marker(db, rules, settings.sweep_grace_seconds, _MARKING_PAUSE_SECONDS if rate else 0)
+        self._id = str(uuid.uuid4())
+        self._scheduled = False
+
+    async def sweep_if_due(self, interval_seconds: float) -> int:
+        """The server's chore: one replica sweeps, once in each interval."""
+        if is_within(self._settings.sweep_window, datetime.now(UTC)) and await self._claim(interval_seconds):
+            self._scheduled = True
+            try:
+                await self._sweep_and_record(Watcher())
+            except (_Stopped, ArchiveUnavailable):
+                return 0  # the next sweep goes on from the marks
+        return 0
+
+    async def sweep_now(self, watcher: Watcher, *, dry_run: bool = False) -> Report:
+        if dry_run:
+            return await self._sweep(watcher, dry_run=True)
+        await self._claim(None)
+        return await self._sweep_and_record(watcher)
+
+    async def _sweep_and_record(self, watcher: Watcher) -> Report:
+        started = time.monotonic()
+        try:
+            report = await self._sweep(watcher, dry_run=False)
+        except _Stopped:
+            await self._release()
+            raise
+        except Exception as error:
+            failure = explain(error) if isinstance(error, ArchiveUnavailable) else type(error).__name__
+            await self._release("failed_at = now(), failure = %(failure)s,", failure=failure)
+            raise
+        seconds = time.monotonic() - started
+        success = "succeeded_at = now(), duration_seconds = %(seconds)s, failed_at = NULL, failure = NULL,"
+        await self._release(success if self._complete else "", seconds=seconds)
+        if self._scheduled and (report.deleted or report.pruned):
+            log.info("swept", deleted=report.deleted, pruned=report.pruned, seconds=round(seconds, 3))
+        return report
+
+    async def _sweep(self, watcher: Watcher, *, dry_run: bool) -> Report:
+        await self._archive.require_if_used()
+        report = Report()
+        async for report.findings in self._marker.mark(dry_run=dry_run, on_found=watcher.found):
+            if not dry_run:
+                await self._carry_on()
+        if dry_run:
+            return report
+        while await self._archive.remove_leftovers_once():
+            await self._carry_on()
+        watcher.marked(report.findings)
+        async for threads in self._batches():
+            started = time.monotonic()
+            await self._carry_on()
+            for thread in threads:
+                if thread["mark_reason"] == "keep_latest":
+                    report.pruned += await self._prune(thread)
+            for group in _groups([thread for thread in threads if thread["mark_reason"] != "keep_latest"]):
+                report.deleted += await self._delete(group)
+            watcher.handled(len(threads))
+            if self._rate:
+                await asyncio.sleep(started + len(threads) / self._rate - time.monotonic())
+        return report
+
+    async def _batches(self) -> AsyncIterator[list[Row]]:
+        async for threads in self._marker.ripe(with_sizes=self._archive.enabled):
+            await self._carry_on()
+            for start in range(0, len(threads), self._batch):
+                yield threads[start : start + self._batch]
+
+    async def _delete(self, threads: list[Row]) -> int:
+        names: list[str] = []
+        if self._archive.enabled:
+            by_id = {thread["thread_id"]: thread for thread in threads}
+            snapshots = await take_snapshots(self._db, list(by_id))
+            names = await self._archive.write(snapshots)
+            threads = [
+                by_id[snapshot.thread["thread_id"]] | {"object": name, "members": len(snapshot.tables["threads"])}
+                for snapshot, name in zip(snapshots, names, strict=True)
+            ]
+        (row,) = await self._db.fetch(
+            "SELECT delete_expired_threads(%(batch)s::jsonb) AS deleted", {"batch": dumps(threads).decode()}
+        )
+        if names:
+            await self._archive.finish_writing(names)
+        return len(row["deleted"])
+
+    async def _prune(self, thread: Row) -> bool:
+        row = await self._db.fetch_one(
+            """
+            SELECT family_of(thread_id) AS family FROM threads, standing_of(thread_id)
+            WHERE thread_id = %(thread_id)s AND marked_for = active_at AND kept_for IS NULL
+            """,
+            thread,
+        )
+        if row is None or not all([await unless_damaged(one, keep_latest(self._db, one)) for one in row["family"]]):
+            return False
+        await self._db.fetch(
+            f"UPDATE threads SET pruned_for = marked_for, {UNMARK} WHERE thread_id = %(thread_id)s", thread
+        )
+        return True
+
+    async def _claim(self, interval_seconds: float | None) -> bool:
+        """Without an interval it takes over, so that a sweep by hand never waits for one that was killed."""
+        rows = await self._db.fetch(
+            """
+            UPDATE sweeps SET sweeper = %(id)s, busy_until = now() + make_interval(secs => %(lease)s)
+            WHERE %(interval)s::float8 IS NULL OR coalesce(busy_until < now(), true)
+              AND coalesce(greatest(succeeded_at, failed_at) + make_interval(secs => %(interval)s) <= now(), true)
+            RETURNING 1
+            """,
+            {"id": self._id, "lease": _LEASE_SECONDS, "interval": interval_seconds},
+        )
+        return bool(rows)
+
+    async def _carry_on(self) -> None:
+        renewed = await self._db.fetch(
+            "UPDATE sweeps SET busy_until = now() + make_interval(secs => %(lease)s)"
+            " WHERE sweeper = %(id)s RETURNING 1",
+            {"id": self._id, "lease": _LEASE_SECONDS},
+        )
+        if self._scheduled and not (renewed and is_within(self._settings.sweep_window, datetime.now(UTC))):
+            raise _Stopped
+
+    async def _release(self, outcome: str = "", **values: object) -> None:
+        await self._db.fetch(
+            f"UPDATE sweeps SET {outcome} busy_until = CASE WHEN sweeper <> %(id)s THEN busy_until END",
+            {"id": self._id, **values},
+        )
+
+
+def _groups(threads: list[Row]) -> Iterator[list[Row]]:
+    group: list[Row] = []
+    for thread in threads:
+        if group and sum(one["bytes"] for one in (*group, thread)) > _ARCHIVE_BATCH_BYTES:
+            yield group
+            group = []
+        group.append(thread)
+    if group:
+        yield group

@@ -1,0 +1,131 @@
+"""From a caller's request to an accepted run: finds the thread and the assistant, at most once for each key."""
+
+import dataclasses
+
+from threadgate.approvals.decisions import DecisionRequest, named_interrupts
+from threadgate.approvals.records import Approval
+from threadgate.assistants.records import Assistant, Assistants
+from threadgate.auth.caller import Caller, Permission
+from threadgate.db.idempotency import IdempotencyKey, at_most_once, find_earlier
+from threadgate.db.pool import Database, Row
+from threadgate.errors import ApprovalNotFound, AssistantNotFound, GraphUnavailable, ThreadNotFound
+from threadgate.logs import current_ids
+from threadgate.runs.admission import Accepted, Admission, CheckedRun
+from threadgate.runs.models import BatchedRun, RunRequest
+from threadgate.threads.access import ThreadAccess
+from threadgate.worker.services import RunServices
+
+
+class RunSubmitter:
+    def __init__(self, db: Database, services: RunServices, assistants: Assistants, admission: Admission) -> None:
+        self._db, self._services, self._assistants, self._admission = db, services, assistants, admission
+
+    async def start(
+        self, caller: Caller, thread_id: str | None, request: RunRequest, key: IdempotencyKey | None = None
+    ) -> Accepted:
+        """With no `thread_id`, a stateless run."""
+
+        async def accept() -> Accepted:
+            await self._services.turnstile.enter(caller.tenant_id)
+            return await self._admission.admit(await self.check(caller, thread_id, request, key))
+
+        return await at_most_once(self._db, key, accept, lambda earlier: self._recall(caller, earlier))
+
+    async def check(
+        self,
+        caller: Caller,
+        thread_id: str | None,
+        request: RunRequest,
+        key: IdempotencyKey | None = None,
+        child_run: tuple[str, str] | None = None,
+    ) -> CheckedRun:
+        access = await self._open(caller, thread_id, request)
+        return await self._admission.check(
+            access, await self._assistant(access, request), request, key, child_run=child_run
+        )
+
+    async def start_all(self, caller: Caller, requests: list[BatchedRun], key: IdempotencyKey | None) -> list[Accepted]:
+        # No client's key has a control character.
+        keys = [key and dataclasses.replace(key, key=f"{key.key}\x1f{number}") for number in range(1, len(requests))]
+
+        async def accept() -> list[Accepted]:
+            pairs = zip(requests, [key, *keys], strict=True)
+            return await self._admission.admit_all(
+                [await self.check(caller, one.thread_id, one, k) for one, k in pairs]
+            )
+
+        async def recall(first: Row) -> list[Accepted]:
+            others = [await find_earlier(self._db, one) for one in keys if one]
+            return [await self._recall(caller, earlier) for earlier in (first, *others) if earlier]
+
+        return await at_most_once(self._db, key, accept, recall)
+
+    async def decide(
+        self, caller: Caller, approval_id: str, decision: DecisionRequest, key: IdempotencyKey | None
+    ) -> Accepted:
+        async def accept() -> Accepted:
+            approval, access = await self.open_approval(caller, approval_id)
+            if approval.graph_id not in self._services.graphs:
+                raise GraphUnavailable(
+                    f"This approval belongs to the graph {approval.graph_id}, which the server lacks."
+                )
+            pinned = approval.pinned or {}
+            request = RunRequest(
+                assistant_id=approval.graph_id,
+                stream_mode=["values"],
+                interrupt_before=pinned.get("interrupt_before"),
+                interrupt_after=pinned.get("interrupt_after"),
+            )
+            # An answer goes on as whoever gives it, who must not come by the requester's config.
+            own = pinned if approval.requested_by == caller.user_id else {}
+            assistant = Assistant(
+                approval.assistant_id, approval.graph_id, own.get("values", {}), own.get("config", {})
+            )
+            application = await self._admission.check(access, assistant, request, key, (approval, decision))
+            return await self._admission.admit(application)
+
+        return await at_most_once(self._db, key, accept, lambda earlier: self._recall(caller, earlier))
+
+    async def open_approval(self, caller: Caller, approval_id: str) -> tuple[Approval, ThreadAccess]:
+        approval = await self._services.approvals.find(caller, approval_id)
+        access = approval and await self._services.access.find(
+            caller, approval.thread_id, interrupt_ids=[approval.interrupt_id]
+        )
+        if not approval or not access:
+            raise ApprovalNotFound
+        current_ids().thread_id = access.thread_id
+        return approval, access
+
+    async def _open(self, caller: Caller, thread_id: str | None, request: RunRequest) -> ThreadAccess:
+        control, resume = self._services.access, request.command and request.command.resume
+        if thread_id is None:
+            return control.to_create(caller, None, temporary=request.on_completion == "delete")
+        # What the token could never do is refused before anything is looked up.
+        if resume is not None:
+            caller.require(Permission.APPROVE, Permission.RESUME)
+        elif request.input is not None and request.command is None:
+            caller.require(Permission.RUN)
+        if access := await control.find(caller, thread_id, interrupt_ids=named_interrupts(resume)):
+            return access
+        if request.if_not_exists == "create" and resume is None:
+            return control.to_create(caller, thread_id)
+        raise ThreadNotFound
+
+    async def _assistant(self, access: ThreadAccess, request: RunRequest) -> Assistant:
+        try:
+            return await self._assistants.resolve(access.caller, request.assistant_id)
+        except AssistantNotFound:
+            # An approval keeps what it needs, so it can be decided by someone who cannot see its assistant.
+            if request.command and request.command.resume is not None:
+                for one in await self._services.approvals.of_thread(access.thread_id):
+                    if one.assistant_id == request.assistant_id and one.graph_id in self._services.graphs:
+                        return Assistant(one.assistant_id, one.graph_id)
+            raise
+
+    async def _recall(self, caller: Caller, earlier: Row) -> Accepted:
+        ids = current_ids()
+        ids.thread_id, ids.run_id = earlier["thread_id"], earlier["created_id"]
+        access = await self._services.access.find(caller, earlier["thread_id"], run_id=earlier["created_id"])
+        if access is None:
+            raise ThreadNotFound
+        return Accepted(access, earlier["created_id"])

@@ -1,0 +1,55 @@
+"""What a checkpoint holds that a graph would lose."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from langgraph._internal._constants import TASKS
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.types import Send
+
+from threadgate.checkpoints.fidelity import holds_data, problems_in
+from threadgate.project.graphs import Graph
+
+DELTA_COUNTERS = "counters_since_delta_snapshot"
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    text: str
+    channel: str | None = None
+
+
+def differences(graph: Graph, saved: CheckpointTuple, dropped: Collection[str]) -> Iterator[Difference]:
+    metadata: dict[str, Any] = {**saved.metadata}
+    held: list[tuple[str, Any]] = [
+        *saved.checkpoint["channel_values"].items(),
+        *((channel, value) for _, channel, value in saved.pending_writes or ()),
+        # A DeltaChannel's value is not in its checkpoint.
+        *(
+            (channel, True)
+            for channel in metadata.get(DELTA_COUNTERS, ())
+            if channel in saved.checkpoint["channel_versions"]
+        ),
+    ]
+    for channel, value in held:
+        for node in _nodes_waiting(graph, channel, value):
+            if node not in graph.nodes and node not in dropped:
+                yield Difference(f"the node {node} is pending, and no longer exists", channel)
+        is_field = not channel.startswith(("__", "branch:", "join:"))
+        if is_field and channel not in graph.channels:
+            if holds_data(value) and channel not in dropped:
+                yield Difference(f"the field {channel} holds data, and no longer exists", channel)
+        else:
+            yield from map(Difference, problems_in(value))
+
+
+def _nodes_waiting(graph: Graph, channel: str, value: Any) -> list[str]:
+    if channel == TASKS:
+        return [send.node for send in (value if isinstance(value, list) else [value]) if isinstance(send, Send)]
+    if channel.startswith("branch:to:"):
+        return [channel.removeprefix("branch:to:")]
+    if channel.startswith("join:") and channel not in graph.channels and holds_data(value):
+        sources, _, target = channel.removeprefix("join:").rpartition(":")
+        return [*sources.split("+"), target]
+    return []

@@ -1,0 +1,160 @@
+"""Keeps a deploy from losing a thread's state in silence: the thread is migrated, or its run is refused."""
+
+from collections.abc import AsyncIterator, Mapping
+from typing import Any, cast
+
+from langgraph._internal._config import recast_checkpoint_ns
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.pregel import Pregel
+
+from threadgate.checkpoints.fidelity import FaithfulLoader
+from threadgate.checkpoints.reader import Checkpoints, ThreadReader
+from threadgate.checkpoints.saver import FencedSaver
+from threadgate.db.writer import ThreadWriter
+from threadgate.errors import SchemaDrift
+from threadgate.logs import log
+from threadgate.project.graphs import Graph, Graphs
+from threadgate.project.manifest import Manifest
+from threadgate.project.policy import Policy
+from threadgate.state_migration.differences import differences
+from threadgate.state_migration.migrations import Migrations
+from threadgate.state_migration.stamps import stamps_of
+from threadgate.threads.state import config_at
+
+
+class DriftGuard:
+    def __init__(self, checkpoints: Checkpoints, graphs: Graphs, policy: Policy, manifest: Manifest) -> None:
+        self._checkpoints = checkpoints
+        self._migrations = {name: Migrations(name, policy.graph(name), manifest) for name in graphs.ids}
+        self.stamps = stamps_of(graphs, policy, manifest)
+
+    def writer(self, graph_id: str) -> dict[str, Any]:
+        """What a thread records of the graph that writes to it."""
+        return {
+            "graph_id": graph_id,
+            "stamp": self.stamps[graph_id],
+            "state_version": self._migrations[graph_id].version,
+        }
+
+    def labels(self, graph_id: str) -> dict[str, Any]:
+        """What a checkpoint records of it."""
+        version = self._migrations[graph_id].version
+        return {"graph_id": graph_id} | ({"state_version": version} if version > 1 else {})
+
+    async def check(
+        self,
+        thread_id: str,
+        graph_id: str,
+        graph: Graph,
+        place: Mapping[str, Any] | None = None,
+        *,
+        resuming: bool = False,
+        lease: ThreadWriter | None = None,
+    ) -> None:
+        """Raises SchemaDrift. With a `lease`, a checkpoint that had to be migrated is stored so."""
+        reader = ThreadReader(self._checkpoints, thread_id)
+        reader.serde = cast(SerializerProtocol, FaithfulLoader(self._checkpoints.serde))
+        place = place or {}
+        root_id = place.get("checkpoint_map", {}).get("") if place.get("checkpoint_ns") else place.get("checkpoint_id")
+        stored = await reader.aget_tuple(config_at(thread_id, {"checkpoint_id": root_id}))
+        if stored is None:
+            return
+        if stored.metadata.get("graph_id", graph_id) != graph_id:
+            await self._migrate_anothers(stored, graph_id, lease)
+            return
+        migrations = self._migrations[graph_id]
+        saved = migrations.applied_to(stored)
+        # Dropping a node abandons its work, which an approval must not seem to carry out.
+        dropped = migrations.dropped - _pending_nodes(saved) if resuming else migrations.dropped
+        found = [
+            one.text
+            for one in differences(graph, saved, dropped)
+            if not (one.channel and await self._is_another_graphs(stored, one.channel, graph_id))
+        ]
+        async for subgraph, nested in _subgraph_checkpoints(reader, graph, saved):
+            found += [one.text for one in differences(subgraph, nested, dropped)]
+        if found:
+            raise SchemaDrift(
+                f"The graph {graph_id} has changed since this thread was written: {'; '.join(sorted(set(found))[:5])}."
+                " Roll the deploy back, or register a migration."
+            )
+        if lease and saved is not stored:
+            await self._store(lease, stored, saved)
+
+    async def _migrate_anothers(self, stored: CheckpointTuple, graph_id: str, lease: ThreadWriter | None) -> None:
+        """Another graph wrote this checkpoint, and has carried this one's fields along as they were."""
+        migrations = self._migrations[graph_id]
+        if migrations.version == 1:
+            return
+        row = await self._checkpoints.db.fetch_one(
+            """
+            SELECT coalesce(metadata -> 'migrated' -> %(graph_id)s, metadata -> 'state_version', '1') AS version
+            FROM checkpoints WHERE thread_id = %(thread_id)s AND checkpoint_ns = '' AND checkpoint_id <= %(id)s
+              AND (metadata ->> 'graph_id' = %(graph_id)s OR metadata -> 'migrated' ? %(graph_id)s)
+            ORDER BY checkpoint_id DESC LIMIT 1
+            """,
+            {
+                "thread_id": stored.config["configurable"]["thread_id"],
+                "id": stored.checkpoint["id"],
+                "graph_id": graph_id,
+            },
+        )
+        if row is None or row["version"] == migrations.version:
+            return
+        labels: Any = stored.metadata
+        saved = migrations.applied_to(stored._replace(metadata=labels | {"state_version": row["version"]}))
+        marks: Any = {
+            "state_version": labels.get("state_version", 1),
+            "migrated": labels.get("migrated", {}) | {graph_id: migrations.version},
+        }
+        if lease:
+            await self._store(lease, stored, saved._replace(metadata=saved.metadata | marks))
+
+    async def _store(self, lease: ThreadWriter, stored: CheckpointTuple, saved: CheckpointTuple) -> None:
+        saver = FencedSaver(self._checkpoints, lease.outside_its_run(), {})
+        before, after = stored.checkpoint["channel_versions"], saved.checkpoint["channel_versions"]
+        changed = {name: version for name, version in after.items() if version != before.get(name)}
+        await saver.aput(saved.parent_config or config_at(lease.thread_id), saved.checkpoint, saved.metadata, changed)
+        await saver.lease.commit()
+        log.info("state_migrated", state_version=saved.metadata.get("state_version"))
+
+    async def _is_another_graphs(self, saved: CheckpointTuple, channel: str, graph_id: str) -> bool:
+        """A thread keeps the fields of every graph that has run on it."""
+        row = await self._checkpoints.db.fetch_one(
+            """
+            SELECT metadata ->> 'graph_id' AS graph_id FROM checkpoints
+            WHERE thread_id = %(thread_id)s AND checkpoint_ns = ''
+              AND checkpoint -> 'channel_versions' ->> %(channel)s = %(version)s
+            ORDER BY checkpoint_id LIMIT 1
+            """,
+            {
+                "thread_id": saved.config["configurable"]["thread_id"],
+                "channel": channel,
+                "version": str(saved.checkpoint["channel_versions"].get(channel)),
+            },
+        )
+        return row is not None and row["graph_id"] not in (None, graph_id)
+
+
+def _pending_nodes(saved: CheckpointTuple) -> set[str]:
+    return {
+        name.removeprefix("branch:to:") for name in saved.checkpoint["channel_values"] if name.startswith("branch:")
+    }
+
+
+async def _subgraph_checkpoints(
+    reader: ThreadReader, graph: Graph, root: CheckpointTuple
+) -> AsyncIterator[tuple[Graph, CheckpointTuple]]:
+    """The newest of each subgraph call that is under way, and of each subgraph that keeps its own memory."""
+    subgraphs = {name: part for name, part in graph.get_subgraphs(recurse=True) if isinstance(part, Pregel)}
+    newest: dict[str, CheckpointTuple | None] = {}
+    if subgraphs:
+        async for saved in reader.alist(None, filter={"parents": {"": root.checkpoint["id"]}}):
+            newest.setdefault(saved.config["configurable"]["checkpoint_ns"], saved)
+    for name, part in subgraphs.items():
+        if part.checkpointer is True:
+            newest[name] = await reader.aget_tuple(config_at(reader.thread_id, {"checkpoint_ns": name}))
+    for namespace, found in newest.items():
+        if found and (subgraph := subgraphs.get(recast_checkpoint_ns(namespace))):
+            yield subgraph, found

@@ -1,0 +1,75 @@
+"""The steps that threadgate.toml registers from one state_version to the next."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, cast
+
+from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple
+from langgraph.checkpoint.postgres.base import BasePostgresSaver
+
+from threadgate.errors import SchemaDrift, StartupError
+from threadgate.logs import log
+from threadgate.project.imports import import_target
+from threadgate.project.manifest import Manifest
+from threadgate.project.policy import FILE_NAME, GraphPolicy
+from threadgate.state_migration.differences import DELTA_COUNTERS
+
+Values = dict[str, Any]
+
+
+class Migrations:
+    def __init__(self, graph_id: str, rules: GraphPolicy, manifest: Manifest) -> None:
+        self.version, self._steps = rules.state_version, dict(sorted(rules.migrations.items()))
+        self.dropped = frozenset(name for step in self._steps.values() for name in step.drop)
+        self._functions: dict[int, Callable[[Values], Values]] = {}
+        for version, step in self._steps.items():
+            purpose = f"{FILE_NAME}: migration {version} of {graph_id}"
+            if not 1 < version <= self.version:
+                raise StartupError(f"{purpose}: name the state_version that it leads to, from 2 to {self.version}.")
+            if step.function:
+                self._functions[version] = import_target(manifest, step.function, purpose)
+
+    def applied_to(self, saved: CheckpointTuple) -> CheckpointTuple:
+        """The same checkpoint with today's fields. Its id stays, and so do the approvals that wait at it."""
+        metadata: dict[str, Any] = {**saved.metadata}
+        stored = metadata.get("state_version", 1)
+        if stored > self.version:
+            raise SchemaDrift(f"The thread has state_version {stored}, and the graph only {self.version}.")
+        if stored == self.version:
+            return saved
+        held = saved.checkpoint["channel_values"]
+        internal = {
+            name
+            for name in held
+            if name.startswith(("__", "branch:", "join:")) or name in metadata.get(DELTA_COUNTERS, ())
+        }
+        values, dropped = (
+            {name: copy.deepcopy(value) for name, value in held.items() if name not in internal},
+            set[str](),
+        )
+        for version, step in self._steps.items():
+            if version > stored:
+                values = {step.rename.get(name, name): value for name, value in values.items()}
+                values = self._call(version, values)
+                values = {name: value for name, value in values.items() if name not in step.drop}
+                dropped |= step.drop
+        gone = dropped - values.keys() | held.keys() - internal - values.keys()
+        versions = {name: one for name, one in saved.checkpoint["channel_versions"].items() if name not in gone}
+        versions |= {
+            name: BasePostgresSaver.get_next_version(cast(Any, None), cast(Any, versions.get(name)), None)
+            for name in values
+        }
+        if DELTA_COUNTERS in metadata:
+            metadata[DELTA_COUNTERS] = {name: one for name, one in metadata[DELTA_COUNTERS].items() if name not in gone}
+        values |= {name: held[name] for name in internal - gone}
+        return saved._replace(
+            checkpoint={**saved.checkpoint, "channel_values": values, "channel_versions": versions},
+            metadata=cast(CheckpointMetadata, metadata | {"state_version": self.version}),
+        )
+
+    def _call(self, version: int, values: Values) -> Values:
+        try:
+            return {**self._functions[version](values)} if version in self._functions else values
+        except Exception as error:
+            log.exception("state_migration_failed", state_version=version)
+            raise SchemaDrift(f"The migration to state_version {version} failed with {type(error).__name__}.") from None

@@ -1,0 +1,96 @@
+"""The events of a run that this process is executing: from memory to local listeners, and in batches to the log."""
+
+from typing import Any
+
+from threadgate.db.writer import ThreadWriter
+from threadgate.streams.frames import frame
+from threadgate.waiting import Pacer, Signal
+
+_HELD_DELAY_SECONDS = 0.005
+_LOG_DELAY_SECONDS = 0.1
+# Events that come faster than anyone can read them share one write to the socket.
+_WRITE_SECONDS = 0.02
+_ROW_BYTES = 256 * 1024
+# Logged frames beyond this leave memory. A listener that is further behind reads the log.
+_KEPT_BYTES = 64 * 1024
+
+
+class Feed:
+    def __init__(self, lease: ThreadWriter, logged_id: int, first_id: int) -> None:
+        self.changed = Signal()
+        self._pacer = Pacer(self.changed, burst=4, seconds=_WRITE_SECONDS)
+        self.closed = False
+        # The body that /wait answers with. None on a closed feed: the run goes on elsewhere, or was deleted.
+        self.result: bytes | None = None
+        self.backlog_bytes = 0
+        # A listener that has had this event can be served from memory.
+        self.floor = logged_id
+        self.visible_id = logged_id
+        self.last_id = first_id - 1
+        self._lease = lease
+        self._frames: list[bytes] = []
+        self._bytes = 0
+        self._flushed_id, self._logged_id, self._held_id = self.last_id, logged_id, 0
+        lease.before_flush.append(self._contribute)
+
+    def add(self, event: str, data: Any, *, hold: bool = False) -> None:
+        """A held event, and all that follow it, are shown only once it is in the log."""
+        if self.closed:
+            return
+        encoded = frame(event, data, self.last_id + 1)
+        self.last_id += 1
+        self._frames.append(encoded)
+        self._bytes += len(encoded)
+        self.backlog_bytes += len(encoded)
+        if hold:
+            self._held_id = self.last_id
+        elif self._held_id <= self._logged_id:
+            self.visible_id = self.last_id
+            self._pacer.fire()
+        self._lease.flush_within(_HELD_DELAY_SECONDS if hold else _LOG_DELAY_SECONDS)
+
+    def read(self, after_id: int) -> tuple[bytes, int]:
+        """The visible frames after an id that is at least `floor`, and the id to go on from."""
+        if after_id >= self.visible_id:
+            return b"", after_id
+        before_first = self.last_id - len(self._frames)
+        start, end = max(after_id - before_first, 0), self.visible_id - before_first
+        count = _fitting(self._frames, start, end)
+        return b"".join(self._frames[start : start + count]), before_first + start + count
+
+    def close(self, result: bytes | None) -> None:
+        self.closed, self.result = True, result
+        self.changed.fire()
+
+    def _contribute(self) -> None:
+        while self._flushed_id < self.last_id:
+            start = len(self._frames) - (self.last_id - self._flushed_id)
+            count = _fitting(self._frames, start, len(self._frames))
+            self._flushed_id += count
+            self._add_row(self._flushed_id, b"".join(self._frames[start : start + count]))
+
+    def _add_row(self, last_id: int, frames: bytes) -> None:
+        changes, size, earlier_id = self._lease.changes, len(frames), self._logged_id
+        changes.put("events", last_id, (last_id, changes.attach(frames)))
+        changes.after_commit.append(lambda: self._logged(last_id, size, earlier_id))
+
+    def _logged(self, last_id: int, size: int, earlier_id: int) -> None:
+        self.backlog_bytes -= size
+        # Only what an earlier commit logged is dropped: listeners have not had the chance to read this one's yet.
+        if self._bytes > _KEPT_BYTES and (count := earlier_id - (self.last_id - len(self._frames))) > 0:
+            self._bytes -= sum(map(len, self._frames[:count]))
+            del self._frames[:count]
+            self.floor = earlier_id
+        self._logged_id = last_id
+        self.visible_id = self.last_id if self._held_id <= last_id else max(self.visible_id, last_id)
+        self.changed.fire()
+
+
+def _fitting(frames: list[bytes], start: int, end: int) -> int:
+    """How many frames from `start` make one row or one write. At least one."""
+    size = 0
+    for position in range(start, end):
+        size += len(frames[position])
+        if size >= _ROW_BYTES:
+            return position + 1 - start
+    return end - start

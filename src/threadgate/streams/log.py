@@ -1,0 +1,135 @@
+"""The stored events of runs, and a single poller for all who wait on runs that execute elsewhere."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import orjson
+
+from threadgate.db.batch import Batcher, in_order
+from threadgate.db.pool import Database, Row
+from threadgate.errors import Unavailable
+from threadgate.streams.frames import split
+from threadgate.waiting import PollingPace, Signal
+
+POLL_SECONDS = 0.1
+_PAGE_ROWS = 50
+_PAGE_BYTES = 512 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    frames: bytes
+    last_id: int
+    status: str | None  # None: the run has been deleted
+    expired: bool = False
+
+    @property
+    def run_is_over(self) -> bool:
+        return self.status not in ("pending", "running")
+
+
+class EventLog:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._reader: Batcher[tuple[str, int], Row | None] = Batcher(self._read_many)
+        self._waiting: dict[str, dict[Signal, int]] = {}
+        self._pace = PollingPace(POLL_SECONDS)
+
+    async def read(self, run_id: str, after_id: int) -> Page:
+        """The status is from the same snapshot, so a run that is over with no frames left has no more to come."""
+        self._pace.saw_news()
+        row = await self._reader.submit((run_id, after_id))
+        if row is None:
+            return Page(b"", after_id, None)
+        if row["frames"] is None:
+            return Page(b"", after_id, row["status"], after_id < row["last_event_id"] and not row["events_kept"])
+        # Ids within a row are consecutive, and only the first row can hold frames that were already sent.
+        frames = b"".join(split(row["frames"][0])[after_id - row["ids"][0] :]) + b"".join(row["frames"][1:])
+        return Page(frames, row["ids"][-1], row["status"])
+
+    async def newest_id(self, run_id: str) -> int:
+        (row,) = await self._db.fetch(
+            """
+            SELECT greatest((SELECT max(last_id) FROM run_events WHERE run_id = %(run_id)s),
+                            (SELECT last_event_id FROM runs WHERE run_id = %(run_id)s), 0) AS newest
+            """,
+            {"run_id": run_id},
+        )
+        return int(row["newest"])
+
+    async def wait(self, run_id: str, after_id: int, timeout: float) -> bool:
+        """True when the run may have ended, moved to this process, or logged an event after `after_id`."""
+        signal = Signal()
+        waiting = self._waiting.setdefault(run_id, {})
+        waiting[signal] = after_id
+        try:
+            return await signal.wait(timeout)
+        finally:
+            del waiting[signal]
+            if not waiting:
+                del self._waiting[run_id]
+
+    def wake(self, run_id: str | None = None) -> None:
+        for waiting in self._waiting.values() if run_id is None else [self._waiting.get(run_id, {})]:
+            for signal in waiting:
+                signal.fire()
+
+    async def poll_forever(self) -> None:
+        started_at = time.monotonic()
+        while True:
+            await asyncio.sleep(self._pace.pause_after(started_at))
+            started_at = time.monotonic()
+            wanted = [(run_id, min(waiting.values())) for run_id, waiting in self._waiting.items()]
+            if not wanted:
+                continue
+            try:
+                rows = await self._db.fetch(
+                    """
+                    SELECT key ->> 0 AS run_id FROM jsonb_array_elements(%(wanted)s::jsonb) AS key
+                    WHERE coalesce((SELECT status FROM runs WHERE run_id = (key ->> 0)::uuid), 'deleted')
+                          NOT IN ('pending', 'running')
+                       OR (SELECT max(last_id) FROM run_events WHERE run_id = (key ->> 0)::uuid) > (key ->> 1)::bigint
+                    """,
+                    {"wanted": orjson.dumps(wanted).decode()},
+                )
+            except Unavailable:
+                continue
+            for row in rows:
+                self.wake(row["run_id"])
+
+    async def purge_once(self, keep_seconds: float, batch: int = 500) -> int:
+        rows = await self._db.fetch(
+            """
+            WITH expired AS (
+                UPDATE runs SET events_kept = false WHERE run_id = ANY (ARRAY(
+                    SELECT run_id FROM runs WHERE events_kept AND updated_at < now() - make_interval(secs => %(keep)s)
+                    ORDER BY updated_at LIMIT %(batch)s FOR NO KEY UPDATE SKIP LOCKED
+                )) RETURNING run_id
+            ), purged AS (
+                DELETE FROM run_events WHERE run_id = ANY (ARRAY(SELECT run_id FROM expired))
+            )
+            SELECT 1 FROM expired
+            """,
+            {"keep": keep_seconds, "batch": batch},
+        )
+        return len(rows)
+
+    async def _read_many(self, wanted: Sequence[tuple[str, int]]) -> list[Row | None]:
+        rows = await self._db.fetch(
+            f"""
+            SELECT wanted.number, run.*, page.*
+            FROM jsonb_array_elements(%(wanted)s::jsonb) WITH ORDINALITY AS wanted (key, number), LATERAL (
+                SELECT status, last_event_id, events_kept FROM runs WHERE run_id = (key ->> 0)::uuid LIMIT 1
+            ) AS run, LATERAL (
+                SELECT array_agg(last_id ORDER BY last_id) AS ids, array_agg(frames ORDER BY last_id) AS frames FROM (
+                    SELECT *, sum(length(frames)) OVER (ORDER BY last_id) - length(frames) AS bytes_before
+                    FROM run_events WHERE run_id = (key ->> 0)::uuid AND last_id > (key ->> 1)::bigint
+                    ORDER BY last_id LIMIT {_PAGE_ROWS}
+                ) AS events WHERE bytes_before < {_PAGE_BYTES}
+            ) AS page
+            """,
+            {"wanted": orjson.dumps(wanted).decode()},
+        )
+        return in_order(rows, len(wanted))

@@ -1,1 +1,0 @@
-"""Metrics and traces, both made from the gateway's own log lines."""

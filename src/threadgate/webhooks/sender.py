@@ -1,0 +1,121 @@
+"""Delivers webhooks at least once, signed as the Standard Webhooks specification says."""
+
+import asyncio
+import base64
+import binascii
+import hmac
+import os
+import re
+import time
+from contextlib import suppress
+
+import httpx
+
+from threadgate.db.pool import Database, Row
+from threadgate.encoding import dumps, raw
+from threadgate.errors import StartupError, Unavailable
+from threadgate.logs import Ids, log
+from threadgate.project.manifest import Manifest
+from threadgate.settings import PREFIX, Settings
+from threadgate.waiting import detached, stop
+from threadgate.webhooks.allowlist import Allowlist
+
+_TIMEOUT_SECONDS = 10
+# After this, a delivery whose replica died is due again.
+_CLAIM_SECONDS = 15
+_MAX_IN_FLIGHT = 50
+# The wait doubles from a second to an hour, so this is about a day.
+_MAX_ATTEMPTS = 36
+_VARIABLE = re.compile(r"\$\{\{\s*env\.(\w+)\s*\}\}")
+
+
+class WebhookSender:
+    def __init__(self, db: Database, allowlist: Allowlist, settings: Settings, manifest: Manifest) -> None:
+        self._db, self._allowlist = db, allowlist
+        self._key = _signing_key(settings) if allowlist else b""
+        self._http = httpx.AsyncClient(headers=_headers(manifest), timeout=None) if allowlist else None
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def dispatch_once(self) -> int:
+        if self._http is None:
+            return 0
+        rows = await self._db.fetch(
+            """
+            UPDATE webhook_deliveries SET attempts = attempts + 1, due_at = now() + make_interval(secs => %(claim)s)
+            WHERE delivery_id = ANY (ARRAY(
+                SELECT delivery_id FROM webhook_deliveries WHERE due_at <= now()
+                ORDER BY due_at LIMIT %(room)s FOR NO KEY UPDATE SKIP LOCKED
+            )) RETURNING *
+            """,
+            {"claim": _CLAIM_SECONDS, "room": _MAX_IN_FLIGHT - len(self._tasks)},
+        )
+        for row in rows:
+            task = detached(self._deliver(self._http, row))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+        return len(rows)
+
+    async def close(self) -> None:
+        await stop(*self._tasks)
+        if self._http:
+            await self._http.aclose()
+
+    async def _deliver(self, http: httpx.AsyncClient, delivery: Row) -> None:
+        body, attempts = delivery["body"], delivery["attempts"]
+        Ids(
+            body["tenant_id"], body["user_id"], None, body["thread_id"], body["run_id"], str(delivery["delivery_id"])
+        ).bind()
+        allowed = self._allowlist.allows(delivery["url"])  # the list may have changed since
+        failure = await self._send(http, delivery) if allowed else "not on the allowlist"
+        change = "DELETE FROM webhook_deliveries"
+        if failure is None:
+            log.info("webhook_delivered", type=body["type"], attempt=attempts)
+        elif attempts >= _MAX_ATTEMPTS:
+            log.error("webhook_abandoned", type=body["type"], attempt=attempts, reason=failure)
+        else:
+            log.warning("webhook_failed", type=body["type"], attempt=attempts, reason=failure)
+            change = (
+                "UPDATE webhook_deliveries SET due_at = now() + make_interval(secs => least(2 ^ (attempts - 1), 3600))"
+            )
+        with suppress(Unavailable):
+            await self._db.fetch(f"{change} WHERE delivery_id = %(id)s", {"id": delivery["delivery_id"]})
+
+    async def _send(self, http: httpx.AsyncClient, delivery: Row) -> str | None:
+        """Why it failed, in words that leave the URL out: it may hold a secret."""
+        values = {"values": raw(delivery["state_values"])} if delivery["body"]["type"] == "run.finished" else {}
+        content, name, sent_at = dumps(delivery["body"] | values), str(delivery["delivery_id"]), str(int(time.time()))
+        signature = hmac.digest(self._key, f"{name}.{sent_at}.".encode() + content, "sha256")
+        headers = {
+            "content-type": "application/json",
+            "webhook-id": name,
+            "webhook-timestamp": sent_at,
+            "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+        }
+        try:
+            async with (
+                asyncio.timeout(_TIMEOUT_SECONDS),
+                http.stream("POST", delivery["url"], content=content, headers=headers) as response,
+            ):
+                return None if response.is_success else f"status {response.status_code}"
+        except (httpx.HTTPError, TimeoutError) as error:
+            return type(error).__name__
+        finally:
+            http.cookies.clear()  # one delivery's answer must not travel with another's
+
+
+def _signing_key(settings: Settings) -> bytes:
+    secret = settings.webhook_secret.get_secret_value() if settings.webhook_secret else ""
+    with suppress(binascii.Error, ValueError):
+        if len(key := base64.b64decode(secret.removeprefix("whsec_"), validate=True)) >= 24:
+            return key
+    raise StartupError(f"Set {PREFIX}WEBHOOK_SECRET to at least 24 bytes in base64: `openssl rand -base64 32`.")
+
+
+def _headers(manifest: Manifest) -> dict[str, str]:
+    def variable(match: re.Match[str]) -> str:
+        prefix = manifest.webhooks.env_prefix
+        if not match[1].startswith(prefix) or match[1] not in os.environ:
+            raise StartupError(f"webhooks.headers: the variable {match[1]} must be set, and start with {prefix}.")
+        return os.environ[match[1]]
+
+    return {name: _VARIABLE.sub(variable, value) for name, value in manifest.webhooks.headers.items()}

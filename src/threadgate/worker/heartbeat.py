@@ -1,0 +1,107 @@
+"""One lease for the whole process, renewed from a thread so that a node which blocks the loop is not a crash."""
+
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import psycopg
+from psycopg.rows import DictRow
+
+from threadgate.db.functions import VERSION, versioned
+from threadgate.db.pool import Database
+from threadgate.logs import log
+
+MAX_TRIES = 3
+_RETRY_SECONDS = 0.25
+_HUNG_SECONDS = 3
+
+
+@dataclass(slots=True)
+class WorkerLease:
+    """A worker id, from its registration until others find it expired."""
+
+    worker_id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    # By this process's monotonic clock: no other replica can take its runs before then.
+    safe_until: float = 0
+    expired: bool = False
+
+
+class Heartbeat:
+    """`on_change` is called from the thread, when the tenure has expired or runs have been put back in the queue."""
+
+    def __init__(self, db: Database, lease_seconds: float, on_change: Callable[[], None]) -> None:
+        self.tenure = WorkerLease()
+        self._db, self._lease_seconds, self._on_change = db, lease_seconds, on_change
+        self._registered = self._failing = False
+        self._beat_started: float | None = None
+        self._conn: psycopg.Connection[DictRow] | None = None
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._beat_forever, name="heartbeat", daemon=True)
+
+    def start(self) -> None:
+        self._beat()
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.join(2)
+
+    def database_is_reachable(self) -> bool:
+        started = self._beat_started
+        return not self._failing and (started is None or time.monotonic() - started < _HUNG_SECONDS)
+
+    def _beat_forever(self) -> None:
+        failures = 0
+        while not self._stopping.wait(_RETRY_SECONDS * min(failures - 1, 1) if failures else self._lease_seconds / 10):
+            try:
+                self._beat()
+            except psycopg.Error as error:
+                failures += 1
+                self._disconnect()
+                if failures == 2:  # the first may be no more than one cut connection
+                    self._failing = True
+                    log.error("database_unreachable", error=str(error))
+            else:
+                if self._failing:
+                    log.info("database_reachable")
+                failures, self._failing = 0, False
+        if self._conn:
+            with suppress(psycopg.Error):
+                self._conn.execute("DELETE FROM workers WHERE worker_id = %s", [self.tenure.worker_id])
+        self._disconnect()
+
+    def _beat(self) -> None:
+        self._beat_started = started = time.monotonic()
+        try:
+            self._conn = conn = self._conn or self._db.connect_blocking()
+            tenure = self.tenure
+            if not self._registered:
+                conn.execute(
+                    "INSERT INTO workers (worker_id, lease, function_version)"
+                    " VALUES (%s, make_interval(secs => %s), %s) ON CONFLICT DO NOTHING",
+                    [tenure.worker_id, self._lease_seconds, VERSION],
+                )
+                self._registered = True
+            row = conn.execute(
+                versioned("SELECT * FROM heartbeat(%s, %s)"), [tenure.worker_id, MAX_TRIES - 1]
+            ).fetchone()
+        finally:
+            self._beat_started = None
+        if row is None:
+            log.warning("worker_expired", worker_id=tenure.worker_id)
+            tenure.expired, self.tenure, self._registered = True, WorkerLease(), False
+            self._on_change()
+            self._beat()
+            return
+        tenure.safe_until = started + self._lease_seconds
+        if row["requeued"]:
+            log.warning("runs_taken_back", count=row["requeued"])
+            self._on_change()
+
+    def _disconnect(self) -> None:
+        if self._conn:
+            self._conn.close()
+            self._conn = None

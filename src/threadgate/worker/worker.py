@@ -1,0 +1,173 @@
+"""The runs that this process executes: taking them from the queue, stopping them, and handing them over."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from threadgate.db.pool import Database
+from threadgate.errors import Unavailable
+from threadgate.logs import log
+from threadgate.streams.feed import Feed
+from threadgate.streams.log import EventLog
+from threadgate.waiting import PollingPace, Signal, detached, stop
+from threadgate.worker.execution import Execution
+from threadgate.worker.heartbeat import MAX_TRIES, Heartbeat, WorkerLease
+from threadgate.worker.services import RunServices
+from threadgate.worker.spec import Attempt, RunSpec
+
+POLL_SECONDS = 0.25
+_CLAIM_BATCH = 100
+_RELEASE_SECONDS = 4
+
+
+class Worker:
+    def __init__(self, db: Database, services: RunServices, event_log: EventLog) -> None:
+        self._db, self._services, self._event_log = db, services, event_log
+        self.executions: dict[str, Execution] = {}
+        self.draining = False
+        self.drained_at: float | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._reserved: dict[str, str] = {}
+        # Whether runs may be waiting for room. A new run must not overtake them.
+        self._backlog = False
+        self._wanted = False
+        self._wake = Signal()
+        self._pace = PollingPace(POLL_SECONDS)
+
+    async def start(self) -> None:
+        loop = asyncio.get_running_loop()
+
+        def on_change() -> None:
+            loop.call_soon_threadsafe(self._tenure_changed)
+
+        self._heartbeat = Heartbeat(self._db, self._services.settings.lease_seconds, on_change)
+        await asyncio.to_thread(self._heartbeat.start)
+        self._db.reachable = self._heartbeat.database_is_reachable
+        self._dispatcher = detached(self._dispatch_forever())
+
+    async def drain(self) -> None:
+        """Hand every run over at its next step boundary, or in mid-node when the grace period is over."""
+        self.draining = True
+        log.info("draining", runs=len(self.executions))
+        for execution in self.executions.values():
+            execution.hand_over()
+        await self._until_idle(self._services.settings.shutdown_grace_seconds)
+        for execution in self.executions.values():
+            execution.evict()
+        await self._until_idle(_RELEASE_SECONDS)
+        self.drained_at = time.monotonic()
+        self._event_log.wake()
+
+    async def stop(self) -> None:
+        await stop(self._dispatcher, *self._tasks)
+        await asyncio.to_thread(self._heartbeat.stop)
+
+    def reserve(self, run_id: str, tenant_id: str) -> WorkerLease | None:
+        """Hold room for a run that is being accepted, so that it can start here with no trip through the queue."""
+        tenure = self._heartbeat.tenure
+        full = self._backlog or self._room() <= 0
+        if (full and not self._has_spare_room_for(tenant_id)) or time.monotonic() > tenure.safe_until:
+            return None
+        self._reserved[run_id] = tenant_id
+        return tenure
+
+    def unreserve(self, run_id: str) -> None:
+        self._reserved.pop(run_id, None)
+
+    def launch(self, order: RunSpec, attempt: Attempt, tenure: WorkerLease) -> Feed:
+        if stale := self.executions.get(order.run_id):
+            stale.lease.lose()
+        execution = self.executions[order.run_id] = Execution(self._services, order, attempt, tenure)
+        if self.draining:
+            execution.hand_over()
+        if tenure.expired:
+            execution.lease.lose()
+        task = detached(execution.run())
+        self._tasks.add(task)
+        task.add_done_callback(lambda _: self._ended(execution, task))
+        self._event_log.wake(order.run_id)
+        return execution.feed
+
+    def wake(self) -> None:
+        """Look at the queue, and for cancellations, now. Polling alone would find the same a moment later."""
+        self._wanted = True
+        self._wake.fire()
+
+    def _ended(self, execution: Execution, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if self.executions.get(execution.order.run_id) is execution:
+            del self.executions[execution.order.run_id]
+        if self._backlog or execution.lease.others_wait:
+            self.wake()
+
+    def _room(self) -> int:
+        if self.draining:
+            return 0
+        return self._services.settings.max_runs_per_process - len(self.executions) - len(self._reserved)
+
+    def _has_spare_room_for(self, tenant_id: str) -> bool:
+        """A tenth more, for tenants with few runs: those that fill the process may take an hour to end."""
+        spare = 0 if self.draining else self._services.settings.max_runs_per_process // 10
+        tenants = [*self._reserved.values(), *(one.order.private.caller.tenant_id for one in self.executions.values())]
+        return self._room() + spare > 0 and tenants.count(tenant_id) < spare / 10
+
+    def _tenure_changed(self) -> None:
+        for execution in self.executions.values():
+            if execution.tenure.expired:
+                execution.lease.lose()
+        self.wake()
+
+    async def _until_idle(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while (self.executions or self._reserved) and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
+
+    async def _dispatch_forever(self) -> None:
+        while True:
+            self._wanted, started_at = False, time.monotonic()
+            try:
+                with suppress(Unavailable):
+                    await self._claim()
+                    await self._reconcile()
+            except Exception:
+                log.exception("dispatch_failed")
+            if not self._wanted:
+                await self._wake.wait(self._pace.pause_after(started_at))
+
+    async def _claim(self) -> None:
+        tenure, room = self._heartbeat.tenure, min(self._room(), _CLAIM_BATCH)
+        self._backlog = self._backlog or room <= 0
+        if room <= 0 or time.monotonic() > tenure.safe_until:
+            return
+        rows = await self._db.fetch(
+            "SELECT * FROM claim_runs(%(worker)s, %(graphs)s, %(room)s, %(last_try)s)",
+            {"worker": tenure.worker_id, "graphs": self._services.graphs.ids, "room": room, "last_try": MAX_TRIES - 1},
+        )
+        for row in rows:
+            self._pace.saw_news()
+            self.launch(RunSpec.from_row(row), Attempt.from_row(row), tenure)
+        self._backlog = len(rows) == room
+        self._wanted |= self._backlog
+
+    async def _reconcile(self) -> None:
+        """Compare the runs that the database says are ours with the ones that are."""
+        worker_id, before = self._heartbeat.tenure.worker_id, dict(self.executions)
+        (row,) = await self._db.fetch(
+            "SELECT jsonb_object_agg(run_id, cancel) AS runs FROM runs"
+            " WHERE status = 'running' AND worker_id = %(worker)s",
+            {"worker": worker_id},
+        )
+        ours: dict[str, str | None] = row["runs"] or {}
+        for run_id, execution in before.items():
+            if execution.feed.closed:
+                continue
+            if run_id not in ours:  # just finished, or deleted: a fenced write tells which
+                execution.lease.changes.fields["probe"] = True
+                execution.lease.flush_within(POLL_SECONDS)
+            elif action := ours[run_id]:
+                execution.cancel(action)
+        # The answer to a claim or an admission was lost, or the run could not record its ending.
+        for run_id in ours.keys() - before.keys() - self.executions.keys() - self._reserved.keys():
+            await self._db.fetch(
+                "SELECT requeue_run(%(run_id)s, %(worker)s, true, true)", {"run_id": run_id, "worker": worker_id}
+            )

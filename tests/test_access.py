@@ -8,7 +8,7 @@ import pytest
 from fastapi import Response
 
 from tests.helpers import ADMIN, APPROVE, DELETE, READ, RESUME, RUN, User, ok, refused, said, unique
-from threadgate.api.routing import guarded_router
+from threadgate.http.routing import guarded_router
 
 ALL = [READ, RUN, RESUME, APPROVE, DELETE]
 INPUT = {"assistant_id": "chat", "input": said("hello")}

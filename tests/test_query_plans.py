@@ -14,7 +14,7 @@ from threadgate.approvals.records import Approvals, InboxFilter
 from threadgate.auth.caller import Caller, Permission
 from threadgate.db.functions import versioned
 from threadgate.db.pool import Database
-from threadgate.gateway import migrate_all
+from threadgate.loading import migrate_all
 from threadgate.memory.store import Memory
 from threadgate.observability.audit import Audit, AuditFilter
 from threadgate.observability.gauges import QUERY as GAUGES

@@ -9,7 +9,7 @@ from langgraph_sdk import get_client, get_sync_client
 from tests.helpers import CLERK, Thread, User, ok, refused, said, texts, unique
 from tests.listening import listening
 from threadgate.protocols.thread_scoped.translation import Translation
-from threadgate.runs.timeline import Turn
+from threadgate.runs.timeline import TimelineRun
 from threadgate.streams.frames import IDS_PER_ATTEMPT, frame
 
 CHANNELS = ["values", "updates", "messages", "tools", "lifecycle", "input", "checkpoints", "tasks", "custom"]
@@ -335,9 +335,9 @@ def test_the_sync_python_sdk_is_told_of_a_failure(gateway):
 
 
 def translated(*chunks, first_id=1):
-    translation = Translation(Turn("run", "graph", 1000, "running", None, True, False, False))
+    translation = Translation(TimelineRun("run", "graph", 1000, "running", None, True, False, False))
     frames = [frame("messages", (one, {"langgraph_node": "model"}), n) for n, one in enumerate(chunks, first_id)]
-    return list(translation.go_on(b"".join(frames)))
+    return list(translation.translate(b"".join(frames)))
 
 
 def last_chunk(message_id):

@@ -17,29 +17,29 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from threadgate.api import (
-    admin,
-    approvals,
-    assistants,
-    crons,
-    feeds,
-    identity,
-    lifecycle,
-    meta,
-    runs,
-    state,
-    store,
-    threads,
-)
-from threadgate.api.dispatch import Dispatcher
-from threadgate.api.middleware import RequestContext, handle_error
+from threadgate.approvals import routes as approvals
+from threadgate.assistants import routes as assistants
+from threadgate.auth import routes as auth
 from threadgate.console import reference
 from threadgate.console.routes import console_router
+from threadgate.crons import routes as crons
 from threadgate.errors import GatewayError, StartupError
 from threadgate.gateway import Gateway
+from threadgate.http.middleware import RequestContext, handle_error
+from threadgate.http.parts import by_class
+from threadgate.http.routing import TokenBarrier
+from threadgate.http.shortcut import add_shortcuts
+from threadgate.memory import routes as memory
+from threadgate.observability import routes as observability
+from threadgate.privacy import routes as privacy
 from threadgate.project.imports import import_target
-from threadgate.protocols.thread_scoped import routes as protocol
+from threadgate.project.manifest import HttpSection, Manifest
+from threadgate.protocols.thread_scoped import routes as thread_scoped
+from threadgate.retention import routes as retention
+from threadgate.runs import routes as runs
 from threadgate.settings import Settings, load_settings
+from threadgate.streams import routes as streams
+from threadgate.threads import routes as threads
 
 _READ_BY_CLIENTS = (
     "content-location",
@@ -52,11 +52,11 @@ _READ_BY_CLIENTS = (
 
 
 def create_app(settings: Settings | None = None, config: str | Path = "langgraph.json") -> FastAPI:
-    """Raises StartupError, naming the cause, if the settings, the graphs or the policy are wrong."""
+    """Builds the application. Raises StartupError, naming the cause, if settings, graphs or policy are wrong."""
     gateway = Gateway(settings or load_settings(), Path(config))
     http = gateway.manifest.http
 
-    own_app = _own_app(gateway)
+    own_app = _own_app(gateway.manifest)
     own_state: dict[str, Any] = {}
 
     @asynccontextmanager
@@ -79,39 +79,54 @@ def create_app(settings: Settings | None = None, config: str | Path = "langgraph
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    for router, disabled in (
-        (runs.router, http.disable_runs),
-        (state.router, http.disable_threads),
-        (threads.router, http.disable_threads),
-        (feeds.router, http.disable_threads),
-        (protocol.router, http.disable_threads or http.disable_runs),
-        (crons.router, http.disable_runs),
-        (approvals.router, False),
-        (assistants.router, http.disable_assistants),
-        (store.router, http.disable_store),
-        (admin.router, False),
-        (identity.router, False),
-        (lifecycle.router, http.disable_threads),
-        (lifecycle.admin_router, False),
-        (meta.router, False),
-        (console_router(gateway.settings), http.disable_ui),
-        (reference.router, http.disable_meta),
-    ):
-        if not disabled:
-            app.router.routes.extend(router.routes)
-    app.router.middleware_stack = Dispatcher(app.router, gateway.settings.public_paths)
+    _include_routes(app, gateway.settings, http)
     for kind in (GatewayError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, handle_error)
     if own_app:
         _attach(app, own_app)
     app.state.threadgate = gateway
-    app.add_middleware(RequestContext, gateway=gateway, state=own_state)
-    _allow_origins(app, gateway)
+    app.add_middleware(
+        RequestContext,
+        parts=by_class(vars(gateway).values()),
+        prefix=gateway.settings.mount_prefix or http.mount_prefix,
+        tracing=gateway.tracing,
+        state=own_state,
+    )
+    _allow_origins(app, gateway.settings, http)
     return app
 
 
-def _own_app(gateway: Gateway) -> Starlette | None:
-    manifest = gateway.manifest
+def _include_routes(app: FastAPI, settings: Settings, http: HttpSection) -> None:
+    # The router tries them in order, so the busiest come first.
+    for router, disabled in (
+        (threads.router, http.disable_threads),
+        (threads.state_router, http.disable_threads),
+        (runs.router, http.disable_runs),
+        (streams.router, http.disable_threads),
+        (thread_scoped.router, http.disable_threads or http.disable_runs),
+        (crons.router, http.disable_runs),
+        (approvals.router, False),
+        (assistants.router, http.disable_assistants),
+        (memory.router, http.disable_store),
+        (retention.router, http.disable_threads),
+        (privacy.router, http.disable_threads),
+        (auth.router, False),
+        (observability.router, False),
+        (observability.admin_router, False),
+        (threads.admin_router, False),
+        (auth.admin_router, False),
+        (retention.admin_router, False),
+        (privacy.admin_router, False),
+        (console_router(settings), http.disable_ui),
+        (reference.router, http.disable_meta),
+    ):
+        if not disabled:
+            app.include_router(router)
+    add_shortcuts(app, [runs.wait_for_run, runs.stream_run])
+    app.router.routes.append(TokenBarrier(app.router, settings.public_paths))
+
+
+def _own_app(manifest: Manifest) -> Starlette | None:
     found = manifest.http.app and import_target(manifest, manifest.http.app, "http.app")
     if manifest.http.app and not isinstance(found, Starlette):
         raise StartupError(f"http.app: {manifest.http.app} is not a FastAPI or Starlette application.")
@@ -119,7 +134,7 @@ def _own_app(gateway: Gateway) -> Starlette | None:
 
 
 def _attach(app: FastAPI, own_app: Starlette) -> None:
-    """The project's application answers what no route of ours does, and its middleware wraps both."""
+    """Lets the project's application answer what no route of ours does, with its middleware around both."""
     for own in iter_route_contexts(own_app.routes):
         for ours in iter_route_contexts(app.routes):
             methods = (own.methods or set()) & (ours.methods or set())
@@ -134,9 +149,9 @@ def _attach(app: FastAPI, own_app: Starlette) -> None:
     app.router.default = own_app
 
 
-def _allow_origins(app: FastAPI, gateway: Gateway) -> None:
-    cors = gateway.manifest.http.cors
-    origins = [origin.rstrip("/") for origin in gateway.settings.cors_origins or cors.allow_origins]
+def _allow_origins(app: FastAPI, settings: Settings, http: HttpSection) -> None:
+    cors = http.cors
+    origins = [origin.rstrip("/") for origin in settings.cors_origins or cors.allow_origins]
     if origins or cors.allow_origin_regex:
         app.add_middleware(
             CORSMiddleware,
@@ -151,7 +166,11 @@ def _allow_origins(app: FastAPI, gateway: Gateway) -> None:
 
 
 def _on_termination(callback: Callable[[], object]) -> None:
-    """The server waits for open streams before it ends the lifespan, and they only close once runs are handed over."""
+    """Calls `callback` on SIGTERM and SIGINT, before the server's own handler.
+
+    The end of the lifespan would be too late: the server first waits for open streams, which close only once their
+    runs are handed over.
+    """
     if threading.current_thread() is not threading.main_thread():
         return
     loop = asyncio.get_running_loop()

@@ -4,9 +4,12 @@ from typing import Annotated, Any
 
 from fastapi import Request
 
-from threadgate.api.routing import caller_with, gateway_of, requires
 from threadgate.auth.caller import Caller, Permission
+from threadgate.http.guards import caller_with
+from threadgate.http.parts import part_of
 from threadgate.threads.access import ThreadAccess
+from threadgate.threads.guards import requires
+from threadgate.threads.state import States
 
 __all__ = ["Caller", "CurrentCaller", "Permission", "ThreadAccess", "caller_with", "requires", "thread_values"]
 
@@ -14,6 +17,6 @@ CurrentCaller = Annotated[Caller, caller_with()]
 
 
 async def thread_values(request: Request, access: ThreadAccess) -> Any:
-    """The thread's current state, with the graph's own classes."""
+    """Returns the thread's current state, with the graph's own classes."""
     access.require(Permission.READ)
-    return (await gateway_of(request).states.snapshot(access, {})).values
+    return (await part_of(request, States).snapshot(access, {})).values

@@ -11,29 +11,25 @@ from threadgate.approvals.records import Approvals
 from threadgate.assistants.records import Assistants
 from threadgate.auth.blocks import BlockList
 from threadgate.auth.tokens import Authenticator
-from threadgate.checkpoints import reader
 from threadgate.checkpoints.compactor import Compactor
-from threadgate.checkpoints.serde import StrictSerializer
 from threadgate.children.calls import Children
 from threadgate.crons.records import Crons
 from threadgate.crons.scheduler import Scheduler
 from threadgate.db.idempotency import forget_keys_once
-from threadgate.db.migrate import migrate, pending_migrations
-from threadgate.db.pool import Connection, Database
+from threadgate.db.migrate import pending_migrations
+from threadgate.db.pool import Database
 from threadgate.db.writer import Committer
 from threadgate.effects.host import RunHost
 from threadgate.errors import StartupError
-from threadgate.memory.store import Memory
+from threadgate.http.limits import Limits
+from threadgate.loading import LoadedProject, migrate_all
 from threadgate.observability.audit import Audit, trim_denials_once
 from threadgate.observability.metrics import Metrics
 from threadgate.observability.tracing import open_tracing
 from threadgate.privacy.erasure import Eraser
 from threadgate.privacy.export import Exporter
-from threadgate.project.graphs import Graphs, node_names
-from threadgate.project.imports import import_target
-from threadgate.project.invocation import Invocation, User
-from threadgate.project.manifest import Manifest, load_manifest
-from threadgate.project.policy import FILE_NAME, load_policy
+from threadgate.project.manifest import load_manifest
+from threadgate.project.policy import load_policy
 from threadgate.retention.archive import Archive
 from threadgate.retention.rules import Rules
 from threadgate.retention.sweeper import Sweeper
@@ -42,12 +38,13 @@ from threadgate.runs.admission import Admission
 from threadgate.runs.edits import Editor
 from threadgate.runs.following import Follower
 from threadgate.runs.queries import Runs
+from threadgate.runs.responses import RunResponder
 from threadgate.runs.submission import RunSubmitter
 from threadgate.runs.timeline import Timeline
 from threadgate.settings import Settings
-from threadgate.state_migration.guard import DriftGuard
 from threadgate.streams.log import EventLog
 from threadgate.threads.access import AccessControl
+from threadgate.threads.guards import AccessWatcher
 from threadgate.threads.queries import Threads
 from threadgate.threads.state import States
 from threadgate.waiting import detached, stop
@@ -59,18 +56,18 @@ from threadgate.worker.worker import Worker
 
 
 class Gateway:
+    """Builds a replica's parts, and starts and stops them. A route gets an attribute by class: `Provided[Runs]`."""
+
     def __init__(self, settings: Settings, config: Path) -> None:
         self.settings = settings
         self.db = db = Database(settings)
         self.manifest = manifest = load_manifest(config)
         self.policy = policy = load_policy(manifest.folder, manifest.graphs)
         self.authenticator = Authenticator(settings, policy.permissions_of)
-        manifest.prepare_process()
-        self.memory = open_memory(db, manifest, policy.memory.shared)
-        allowed = map(tuple, manifest.checkpointer.serde.allowed_msgpack_modules)
-        serde = StrictSerializer(manifest.source_folders(), allowed)
-        self.graphs = graphs = Graphs(manifest, serde, self.memory)
-        self.checkpoints = reader.Checkpoints(db, serde)
+        self.project = project = LoadedProject(db, manifest, policy)
+        self.memory, self.checkpoints, self.drift = project.memory, project.checkpoints, project.drift
+        self.graphs = graphs = project.graphs
+        self.limits = Limits.of(settings)
         self.metrics = Metrics(db, graphs.ids)
         self.tracing = open_tracing()
         self.audit = Audit(db)
@@ -81,7 +78,6 @@ class Gateway:
         self.states = States(graphs, self.checkpoints)
         self.approvals = Approvals(db, policy)
         self.event_log = EventLog(db)
-        self.drift = DriftGuard(self.checkpoints, graphs, policy, manifest)
         planner = Planner(graphs, self.states, self.approvals, policy, self.drift)
         self.services = services = RunServices(
             settings,
@@ -100,16 +96,18 @@ class Gateway:
         allowlist = Allowlist(settings, manifest, policy)
         self.webhooks = WebhookSender(db, allowlist, settings, manifest)
         admission = Admission(db, services, self.worker, allowlist)
-        self.starter = RunSubmitter(db, services, self.assistants, admission)
-        self.crons = Crons(db, self.starter, settings)
-        self.scheduler = Scheduler(db, services, self.starter, admission)
+        self.submitter = RunSubmitter(db, services, self.assistants, admission)
+        self.crons = Crons(db, self.submitter, settings)
+        self.scheduler = Scheduler(db, services, self.submitter, admission)
         self.runs = Runs(db)
         self.follower = Follower(self.worker, self.event_log, self.runs, self.states)
         self.timeline = Timeline(db, self.worker, self.follower)
-        self.children: Children = Children(db, services, self.starter, admission, self.follower, self.states)
+        self.watcher = AccessWatcher(self.access, self.blocks, self.audit, settings.jwt_leeway_seconds)
+        self.responder = RunResponder(self.follower, self.watcher, self.runs, self.threads, self.worker)
+        self.children: Children = Children(db, services, self.submitter, admission, self.follower, self.states)
         self.editor = Editor(services, self.threads)
         archive, rules = Archive(db, settings.archive_url), Rules(policy, manifest.checkpointer.ttl)
-        self.keeping = ThreadRetention(db, rules)
+        self.retention = ThreadRetention(db, rules)
         self.sweeper = Sweeper(db, settings, rules, archive)
         self.eraser = Eraser(db, self.access, archive, self.worker.wake, settings.lease_seconds)
         self.exporter = Exporter(db, self.access, self.threads, self.states, self.approvals, archive)
@@ -117,7 +115,7 @@ class Gateway:
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
-        """The database, migrated and checked, with no run being taken."""
+        """Opens, migrates and checks the database, and takes no runs."""
         await self.db.open()
         try:
             if self.settings.migrate_on_start:
@@ -126,13 +124,14 @@ class Gateway:
                 raise StartupError(f"The database lacks {pending[0]}. Run `threadgate migrate` first.")
             self.memory.open()
             await self.authenticator.load_keys()
-            await self.check_question_nodes()
+            await self.project.check_question_nodes()
             yield
         finally:
             await self.db.close()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        """Connects, then takes runs and does the chores. On exit it hands its runs over."""
         # Sync nodes run on the loop's default executor, whose few threads would be a far lower limit than ours.
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(self.settings.max_runs_per_process + 32))
         async with self.connected(), AsyncExitStack() as stack:
@@ -143,13 +142,14 @@ class Gateway:
             stack.push_async_callback(self.worker.stop)
             stack.push_async_callback(self.webhooks.close)
             loops = [chores.repeat(name, *timed) for name, timed in self._chores().items()]
-            stack.push_async_callback(stop, *map(detached, [self.event_log.poll_forever(), *loops]))
+            stack.push_async_callback(stop, *map(detached, loops))
             try:
                 yield
             finally:
                 await self.begin_shutdown()
 
     def begin_shutdown(self) -> asyncio.Task[None]:
+        """Starts to hand this replica's runs over, once."""
         self._drain = self._drain or detached(self.worker.drain())
         return self._drain
 
@@ -173,33 +173,3 @@ class Gateway:
         if ttl := self.manifest.store.ttl:
             timed["expire_memory"] = self.memory.expire_once, 60 * (ttl.get("sweep_interval_minutes") or 5)
         return timed
-
-    async def check_question_nodes(self) -> None:
-        for graph_id, rules in self.policy.graphs.items():
-            if not rules.questions:
-                continue
-            nobody = Invocation(User("", "", [], [], "", is_authenticated=False), {"graph_id": graph_id})
-            try:
-                async with self.graphs.open(graph_id, nobody, "assistants.read") as graph:
-                    unknown = rules.questions - node_names(graph)
-            except Exception as error:
-                raise StartupError(f"{FILE_NAME} names nodes of {graph_id}, whose factory failed: {error!r}") from error
-            if unknown:
-                raise StartupError(f"{FILE_NAME}: the graph {graph_id} has no node named {min(unknown)}.")
-
-
-def open_memory(db: Database, manifest: Manifest, shared: frozenset[str] = frozenset()) -> Memory:
-    index = manifest.store.index
-    if index and not (index.get("dims") and isinstance(index.get("embed"), str)):
-        raise StartupError("store.index in langgraph.json needs `dims` and `embed`.")
-    if index and (".py:" in index["embed"] or index["embed"].startswith(".")):  # else "provider:model"
-        index = index | {"embed": import_target(manifest, index["embed"], "store.index.embed")}
-    return Memory(db, shared, index, manifest.store.ttl)
-
-
-async def migrate_all(db: Database, memory: Memory) -> list[str]:
-    async def library_tables(conn: Connection) -> None:
-        await reader.create_tables(conn)
-        await memory.create_tables(conn)
-
-    return await migrate(db, library_tables)

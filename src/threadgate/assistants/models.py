@@ -1,8 +1,9 @@
-"""What clients send about assistants."""
+"""The requests and responses of the assistant routes."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, NonNegativeInt, model_validator
 
 from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, Text
 from threadgate.project.invocation import ConfigRequest
@@ -61,3 +62,33 @@ class VersionSearch(RequestModel):
 
 class VersionChoice(RequestModel):
     version: Annotated[int, Field(ge=1, lt=2**31)]
+
+
+class GraphOptions(RequestModel):
+    # A depth, or true for every level. "1" is a depth.
+    xray: Annotated[NonNegativeInt | bool, Field(union_mode="left_to_right")] = False
+    recurse: bool = False
+
+
+class DeleteOptions(RequestModel):
+    delete_threads: bool = False
+
+
+# The models below document responses.
+
+
+class AssistantVersion(BaseModel):
+    assistant_id: str
+    graph_id: str
+    name: str
+    description: str | None
+    config: dict[str, Any]
+    context: dict[str, Any]
+    metadata: dict[str, Any]
+    version: int
+    created_at: datetime
+
+
+class Assistant(AssistantVersion):
+    updated_at: datetime
+    shared: bool

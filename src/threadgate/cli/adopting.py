@@ -10,8 +10,9 @@ from threadgate.adoption.owners_file import read_claims
 from threadgate.cli.connecting import connected
 from threadgate.cli.dev_state import command_settings
 from threadgate.db.migrate import pending_migrations
+from threadgate.db.pool import Database
 from threadgate.errors import StartupError
-from threadgate.gateway import Gateway, migrate_all
+from threadgate.loading import LoadedProject, migrate_all
 
 _PROBLEMS_SHOWN = 50
 
@@ -20,10 +21,12 @@ async def run_adoption(config: Path, file: Path, dry_run: bool) -> None:
     claims, problems = read_claims(file)
     if not (claims or problems):
         raise StartupError(f"{file} has a header, but no threads.")
-    gateway = Gateway(command_settings(), config)
-    adopter = Adopter(gateway.checkpoints, gateway.graphs, gateway.policy)
-    async with connected(gateway.db, migrated=not (dry_run or gateway.settings.migrate_on_start)) as db:
-        gateway.memory.open()
+    settings = command_settings()
+    db = Database(settings)
+    project = LoadedProject.from_config(db, config)
+    adopter = Adopter(project.checkpoints, project.graphs, project.policy)
+    async with connected(db, migrated=not (dry_run or settings.migrate_on_start)):
+        project.memory.open()
         survey = await adopter.survey(claims)
         _stop_at(problems + survey.problems, file, "Nothing was adopted.")
         if dry_run:
@@ -31,7 +34,7 @@ async def run_adoption(config: Path, file: Path, dry_run: bool) -> None:
                 click.echo("\t".join((claim.thread_id, *claim.owner, claim.graph_id)))
         else:
             if await pending_migrations(db):
-                await migrate_all(db, gateway.memory)
+                await migrate_all(db, project.memory)
             with click.progressbar(length=len(survey.new), label="Adopting", show_pos=True, file=sys.stderr) as bar:
                 failures = await adopter.adopt(survey.new, lambda: bar.update(1))
             _stop_at(failures, file, "The others were adopted. Run this again for the rest.")

@@ -17,11 +17,11 @@ from threadgate.cli.drift_report import drifted_threads
 from threadgate.db.migrate import pending_migrations
 from threadgate.db.pool import Database
 from threadgate.errors import GatewayError, StartupError
-from threadgate.gateway import Gateway
+from threadgate.loading import LoadedProject
 from threadgate.project.policy import Policy
 from threadgate.retention.archive import Archive, explain
 from threadgate.retention.snapshot import UnreadableSnapshot
-from threadgate.settings import IssuerSettings, Settings
+from threadgate.settings import Settings
 
 _OLDEST_POSTGRES = 14
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
@@ -47,33 +47,34 @@ class Doctor:
         return self._findings.count("problem")
 
     async def _examine_with(self, settings: Settings) -> None:
-        gateway = db = None
+        project = db = None
         migrated = False
         with self._checking("keys", "Tokens can be verified."):
             await _check_keys(settings)
         with self._checking("graphs", "They load, and the policy fits them."):
-            gateway = Gateway(_with_stand_ins(settings), self._config)
-            gateway.memory.open()
+            unopened = _database_or_placeholder(settings)
+            project = LoadedProject.from_config(unopened, self._config)
+            project.memory.open()
         async with AsyncExitStack() as stack:
             with self._checking("database", "It is reachable, and set up safely."):
                 settings.database()
                 db = await stack.enter_async_context(
-                    connected(gateway.db if gateway else Database(settings), migrated=False)
+                    connected(unopened if project else Database(settings), migrated=False)
                 )
                 await self._check_server(db, settings)
             if db is None:
                 return
             with self._checking("migrations", "The schema is up to date."):
                 migrated = await self._check_migrations(db, settings)
-            if gateway:
+            if project:
                 with self._checking("policy", "The nodes that it names exist."):
-                    await gateway.check_question_nodes()
+                    await project.check_question_nodes()
             if migrated:
                 with self._checking("retention", "No sweep has failed, and any archive can be used."):
                     await self._check_retention(db, Archive(db, settings.archive_url))
-            if migrated and gateway:
+            if migrated and project:
                 with self._checking("threads", "Each has an owner, and fits its graph."):
-                    await self._check_threads(gateway)
+                    await self._check_threads(db, project)
 
     async def _check_server(self, db: Database, settings: Settings) -> None:
         (server,) = await db.fetch(
@@ -123,12 +124,12 @@ class Doctor:
                 advice = "THREADGATE_ARCHIVE_URL must name the place that has the archive's objects."
                 self._say("problem", f"An archived thread cannot be read: {explain(error)} {advice}")
 
-    async def _check_threads(self, gateway: Gateway) -> None:
-        (unowned,) = await gateway.db.fetch(COUNT_UNOWNED)
+    async def _check_threads(self, db: Database, project: LoadedProject) -> None:
+        (unowned,) = await db.fetch(COUNT_UNOWNED)
         if count := unowned["count"]:
             self._say("warning", f"{count} have no owner, and are unreachable. `threadgate adopt` gives them one.")
         refused: dict[str, list[str]] = defaultdict(list)
-        async for thread_id, reason in drifted_threads(gateway):
+        async for thread_id, reason in drifted_threads(db, project):
             refused[reason].append(thread_id)
         for reason, thread_ids in refused.items():
             self._say("problem", f"Runs would be refused on {len(thread_ids)} of them. {reason}")
@@ -158,12 +159,6 @@ async def _check_keys(settings: Settings) -> None:
         )
 
 
-def _with_stand_ins(settings: Settings) -> Settings:
-    """Lets the graphs be loaded when the settings of another check are what is wrong. No token is ever verified."""
-    issuer = IssuerSettings(jwt_issuer=["-"], jwt_audience=["-"], jwt_secret=SecretStr("-" * 32))
-    others: dict[str, object] = {
-        "extra_issuers": [],
-        "archive_url": None,
-        "database_url": settings.database_url or SecretStr(""),
-    }
-    return settings.model_copy(update=vars(issuer) | others)
+def _database_or_placeholder(settings: Settings) -> Database:
+    """Lets the graphs be loaded without a database URL. The database's own check reports that, and opens nothing."""
+    return Database(settings.model_copy(update={"database_url": settings.database_url or SecretStr("")}))

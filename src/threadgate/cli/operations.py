@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from threadgate.approvals.records import Approvals
 from threadgate.auth.caller import Caller, Permission
 from threadgate.checkpoints.compaction import compact_all, expand_all
 from threadgate.cli.connecting import connected
@@ -18,11 +19,15 @@ from threadgate.db.pool import Database
 from threadgate.encoding import dumps
 from threadgate.errors import StartupError
 from threadgate.fields import canonical_uuid
-from threadgate.gateway import Gateway, migrate_all, open_memory
+from threadgate.loading import LoadedProject, migrate_all, open_memory
 from threadgate.memory.store import Memory
-from threadgate.privacy.export import as_json_lines
+from threadgate.privacy.export import Exporter, as_json_lines
 from threadgate.project.manifest import load_manifest
+from threadgate.retention.archive import Archive
 from threadgate.retention.inspection import inspect_thread
+from threadgate.threads.access import AccessControl
+from threadgate.threads.queries import Threads
+from threadgate.threads.state import States
 
 
 def run_migrations(config: Path) -> list[str]:
@@ -57,9 +62,14 @@ async def run_compaction(undo: bool) -> None:
 async def run_export(config: Path, thread_id: str | None, owner: dict[str, Any]) -> None:
     output = sys.stdout.buffer
     with redirect_stdout(sys.stderr):  # a graph's module may print, and so may the log
-        gateway = Gateway(command_settings(), config)
-        async with connected(gateway.db) as db:
-            gateway.memory.open()
+        settings = command_settings()
+        db = Database(settings)
+        project = LoadedProject.from_config(db, config)
+        control, states = AccessControl(db, project.policy), States(project.graphs, project.checkpoints)
+        approvals, archive = Approvals(db, project.policy), Archive(db, settings.archive_url)
+        exporter = Exporter(db, control, Threads(db), states, approvals, archive)
+        async with connected(db):
+            project.memory.open()
             if thread_id:
                 thread_id = canonical_uuid(thread_id) or thread_id
                 found = await db.fetch(
@@ -72,9 +82,9 @@ async def run_export(config: Path, thread_id: str | None, owner: dict[str, Any])
                 owner["tenant_id"], owner["user_id"], "", frozenset({Permission.READ}), frozenset(), math.inf
             )
             if thread_id:
-                lines = gateway.exporter.thread(await gateway.access.open(reader, thread_id, Permission.READ))
+                lines = exporter.thread(await control.open(reader, thread_id, Permission.READ))
             else:
-                lines = gateway.exporter.user(reader)
+                lines = exporter.user(reader)
             async for line in as_json_lines(lines):
                 output.write(line)
     output.flush()

@@ -5,16 +5,19 @@ import functools
 import gc
 import os
 import resource
+import signal
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import uvicorn
 import uvloop
 from fastapi import FastAPI
+from uvicorn.server import HANDLED_SIGNALS
 from uvicorn.supervisors import Multiprocess
 
 from threadgate.app import create_app
@@ -46,19 +49,10 @@ def run_server(config: Path, host: str, port: int, workers: int) -> None:
 def serve_on(
     address: socket.socket | tuple[str, int], settings: Settings, config: Path, for_people: bool = False
 ) -> None:
-    async def serve() -> None:
-        # The lifespan is entered here, not by uvicorn, which would bury a StartupError in a traceback.
-        async with app.router.lifespan_context(app):
-            listener = listen(*address) if isinstance(address, tuple) else address
-            server = _Server(uvicorn.Config(app, lifespan="off", **_server_options(settings)))
-            server.on_exit = functools.partial(loop.call_soon_threadsafe, app.state.threadgate.begin_shutdown)
-            _announce(listener)
-            await server.serve([listener])
-
     with _reporting_failure():
         app = _build(settings, config, for_people)
         loop = uvloop.new_event_loop()
-        serving = loop.create_task(serve())
+        serving = loop.create_task(_Server(app, settings).start_and_serve(address))
         while not serving.done():
             with suppress(SystemExit):  # sys.exit() in a node stops the loop, but must fail only that node's run
                 loop.run_until_complete(serving)
@@ -69,11 +63,27 @@ def serve_on(
 
 
 class _Server(uvicorn.Server):
-    on_exit: Any
+    """Enters the application's lifespan itself, because uvicorn would bury a StartupError in a traceback."""
 
-    def handle_exit(self, sig: int, frame: Any) -> None:
-        self.on_exit()
-        self.force_exit, self.should_exit = self.should_exit and sig == 2, True
+    def __init__(self, app: FastAPI, settings: Settings) -> None:
+        super().__init__(uvicorn.Config(app, lifespan="off", **_server_options(settings)))
+        self._app, self._starting = app, True
+
+    async def start_and_serve(self, address: socket.socket | tuple[str, int]) -> None:
+        for number in HANDLED_SIGNALS:  # before the lifespan, which puts the hand-over of runs in front of them
+            signal.signal(number, self.handle_exit)
+        async with self._app.router.lifespan_context(self._app):
+            self._starting = False
+            await self.serve([_announce(listen(*address) if isinstance(address, tuple) else address)])
+
+    @contextmanager
+    def capture_signals(self) -> Generator[None]:
+        yield  # uvicorn's own would replace the lifespan's handlers
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if self._starting:  # there is nothing to hand over, and a start may wait long for the database
+            os._exit(128 + sig)
+        super().handle_exit(sig, frame)
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -88,7 +98,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def allow_many_connections() -> None:
-    """Each stream is an open file, and most systems start a process with a limit of 1,024 that it may raise."""
+    """Raises the limit on open files, which is 1,024 on most systems, because each stream takes one."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # macOS names a limit that it does not grant
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -4,8 +4,9 @@ from fastapi import Depends, Request, Response
 from fastapi.responses import HTMLResponse
 from starlette.staticfiles import StaticFiles
 
-from threadgate.api.routing import guarded_router, public
 from threadgate.console import files
+from threadgate.http.guards import public
+from threadgate.http.routing import guarded_router
 
 router = guarded_router("pages")
 _PAGE = (files.HERE / "reference.html").read_text(encoding="utf-8")

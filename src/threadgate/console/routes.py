@@ -7,9 +7,10 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import HTMLResponse
 from starlette.staticfiles import StaticFiles
 
-from threadgate.api.routing import guarded_router, public
 from threadgate.console import files
 from threadgate.console.sign_in import SignIn, origin_of
+from threadgate.http.guards import public
+from threadgate.http.routing import guarded_router
 from threadgate.settings import Settings
 
 # With no policy allowed, the browser refuses every way of turning a string into markup or code.

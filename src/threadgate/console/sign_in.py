@@ -38,7 +38,7 @@ class SignIn:
             raise StartupError(f"{names}: {error}.") from None
 
     async def options(self) -> dict[str, Any]:
-        """Empty without a client id, and without the URLs until the provider has told them."""
+        """Returns what the page needs to sign in: nothing without a client id, and no URLs until they are known."""
         settings = self._settings
         if not settings.console_client_id:
             return {}

@@ -1,4 +1,4 @@
-"""What clients send about crons, and when a schedule is due."""
+"""The requests and responses of the cron routes, and when a schedule is due."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
@@ -93,3 +93,21 @@ class CronSearch(CronFilter):
     ] = "created_at"
     sort_order: Literal["asc", "desc"] = "desc"
     select: list[CronField] | None = None
+
+
+class Cron(BaseModel):
+    cron_id: str
+    assistant_id: str
+    thread_id: str | None
+    user_id: str
+    schedule: str
+    timezone: str | None
+    end_time: datetime | None
+    enabled: bool
+    on_run_completed: Literal["delete", "keep"] | None
+    payload: dict[str, Any]
+    metadata: dict[str, Any]
+    next_run_date: datetime | None
+    last_error: str | None
+    created_at: datetime
+    updated_at: datetime

@@ -1,7 +1,5 @@
-"""The stored events of runs, and a single poller for all who wait on runs that execute elsewhere."""
+"""The stored events of runs, for listeners of a run that executes elsewhere or has ended."""
 
-import asyncio
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,17 +7,22 @@ import orjson
 
 from threadgate.db.batch import Batcher, in_order
 from threadgate.db.pool import Database, Row
-from threadgate.errors import Unavailable
 from threadgate.streams.frames import split
-from threadgate.waiting import PollingPace, Signal
+from threadgate.streams.poller import Poller
 
-POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _PAGE_ROWS = 50
 _PAGE_BYTES = 512 * 1024
+_RUN_ENDED_OR_LOGGED_MORE = """
+    coalesce((SELECT status FROM runs WHERE run_id = (key ->> 0)::uuid), 'deleted') NOT IN ('pending', 'running')
+    OR (SELECT max(last_id) FROM run_events WHERE run_id = (key ->> 0)::uuid) > (key ->> 1)::bigint
+"""
 
 
 @dataclass(frozen=True, slots=True)
 class Page:
+    """Consecutive frames of one run, and the run's status when they were read."""
+
     frames: bytes
     last_id: int
     status: str | None  # None: the run has been deleted
@@ -34,12 +37,11 @@ class EventLog:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._reader: Batcher[tuple[str, int], Row | None] = Batcher(self._read_many)
-        self._waiting: dict[str, dict[Signal, int]] = {}
-        self._pace = PollingPace(POLL_SECONDS)
+        self._poller = Poller(db, _RUN_ENDED_OR_LOGGED_MORE, _POLL_SECONDS)
 
     async def read(self, run_id: str, after_id: int) -> Page:
-        """The status is from the same snapshot, so a run that is over with no frames left has no more to come."""
-        self._pace.saw_news()
+        """Reads the next frames and the run's status in one snapshot, so an empty page of an ended run is final."""
+        self._poller.expect_changes()
         row = await self._reader.submit((run_id, after_id))
         if row is None:
             return Page(b"", after_id, None)
@@ -60,46 +62,15 @@ class EventLog:
         return int(row["newest"])
 
     async def wait(self, run_id: str, after_id: int, timeout: float) -> bool:
-        """True when the run may have ended, moved to this process, or logged an event after `after_id`."""
-        signal = Signal()
-        waiting = self._waiting.setdefault(run_id, {})
-        waiting[signal] = after_id
-        try:
-            return await signal.wait(timeout)
-        finally:
-            del waiting[signal]
-            if not waiting:
-                del self._waiting[run_id]
+        """Returns True when the run may have ended, moved to this process, or logged an event after `after_id`."""
+        return await self._poller.wait(run_id, after_id, timeout)
 
     def wake(self, run_id: str | None = None) -> None:
-        for waiting in self._waiting.values() if run_id is None else [self._waiting.get(run_id, {})]:
-            for signal in waiting:
-                signal.fire()
-
-    async def poll_forever(self) -> None:
-        started_at = time.monotonic()
-        while True:
-            await asyncio.sleep(self._pace.pause_after(started_at))
-            started_at = time.monotonic()
-            wanted = [(run_id, min(waiting.values())) for run_id, waiting in self._waiting.items()]
-            if not wanted:
-                continue
-            try:
-                rows = await self._db.fetch(
-                    """
-                    SELECT key ->> 0 AS run_id FROM jsonb_array_elements(%(wanted)s::jsonb) AS key
-                    WHERE coalesce((SELECT status FROM runs WHERE run_id = (key ->> 0)::uuid), 'deleted')
-                          NOT IN ('pending', 'running')
-                       OR (SELECT max(last_id) FROM run_events WHERE run_id = (key ->> 0)::uuid) > (key ->> 1)::bigint
-                    """,
-                    {"wanted": orjson.dumps(wanted).decode()},
-                )
-            except Unavailable:
-                continue
-            for row in rows:
-                self.wake(row["run_id"])
+        """Wakes the listeners of one run, or of all runs, ahead of the next poll."""
+        self._poller.wake(run_id)
 
     async def purge_once(self, keep_seconds: float, batch: int = 500) -> int:
+        """Deletes the events of runs that ended over `keep_seconds` ago, and returns the number of runs."""
         rows = await self._db.fetch(
             """
             WITH expired AS (

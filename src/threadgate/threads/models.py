@@ -1,8 +1,9 @@
-"""What clients send about threads."""
+"""The requests and responses of the thread routes."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AwareDatetime, ConfigDict, Field, field_validator, model_validator
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, Text
 
@@ -94,6 +95,12 @@ class ThreadPrune(RequestModel):
     strategy: Strategy = "delete"
 
 
+class TenantThreadList(RequestModel):
+    user_id: Name | None = None
+    limit: Limit = 100
+    offset: Offset = 0
+
+
 class ThreadView(RequestModel):
     include: list[Name] = Field(default_factory=list)
 
@@ -152,14 +159,95 @@ class HistoryQuery(AtCheckpoint):
         return before.get("checkpoint_id") if isinstance(before, dict) else before
 
 
+class StateOptions(RequestModel):
+    subgraphs: bool = False
+    select: list[Name] | None = None
+
+
+class HistoryOptions(RequestModel):
+    limit: Limit = 10
+    before: Text | None = None
+
+
 class StateEdit(AtCheckpoint, Update):
     pass
 
 
-class Grant(RequestModel):
+class GrantRequest(RequestModel):
     permissions: Annotated[list[Literal["read", "run", "resume", "approve", "delete"]], Field(min_length=1)]
 
     @field_validator("permissions", mode="before")
     @classmethod
     def _short_names(cls, names: Any) -> Any:
         return [str(name).removeprefix("thread:") for name in names] if isinstance(names, list) else names
+
+
+# The models below document responses.
+
+
+class Interrupt(BaseModel):
+    id: str
+    value: Any
+    response_schema: dict[str, Any] | None = None
+
+
+class RunError(BaseModel):
+    error: str
+    message: str
+    code: str
+    request_id: str | None
+
+
+class Thread(BaseModel):
+    thread_id: str
+    created_at: datetime
+    updated_at: datetime
+    state_updated_at: datetime
+    metadata: dict[str, Any]
+    status: ThreadStatus
+    config: dict[str, Any]
+    values: Any
+    interrupts: dict[str, list[Interrupt]]
+    error: RunError | None
+
+
+class Checkpoint(BaseModel):
+    thread_id: str
+    checkpoint_ns: str
+    checkpoint_id: str | None = None
+    checkpoint_map: dict[str, str] | None = None
+
+
+class Task(BaseModel):
+    id: str
+    name: str
+    path: list[Any]
+    error: str | None
+    interrupts: list[Interrupt]
+    checkpoint: Checkpoint | None
+    state: "State | None"
+    result: Any
+
+
+class State(BaseModel):
+    values: Any
+    next: list[str]
+    tasks: list[Task]
+    interrupts: list[Interrupt]
+    metadata: dict[str, Any] | None
+    created_at: datetime | None
+    checkpoint: Checkpoint | None
+    parent_checkpoint: Checkpoint | None
+    checkpoint_id: str | None
+    parent_checkpoint_id: str | None
+
+
+class EditedState(BaseModel):
+    checkpoint: Checkpoint
+
+
+class Grant(BaseModel):
+    thread_id: str
+    user_id: str
+    permissions: list[str]
+    created_at: datetime

@@ -1,10 +1,12 @@
 """Commands become run requests. What they may do is decided where every other run's is: in the RunSubmitter."""
 
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from threadgate.approvals.decisions import named_interrupts
+from threadgate.approvals.records import Approvals
 from threadgate.auth.caller import Caller, Permission
 from threadgate.db.idempotency import IdempotencyKey
 from threadgate.errors import (
@@ -18,10 +20,12 @@ from threadgate.errors import (
     ThreadNotFound,
 )
 from threadgate.fields import describe
-from threadgate.gateway import Gateway
 from threadgate.protocols.thread_scoped.models import Command, InputRespond, RunOptions, RunStart
 from threadgate.runs.models import RunRequest
-from threadgate.runs.timeline import place_of
+from threadgate.runs.queries import Runs
+from threadgate.runs.submission import RunSubmitter
+from threadgate.runs.timeline import Timeline, epoch_microseconds
+from threadgate.threads.access import AccessControl
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -38,56 +42,65 @@ _ERROR_CODES: dict[type[GatewayError], str] = {
 }
 
 
-async def execute(
-    gateway: Gateway, caller: Caller, thread_id: str, command: Command, key: IdempotencyKey | None
-) -> dict[str, Any]:
-    to_request = {"run.start": _run_start, "input.respond": _input_respond}.get(command.method)
-    if to_request is None:
-        return _failure(command, "unknown_command", "This server takes the commands run.start and input.respond.")
-    try:
-        request = await to_request(gateway, caller, thread_id, command.params)
-        accepted = await gateway.starter.start(caller, thread_id, request, key)
-    except tuple(_ERROR_CODES) as error:
-        return _failure(command, _ERROR_CODES[type(error)], error.detail)
-    gateway.timeline.wake(accepted.access.thread_id)
-    run = accepted.run or await gateway.runs.get(accepted.access, accepted.run_id)
-    meta = {"applied_through_seq": place_of(run["created_at"]) - 1}
-    return {"type": "success", "id": command.id, "result": {"run_id": accepted.run_id}, "meta": meta}
+@dataclass(frozen=True, slots=True)
+class CommandHandler:
+    submitter: RunSubmitter
+    control: AccessControl
+    approvals: Approvals
+    runs: Runs
+    timeline: Timeline
 
+    async def execute(
+        self, caller: Caller, thread_id: str, command: Command, key: IdempotencyKey | None
+    ) -> dict[str, Any]:
+        to_request = {"run.start": self._run_start, "input.respond": self._input_respond}.get(command.method)
+        if to_request is None:
+            return _failure(command, "unknown_command", "This server takes the commands run.start and input.respond.")
+        try:
+            request = await to_request(caller, thread_id, command.params)
+            accepted = await self.submitter.start(caller, thread_id, request, key)
+        except tuple(_ERROR_CODES) as error:
+            return _failure(command, _ERROR_CODES[type(error)], error.detail)
+        self.timeline.wake(accepted.access.thread_id)
+        run = accepted.run or await self.runs.get(accepted.access, accepted.run_id)
+        meta = {"applied_through_seq": epoch_microseconds(run["created_at"]) - 1}
+        return {"type": "success", "id": command.id, "result": {"run_id": accepted.run_id}, "meta": meta}
 
-async def _run_start(gateway: Gateway, caller: Caller, thread_id: str, params: dict[str, Any]) -> RunRequest:
-    """Input answers a lone question. It never decides an approval: there it is new input, which supersedes that."""
-    start = _validated(RunStart, params)
-    request = _request(start, assistant_id=start.assistant_id, input=start.input)
-    if start.input is None:
+    async def _run_start(self, caller: Caller, thread_id: str, params: dict[str, Any]) -> RunRequest:
+        """Makes the request for `run.start`.
+
+        Its input answers a lone question. It never decides an approval: there it is new input, which supersedes that.
+        """
+        start = _validated(RunStart, params)
+        request = _request(start, assistant_id=start.assistant_id, input=start.input)
+        if start.input is None:
+            return request
+        request.if_not_exists = "create"
+        access = await self.control.find(caller, thread_id)
+        forks = request.config and "checkpoint_id" in request.config.configurable
+        if access and access.status == "interrupted" and access.may(Permission.RESUME) and not forks:
+            match [one for one in await self.approvals.of_thread(access.thread_id) if one.is_pending]:
+                case [asked] if asked.kind == "question" and start.assistant_id in (asked.graph_id, asked.assistant_id):
+                    answer = {"resume": {asked.interrupt_id: start.input}}
+                    return _request(start, assistant_id=start.assistant_id, command=answer)
         return request
-    request.if_not_exists = "create"
-    access = await gateway.access.find(caller, thread_id)
-    forks = request.config and "checkpoint_id" in request.config.configurable
-    if access and access.status == "interrupted" and access.may(Permission.RESUME) and not forks:
-        match [one for one in await gateway.approvals.of_thread(access.thread_id) if one.is_pending]:
-            case [asked] if asked.kind == "question" and start.assistant_id in (asked.graph_id, asked.assistant_id):
-                answer = {"resume": {asked.interrupt_id: start.input}}
-                return _request(start, assistant_id=start.assistant_id, command=answer)
-    return request
 
-
-async def _input_respond(gateway: Gateway, caller: Caller, thread_id: str, params: dict[str, Any]) -> RunRequest:
-    caller.require(Permission.APPROVE, Permission.RESUME)
-    respond = _validated(InputRespond, params if "responses" in params else params | {"responses": [params]})
-    resume = {answer.interrupt_id: answer.response for answer in respond.responses}
-    if len(resume) < len(respond.responses):
-        raise InvalidRequest("responses: an interrupt is answered twice.")
-    access = await gateway.access.find(caller, thread_id, interrupt_ids=named_interrupts(resume))
-    if access is None:
-        raise ThreadNotFound
-    # The command names no assistant, so the one that asked goes on.
-    asked = [one for one in await gateway.approvals.of_thread(access.thread_id) if one.interrupt_id in resume]
-    assistant_id = asked[0].assistant_id if asked else access.graph_id
-    if assistant_id is None or not named_interrupts(resume):
-        raise NothingToResume("The interrupt is unknown, or has been answered or replaced.")
-    command = {"resume": resume, "update": respond.update, "goto": respond.goto}
-    return _request(respond, assistant_id=assistant_id, command=command)
+    async def _input_respond(self, caller: Caller, thread_id: str, params: dict[str, Any]) -> RunRequest:
+        caller.require(Permission.APPROVE, Permission.RESUME)
+        respond = _validated(InputRespond, params if "responses" in params else params | {"responses": [params]})
+        resume = {answer.interrupt_id: answer.response for answer in respond.responses}
+        if len(resume) < len(respond.responses):
+            raise InvalidRequest("responses: an interrupt is answered twice.")
+        access = await self.control.find(caller, thread_id, interrupt_ids=named_interrupts(resume))
+        if access is None:
+            raise ThreadNotFound
+        # The command names no assistant, so the one that asked goes on.
+        asked = [one for one in await self.approvals.of_thread(access.thread_id) if one.interrupt_id in resume]
+        assistant_id = asked[0].assistant_id if asked else access.graph_id
+        if assistant_id is None or not named_interrupts(resume):
+            raise NothingToResume("The interrupt is unknown, or has been answered or replaced.")
+        command = {"resume": resume, "update": respond.update, "goto": respond.goto}
+        return _request(respond, assistant_id=assistant_id, command=command)
 
 
 def _request(options: RunOptions, **fields: Any) -> RunRequest:

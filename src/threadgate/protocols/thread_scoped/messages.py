@@ -22,7 +22,7 @@ class _Block:
     shown_length: int = 0
 
     def grow(self, part: Data) -> Data | None:
-        """The delta to send, if any."""
+        """Adds a chunk's part to the block, and returns the delta to send, if any."""
         kind = self.fields["type"]
         growing = _GROWING.get(kind)
         for name, value in part.items():
@@ -68,7 +68,7 @@ class _Message:
         self.unsent: list[Data] = []
         self._blocks: dict[tuple[Any, str], _Block] = {}
         self._usage: Any = None
-        self._say("message-start", role="ai", metadata={"langgraph_node": node})
+        self._emit("message-start", role="ai", metadata={"langgraph_node": node})
 
     def add(self, chunk: Data) -> None:
         for part in _blocks_of(chunk):
@@ -82,9 +82,9 @@ class _Message:
             delta = block.grow(part)
             if is_new:
                 empty = {_GROWING[kind]: ""} if kind in _GROWING else {}
-                self._say("content-block-start", index=block.index, content=block.fields | empty)
+                self._emit("content-block-start", index=block.index, content=block.fields | empty)
             if delta:
-                self._say("content-block-delta", index=block.index, delta=delta)
+                self._emit("content-block-delta", index=block.index, delta=delta)
         if usage := chunk.get("usage_metadata"):
             self._usage = add_usage(self._usage, usage)
         if chunk.get("chunk_position") == "last":
@@ -95,17 +95,17 @@ class _Message:
             return
         self.done = True
         if error:
-            self._say("error", message=error)
+            self._emit("error", message=error)
             return
         for block in self._blocks.values():
-            self._say("content-block-finish", index=block.index, content=block.finished())
-        self._say("message-finish", **({"usage": self._usage} if self._usage else {}))
+            self._emit("content-block-finish", index=block.index, content=block.finished())
+        self._emit("message-finish", **({"usage": self._usage} if self._usage else {}))
 
-    def _say(self, event: str, **fields: Any) -> None:
+    def _emit(self, event: str, **fields: Any) -> None:
         self.unsent.append({"event": event, "id": self.id, **fields})
 
 
-class Lane:
+class NodeMessages:
     """The messages of one node. Clients assemble one at a time, so those that stream in parallel wait their turn."""
 
     def __init__(self, node: str | None) -> None:

@@ -2,31 +2,53 @@
 
 from typing import Annotated
 
-from fastapi import Response
+from fastapi import Depends, Response
 
-from threadgate.api.responses import EVENT_STREAM, LongResponse, reply
-from threadgate.api.routing import Key, Services, guarded_router, requires
-from threadgate.api.runs import Starter
-from threadgate.auth.caller import Permission
-from threadgate.protocols.thread_scoped.commands import execute
-from threadgate.protocols.thread_scoped.events import event_frames, first_place
+from threadgate.approvals.records import Approvals
+from threadgate.http.guards import CallerWhoStartsRuns
+from threadgate.http.parts import Provided
+from threadgate.http.requests import OptionalIdempotencyKey
+from threadgate.http.responses import EVENT_STREAM, LongResponse, reply
+from threadgate.http.routing import guarded_router
+from threadgate.protocols.thread_scoped.commands import CommandHandler
+from threadgate.protocols.thread_scoped.events import event_frames, replay_start_us
 from threadgate.protocols.thread_scoped.models import Command, CommandResult, Subscription
+from threadgate.runs.queries import Runs
+from threadgate.runs.submission import RunSubmitter
+from threadgate.runs.timeline import Timeline
 from threadgate.streams.frames import HEARTBEAT
-from threadgate.threads.access import ThreadAccess
+from threadgate.threads.access import AccessControl
+from threadgate.threads.guards import AccessWatcher, ReadAccess
 
 router = guarded_router("thread-scoped protocol")
 
 
+async def command_handler(
+    submitter: Provided[RunSubmitter],
+    control: Provided[AccessControl],
+    approvals: Provided[Approvals],
+    runs: Provided[Runs],
+    timeline: Provided[Timeline],
+) -> CommandHandler:
+    return CommandHandler(submitter, control, approvals, runs, timeline)
+
+
 @router.post("/threads/{thread_id}/commands", response_model=CommandResult)
-async def send_command(caller: Starter, thread_id: str, body: Command, key: Key, gateway: Services) -> Response:
+async def send_command(
+    caller: CallerWhoStartsRuns,
+    thread_id: str,
+    body: Command,
+    key: OptionalIdempotencyKey,
+    handler: Annotated[CommandHandler, Depends(command_handler)],
+) -> Response:
     """`run.start`, which creates the thread if needed, or `input.respond`."""
-    return reply(await execute(gateway, caller, thread_id, body, key))
+    return reply(await handler.execute(caller, thread_id, body, key))
 
 
 @router.post("/threads/{thread_id}/stream/events", response_class=Response, responses=EVENT_STREAM)
 async def stream_events(
-    access: Annotated[ThreadAccess, requires(Permission.READ)], body: Subscription, gateway: Services
+    access: ReadAccess, body: Subscription, timeline: Provided[Timeline], watcher: Provided[AccessWatcher]
 ) -> Response:
     """The newest run from its start, or all events after `since`, and then every later run."""
-    place = await first_place(gateway.timeline, access, body)
-    return LongResponse(event_frames(gateway, access, body, place), "text/event-stream", HEARTBEAT, {})
+    frames = event_frames(timeline, watcher.watch(access), body, await replay_start_us(timeline, access, body))
+    return LongResponse(frames, "text/event-stream", HEARTBEAT, {})

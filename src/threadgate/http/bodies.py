@@ -34,7 +34,7 @@ async def read_body(request: Request, max_bytes: int) -> bytes:
 async def parse_body(body: bytes, max_depth: int) -> Any:
     if len(body) > _LARGE_BYTES:
         return await asyncio.to_thread(_parse, body, max_depth)
-    return _parse(body, max_depth) if body else {}
+    return _parse(body, max_depth)
 
 
 class _BadValue(Exception):

@@ -1,11 +1,14 @@
-"""JSON answers, and the long answers that follow a run."""
+"""JSON responses, and the long responses that follow a run."""
 
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing
+from functools import cache
+from types import GenericAlias
 from typing import Any
 
+from pydantic import BaseModel, ConfigDict, create_model
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
@@ -20,7 +23,25 @@ EVENT_STREAM: dict[int | str, dict[str, Any]] = {
 _UNBUFFERED = {"cache-control": "no-store", "x-accel-buffering": "no"}
 
 
+class Error(BaseModel):
+    detail: str
+    code: str
+    request_id: str
+
+
+@cache
+def selected(model: type[BaseModel], **more_fields: Any) -> type[BaseModel]:
+    """Documents a response that has only those fields of `model` which the request names in `select`."""
+    config = ConfigDict(json_schema_extra=lambda schema: schema.update(required=[]))
+    return create_model(f"Selected{model.__name__}", __base__=model, __config__=config, **more_fields)
+
+
+def selected_list(model: type[BaseModel], **more_fields: Any) -> GenericAlias:
+    return GenericAlias(list, selected(model, **more_fields))
+
+
 def reply(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    """Encodes `value` as it is. A route's `response_model` only documents it, which saves validating stored JSON."""
     return Response(dumps(value), status, headers, "application/json")
 
 
@@ -29,7 +50,7 @@ def no_content() -> Response:
 
 
 def page(rows: Sequence[Any], limit: int, offset: int) -> Response:
-    """`rows` has one more than `limit` if there are more."""
+    """Answers with one page and its pagination headers. `rows` has one more than `limit` if a next page exists."""
     headers = {"x-pagination-total": str(offset + len(rows))}
     if len(rows) > limit:
         headers["x-pagination-next"] = str(offset + limit)

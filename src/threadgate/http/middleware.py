@@ -3,30 +3,35 @@
 import re
 import secrets
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from threadgate.api.responses import BreakConnection, error_response, reply
-from threadgate.api.routing import gateway_of
 from threadgate.errors import Denied, GatewayError, InvalidRequest, MethodNotAllowed, NotFound
 from threadgate.fields import describe
-from threadgate.gateway import Gateway
+from threadgate.http.parts import SCOPE_KEY, Parts, part_of
+from threadgate.http.responses import BreakConnection, error_response, reply
 from threadgate.logs import Ids, current_ids, log
+from threadgate.observability.audit import Audit
+
+if TYPE_CHECKING:  # it needs an optional package
+    from threadgate.observability.spans import Spans
 
 _REQUEST_ID = re.compile(rb"[\w.:=-]{1,128}")
 
 
 class RequestContext:
-    def __init__(self, app: ASGIApp, gateway: Gateway, state: dict[str, Any]) -> None:
-        self._app, self._gateway, self._state = app, gateway, state
-        self._prefix = (gateway.settings.mount_prefix or gateway.manifest.http.mount_prefix).strip("/")
+    """Gives each request the replica's parts, the project's lifespan state and an id, and logs it when it ends."""
+
+    def __init__(self, app: ASGIApp, parts: Parts, prefix: str, tracing: "Spans | None", state: dict[str, Any]) -> None:
+        self._app, self._parts, self._tracing, self._state = app, parts, tracing, state
+        self._prefix = prefix.strip("/")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope["threadgate.gateway"] = self._gateway
+        scope[SCOPE_KEY] = self._parts
         if self._prefix:
             scope["root_path"] = f"/{self._prefix}"
         if self._state:
@@ -37,8 +42,8 @@ class RequestContext:
         given = next((value for name, value in scope["headers"] if name == b"x-request-id"), b"")
         request_id = given.decode() if _REQUEST_ID.fullmatch(given) else secrets.token_hex(16)
         ids = Ids(request_id=request_id).bind()
-        if tracing := self._gateway.tracing:
-            tracing.start_request(scope["headers"], ids)
+        if self._tracing:
+            self._tracing.start_request(scope["headers"], ids)
         started, status = time.perf_counter(), None
 
         async def send_with_id(message: Message) -> None:
@@ -64,11 +69,12 @@ class RequestContext:
 
 
 def _route(scope: Scope) -> str | None:
-    """The pattern, not the path: a path may hold a user's words."""
+    """Returns the matched route's pattern. The path itself may hold a user's words, which must not be logged."""
     return getattr(scope.get("route"), "path", None)
 
 
 async def handle_error(request: Request, error: Exception) -> Response:
+    """Turns an error into its JSON response, and records a denial in the audit."""
     if isinstance(error, HTTPException):
         known = {404: NotFound, 405: MethodNotAllowed}.get(error.status_code, GatewayError)
         detail = known.__doc__ if known is not GatewayError and _route(request.scope) is None else error.detail
@@ -79,5 +85,5 @@ async def handle_error(request: Request, error: Exception) -> Response:
         error = InvalidRequest(f"{describe(error.errors())}.")
     assert isinstance(error, GatewayError)
     if isinstance(error, Denied):
-        await gateway_of(request).audit.denied(error, f"{request.method} {_route(request.scope)}")
+        await part_of(request, Audit).denied(error, f"{request.method} {_route(request.scope)}")
     return error_response(error)

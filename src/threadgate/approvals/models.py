@@ -1,0 +1,31 @@
+"""The response of the approval routes."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel
+
+from threadgate.approvals.records import Kind, Status
+
+
+class Approval(BaseModel):
+    approval_id: str
+    thread_id: str
+    graph_id: str
+    assistant_id: str
+    kind: Kind
+    node: str
+    checkpoint_id: str
+    interrupt_id: str
+    value: Any
+    response_schema: dict[str, Any] | None
+    status: Status
+    requested_by: str
+    requested_run_id: str | None
+    decided_by: str | None
+    decided_at: datetime | None
+    decision_value: Any
+    comment: str | None
+    run_id: str | None
+    created_at: datetime
+    expires_at: datetime | None

@@ -1,0 +1,73 @@
+"""The dependencies that verify a request's token and its permissions."""
+
+from typing import Annotated, Any
+
+from fastapi import Depends, Request
+from fastapi.security import HTTPBearer
+
+from threadgate.auth.blocks import BlockList
+from threadgate.auth.caller import Caller, Permission
+from threadgate.auth.tokens import Authenticator
+from threadgate.errors import InvalidToken
+from threadgate.http.parts import RequestDependency, part_of
+from threadgate.logs import current_ids
+
+
+async def authenticate(request: Request) -> Caller:
+    """Returns the verified caller. The token and the block list are checked once for each request."""
+    caller: Caller | None = request.scope.get("threadgate.caller")
+    if caller:
+        return caller
+    headers = request.headers
+    # The Python SDK fills X-Api-Key from LangSmith's variables unasked, so Authorization has to win.
+    scheme, _, token = (headers.get("authorization") or f"bearer {headers.get('x-api-key', '')}").partition(" ")
+    if scheme.lower() != "bearer" or not token.strip():
+        raise InvalidToken
+    caller = await part_of(request, Authenticator).authenticate(token.strip(), headers.get("x-session-id"))
+    ids = current_ids()
+    ids.tenant_id, ids.user_id, ids.session_id = caller.tenant_id, caller.user_id, caller.session_id
+    await part_of(request, BlockList).check(caller)
+    request.scope["threadgate.caller"] = caller
+    return caller
+
+
+class Guard(HTTPBearer):
+    """A dependency that refuses a request unless its token has one of these permissions.
+
+    Being an HTTPBearer puts the token into the OpenAPI document.
+    """
+
+    def __init__(self, *any_of: Permission) -> None:
+        super().__init__(bearerFormat="JWT", scheme_name="HTTPBearer")
+        self.any_of = any_of
+
+    async def check(self, request: Request) -> Any:
+        """Raises Denied, or returns what the route gets. It runs twice: before the body is read, and in FastAPI."""
+        caller = await authenticate(request)
+        if self.any_of:
+            caller.require(*self.any_of)
+        return caller
+
+
+class CallerGuard(Guard, RequestDependency):
+    """The guard that gives the verified Caller."""
+
+    async def __call__(self, request: Request) -> Any:  # type: ignore[override]
+        return await self.check(request)
+
+
+def caller_with(*any_of: Permission) -> Any:
+    """Declares a parameter as the verified Caller, whose token has one of these permissions."""
+    return Depends(CallerGuard(*any_of))
+
+
+async def public() -> None:
+    """Declares that a route needs no token. It must show no tenant's data."""
+
+
+CallerWithRead = Annotated[Caller, caller_with(Permission.READ)]
+CallerWithRun = Annotated[Caller, caller_with(Permission.RUN)]
+CallerWithDelete = Annotated[Caller, caller_with(Permission.DELETE)]
+# Which of the three a run needs follows from what it would do: see worker/planning.py.
+CallerWhoStartsRuns = Annotated[Caller, caller_with(Permission.RUN, Permission.RESUME, Permission.APPROVE)]
+Admin = Annotated[Caller, caller_with(Permission.ADMIN)]

@@ -1,0 +1,102 @@
+"""Routes that cannot exist without a permission, and the token that every other path needs."""
+
+from collections.abc import Callable, Coroutine
+from fnmatch import fnmatchcase
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from starlette._utils import get_route_path
+from starlette.routing import BaseRoute, Match, NoMatchFound
+from starlette.types import Receive, Scope, Send
+
+from threadgate.auth.claims import is_identifier
+from threadgate.fields import canonical_uuid
+from threadgate.http.guards import Guard, authenticate, public
+from threadgate.http.requests import JsonRequest, invalid_request
+from threadgate.http.responses import Error
+from threadgate.logs import current_ids
+
+
+class GuardedRoute(APIRoute):
+    """A FastAPI route that checks access first, and reads its body only then.
+
+    FastAPI alone reads a body before it runs any dependency, so anyone could make the server buffer one.
+    """
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        calls = [dependency.call for dependency in self.dependant.dependencies]
+        self._guards = [call for call in calls if isinstance(call, Guard)]
+        if not any(guard.any_of for guard in self._guards) and public not in calls:
+            raise TypeError(f"The route {self.path} declares no permission.")
+        fastapi_handler = super().get_route_handler()
+
+        async def handler(request: Request) -> Response:
+            try:
+                return await fastapi_handler(await self.check_and_read(request.scope, request.receive))
+            except RequestValidationError as error:
+                raise invalid_request(error.errors()) from None
+
+        return handler
+
+    async def check_and_read(self, scope: Scope, receive: Receive) -> JsonRequest:
+        """Runs the route's guards, then reads its body. A stranger is refused here, and learns nothing from a 422."""
+        request = JsonRequest(scope, receive)
+        ids, path = current_ids(), request.path_params
+        if is_identifier(path.get("thread_id")):
+            ids.thread_id = canonical_uuid(path["thread_id"]) or path["thread_id"]
+        ids.run_id = canonical_uuid(path.get("run_id", ""))
+        for guard in self._guards:
+            await guard.check(request)
+        if self.body_field:
+            await request.load_body()
+        return request
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        match, child_scope = super().matches(scope)
+        # FastAPI lets GET answer HEAD only when no later route matches, and TokenBarrier always does.
+        if match is Match.PARTIAL and scope["method"] == "HEAD" and "GET" in (self.methods or ()):
+            match = Match.FULL
+        return match, child_scope
+
+
+def guarded_router(tag: str) -> APIRouter:
+    """Makes a router whose routes fail at import unless they declare a permission, or `Depends(public)`."""
+    errors: dict[int | str, dict[str, Any]] = {"4XX": {"model": Error}, "5XX": {"model": Error}}
+    return APIRouter(
+        route_class=GuardedRoute,
+        tags=[tag],
+        responses=errors,
+        generate_unique_id_function=lambda route: route.name,
+        strict_content_type=False,
+    )
+
+
+class TokenBarrier(BaseRoute):
+    """Stands after the gateway's routes, so that whatever a project adds behind it needs a token.
+
+    It matches a request once, verifies the token, and has the router go on without it.
+    """
+
+    def __init__(self, router: APIRouter, public_paths: list[str]) -> None:
+        self._router, self._public_paths = router, public_paths
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        return Match.NONE if "threadgate.past_barrier" in scope else Match.FULL, {}
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._router.not_found(scope, receive, send)
+            return
+        path = get_route_path(scope)
+        if not any(fnmatchcase(path, pattern) for pattern in self._public_paths):
+            await authenticate(Request(scope))
+        scope["threadgate.past_barrier"] = True
+        try:
+            await self._router.app(scope, receive, send)
+        finally:
+            del scope["threadgate.past_barrier"]  # a project's middleware may send the scope again, to another path
+
+    def url_path_for(self, name: str, /, **path_params: Any) -> Any:
+        raise NoMatchFound(name, path_params)

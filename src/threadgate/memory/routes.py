@@ -1,0 +1,66 @@
+"""The routes for long-term memory. A caller gets the same scope that their graphs get."""
+
+from typing import Annotated, Any
+
+from fastapi import Query, Response
+from langgraph.store.base import NOT_PROVIDED
+
+from threadgate.errors import InvalidRequest
+from threadgate.http.guards import CallerWithDelete, CallerWithRead, CallerWithRun
+from threadgate.http.limits import Limits
+from threadgate.http.parts import Provided
+from threadgate.http.responses import no_content, reply
+from threadgate.http.routing import guarded_router
+from threadgate.memory.models import Item, ItemPut, ItemQuery, ItemRef, Items, ItemSearch, Namespaces, NamespaceSearch
+from threadgate.memory.store import Memory
+
+router = guarded_router("store")
+
+
+@router.put("/store/items", status_code=204)
+async def put_item(caller: CallerWithRun, body: ItemPut, memory: Provided[Memory]) -> Response:
+    index: Any = None if body.index is True else body.index
+    try:
+        await memory.of(**caller.key()).aput(
+            tuple(body.namespace), body.key, body.value, index, ttl=body.ttl or NOT_PROVIDED
+        )
+    except ValueError as error:
+        raise InvalidRequest(str(error)) from None
+    return no_content()
+
+
+@router.get("/store/items", response_model=Item | None)
+async def get_item(caller: CallerWithRead, query: Annotated[ItemQuery, Query()], memory: Provided[Memory]) -> Response:
+    """`namespace` is the labels joined by dots. A missing item is `null`."""
+    namespace = tuple(query.namespace.split("."))
+    if not all(namespace):
+        raise InvalidRequest("namespace: a label must not be empty.")
+    item = await memory.of(**caller.key()).aget(namespace, query.key, refresh_ttl=query.refresh_ttl)
+    return reply(item and item.dict())
+
+
+@router.delete("/store/items", status_code=204)
+async def delete_item(caller: CallerWithDelete, body: ItemRef, memory: Provided[Memory]) -> Response:
+    await memory.of(**caller.key()).adelete(tuple(body.namespace), body.key)
+    return no_content()
+
+
+@router.post("/store/items/search", response_model=Items)
+async def search_items(
+    caller: CallerWithRead, body: ItemSearch, limits: Provided[Limits], memory: Provided[Memory]
+) -> Response:
+    limits.fit_page(body)
+    options = body.model_dump(exclude={"namespace_prefix"})
+    try:
+        items = await memory.of(**caller.key()).asearch(tuple(body.namespace_prefix), **options)
+    except ValueError as error:
+        raise InvalidRequest(f"filter: {error}") from None
+    return reply({"items": [item.dict() for item in items]})
+
+
+@router.post("/store/namespaces", response_model=Namespaces)
+async def list_namespaces(
+    caller: CallerWithRead, body: NamespaceSearch, limits: Provided[Limits], memory: Provided[Memory]
+) -> Response:
+    limits.fit_page(body)
+    return reply({"namespaces": await memory.of(**caller.key()).alist_namespaces(**vars(body))})

@@ -1,0 +1,75 @@
+"""The routes that export and erase threads, users and tenants."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import Response
+
+from threadgate.auth.caller import Caller, Permission
+from threadgate.db.pool import Database
+from threadgate.errors import NotAllowed
+from threadgate.fields import Name
+from threadgate.http.guards import Admin, CallerWithDelete, CallerWithRead, caller_with
+from threadgate.http.parts import Provided
+from threadgate.http.responses import LongResponse, reply
+from threadgate.http.routing import guarded_router
+from threadgate.privacy.erasure import Eraser
+from threadgate.privacy.export import Exporter, Line, as_json_lines
+from threadgate.privacy.models import Deleted, Pruned
+from threadgate.threads.guards import ReadAccess
+from threadgate.threads.models import ThreadDeletion, ThreadPrune
+from threadgate.threads.search import own_thread_ids
+
+router = guarded_router("threads")
+admin_router = guarded_router("admin")
+_JSON_LINES = "application/x-ndjson"
+
+
+@router.post("/threads/prune", response_model=Pruned)
+async def prune_threads(
+    caller: Annotated[Caller, caller_with(Permission.DELETE, Permission.ADMIN)],
+    body: ThreadPrune,
+    eraser: Provided[Eraser],
+) -> Response:
+    prune = eraser.erase_listed if body.strategy == "delete" else eraser.prune_history
+    return reply({"pruned_count": await prune(caller, body.thread_ids)})
+
+
+@router.post("/threads/delete", response_model=Deleted)
+async def delete_threads(
+    caller: CallerWithDelete, body: ThreadDeletion, db: Provided[Database], eraser: Provided[Eraser]
+) -> Response:
+    """Those of the caller's own threads that match."""
+    if body.metadata or body.values:
+        caller.require(Permission.READ)  # the count would tell what they hold
+    thread_ids = await own_thread_ids(db, caller, body)
+    return reply({"deleted_count": await eraser.erase_own(caller, thread_ids)})
+
+
+@router.get("/threads/{thread_id}/export", responses={200: {"content": {_JSON_LINES: {}}}})
+async def export_thread(access: ReadAccess, exporter: Provided[Exporter]) -> Response:
+    return _download(exporter.thread(access))
+
+
+@router.get("/export", responses={200: {"content": {_JSON_LINES: {}}}})
+async def export_user(caller: CallerWithRead, exporter: Provided[Exporter]) -> Response:
+    """The caller's threads, archived ones too, with their memory, assistants and crons."""
+    return _download(exporter.user(caller))
+
+
+@admin_router.delete("/admin/users/{user_id:path}", response_model=Deleted)
+async def erase_user(admin: Admin, user_id: Name, eraser: Provided[Eraser]) -> Response:
+    """Their threads, memory, assistants and crons, from the database and the archive."""
+    return reply({"deleted_count": await eraser.erase_people(admin, user_id)})
+
+
+@admin_router.delete("/admin/tenants/{tenant_id:path}", response_model=Deleted)
+async def erase_tenant(admin: Admin, tenant_id: Name, eraser: Provided[Eraser]) -> Response:
+    """Everything of the administrator's own tenant, which the path names as a confirmation."""
+    if tenant_id != admin.tenant_id:
+        raise NotAllowed("An administrator can erase their own tenant only.")
+    return reply({"deleted_count": await eraser.erase_people(admin, None)})
+
+
+def _download(lines: AsyncIterator[Line]) -> Response:
+    return LongResponse(as_json_lines(lines), _JSON_LINES, b"", {"content-disposition": "attachment"})

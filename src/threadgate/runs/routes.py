@@ -1,0 +1,277 @@
+"""Starting, following, listing and cancelling runs."""
+
+from typing import Annotated, Any
+
+import orjson
+from fastapi import Query, Request, Response
+from pydantic import Field, field_validator
+
+from threadgate.approvals.decisions import named_interrupts
+from threadgate.approvals.records import Approvals
+from threadgate.auth.caller import Caller, Permission
+from threadgate.db.idempotency import IdempotencyKey
+from threadgate.errors import InvalidRequest, RunNotFound
+from threadgate.fields import RequestModel, require_uuid
+from threadgate.http.guards import CallerWhoStartsRuns, CallerWithRead, CallerWithRun
+from threadgate.http.limits import Limits
+from threadgate.http.parts import Provided
+from threadgate.http.requests import OptionalIdempotencyKey, uuid_named
+from threadgate.http.responses import EVENT_STREAM, no_content, reply, selected_list
+from threadgate.http.routing import guarded_router
+from threadgate.runs.admission import Accepted
+from threadgate.runs.models import BatchedRun, BulkCancel, CancelAction, CommandRequest, RunList, RunRequest, StreamMode
+from threadgate.runs.queries import Runs, run_json
+from threadgate.runs.responses import FollowedRun, Run, RunResponder, locations
+from threadgate.runs.submission import RunSubmitter
+from threadgate.threads.access import AccessControl, ThreadAccess
+from threadgate.threads.guards import DeleteAccess, ReadAccess, RunAccess
+from threadgate.worker.worker import Worker
+
+router = guarded_router("runs")
+RunId = Annotated[str, uuid_named("run_id")]
+Batch = Annotated[list[BatchedRun], Field(max_length=1000)]
+
+
+class CancelQuery(RequestModel):
+    action: CancelAction = "interrupt"
+    wait: bool = False
+
+
+class JoinQuery(RequestModel):
+    cancel_on_disconnect: bool = False
+    stream_mode: list[StreamMode] = Field(default_factory=list)
+
+    @field_validator("stream_mode", mode="before")
+    @classmethod
+    def _names_or_a_json_array(cls, given: list[str]) -> Any:
+        return orjson.loads(given[0]) if given and given[0].startswith("[") else given
+
+
+@router.post("/threads/{thread_id}/runs/wait", response_model=Any)
+async def wait_for_run(
+    caller: CallerWhoStartsRuns,
+    thread_id: str,
+    body: RunRequest,
+    key: OptionalIdempotencyKey,
+    submitter: Provided[RunSubmitter],
+    responder: Provided[RunResponder],
+) -> Response:
+    accepted = await submitter.start(caller, thread_id, body, key)
+    return _follow_new(responder, accepted, body, key).wait()
+
+
+@router.post("/threads/{thread_id}/runs/stream", response_class=Response, responses=EVENT_STREAM)
+async def stream_run(
+    caller: CallerWhoStartsRuns,
+    thread_id: str,
+    body: RunRequest,
+    key: OptionalIdempotencyKey,
+    control: Provided[AccessControl],
+    approvals: Provided[Approvals],
+    submitter: Provided[RunSubmitter],
+    responder: Provided[RunResponder],
+) -> Response:
+    if answers := body.answers_from_parent():
+        await _resume_with(control, approvals, caller, thread_id, body, answers)
+    accepted = await submitter.start(caller, thread_id, _with_default_stream_mode(body), key)
+    return _follow_new(responder, accepted, body, key).stream()
+
+
+@router.post("/threads/{thread_id}/runs", response_model=Run)
+async def create_run(
+    caller: CallerWhoStartsRuns,
+    thread_id: str,
+    body: RunRequest,
+    key: OptionalIdempotencyKey,
+    runs: Provided[Runs],
+    submitter: Provided[RunSubmitter],
+) -> Response:
+    return await _created(runs, await submitter.start(caller, thread_id, _with_default_stream_mode(body), key))
+
+
+@router.post("/runs/wait", response_model=Any)
+async def wait_for_stateless_run(
+    caller: CallerWithRun,
+    body: RunRequest,
+    key: OptionalIdempotencyKey,
+    submitter: Provided[RunSubmitter],
+    responder: Provided[RunResponder],
+) -> Response:
+    accepted = await submitter.start(caller, None, body, key)
+    return _follow_new(responder, accepted, body, key).wait()
+
+
+@router.post("/runs/stream", response_class=Response, responses=EVENT_STREAM)
+async def stream_stateless_run(
+    caller: CallerWithRun,
+    body: RunRequest,
+    key: OptionalIdempotencyKey,
+    submitter: Provided[RunSubmitter],
+    responder: Provided[RunResponder],
+) -> Response:
+    accepted = await submitter.start(caller, None, _with_default_stream_mode(body), key)
+    return _follow_new(responder, accepted, body, key).stream()
+
+
+@router.post("/runs", response_model=Run)
+async def create_stateless_run(
+    caller: CallerWithRun,
+    body: RunRequest,
+    key: OptionalIdempotencyKey,
+    runs: Provided[Runs],
+    submitter: Provided[RunSubmitter],
+) -> Response:
+    return await _created(runs, await submitter.start(caller, None, _with_default_stream_mode(body), key))
+
+
+@router.post("/runs/batch", response_model=list[Run])
+async def create_runs(
+    caller: CallerWithRun,
+    body: Batch,
+    key: OptionalIdempotencyKey,
+    submitter: Provided[RunSubmitter],
+    runs: Provided[Runs],
+) -> Response:
+    """Accepts all of the runs or none. One without a `thread_id` is stateless."""
+    for request in body:
+        _with_default_stream_mode(request)
+    accepted = await submitter.start_all(caller, body, key) if body else []
+    return reply([run_json(one.run or await runs.get(one.access, one.run_id)) for one in accepted])
+
+
+@router.delete("/threads/{thread_id}/runs/{run_id}", status_code=204)
+async def delete_run(access: DeleteAccess, run_id: RunId, runs: Provided[Runs]) -> Response:
+    """Deletes the record and events of a run that has ended or has not started. What it did to the thread stays."""
+    await runs.delete(access, run_id)
+    return no_content()
+
+
+@router.get("/threads/{thread_id}/runs", response_model=selected_list(Run))
+async def list_runs(
+    access: ReadAccess, query: Annotated[RunList, Query()], limits: Provided[Limits], runs: Provided[Runs]
+) -> Response:
+    limits.fit_page(query)
+    return reply([run_json(row, query.select) for row in await runs.of_thread(access, query)])
+
+
+@router.get("/threads/{thread_id}/runs/{run_id}", response_model=Run)
+async def get_run(access: ReadAccess, run_id: RunId, runs: Provided[Runs]) -> Response:
+    return reply(run_json(await runs.get(access, run_id)))
+
+
+@router.get("/threads/{thread_id}/runs/{run_id}/join", response_model=Any)
+async def join_run(
+    access: ReadAccess, run_id: RunId, query: Annotated[JoinQuery, Query()], responder: Provided[RunResponder]
+) -> Response:
+    return (await _follow_existing(responder, access, run_id, query)).wait()
+
+
+@router.get("/threads/{thread_id}/runs/{run_id}/stream", response_class=Response, responses=EVENT_STREAM)
+async def join_run_stream(
+    access: ReadAccess,
+    run_id: RunId,
+    query: Annotated[JoinQuery, Query()],
+    request: Request,
+    responder: Provided[RunResponder],
+) -> Response:
+    """With `Last-Event-ID`, everything after that event (`-1`: from the start). Without it, new events only."""
+    followed = await _follow_existing(responder, access, run_id, query)
+    last_id = request.headers.get("last-event-id")
+    if last_id and last_id not in ("-1", "-") and not (last_id.isascii() and last_id.isdecimal() and len(last_id) < 18):
+        raise InvalidRequest("Last-Event-ID must be the id of an event of this run, or -1.")
+    after_id = await responder.follower.live_id(run_id) if not last_id else 0 if last_id[0] == "-" else int(last_id)
+    return followed.stream(after_id, query.stream_mode)
+
+
+@router.get("/runs/{run_id}/stream", response_class=Response, responses=EVENT_STREAM)
+async def join_stateless_run_stream(
+    caller: CallerWithRead,
+    run_id: RunId,
+    query: Annotated[JoinQuery, Query()],
+    request: Request,
+    runs: Provided[Runs],
+    control: Provided[AccessControl],
+    responder: Provided[RunResponder],
+) -> Response:
+    thread_id = await runs.thread_of(caller, run_id) or run_id  # no thread has a run's id
+    access = await control.open(caller, thread_id, Permission.READ, run_id=run_id)
+    return await join_run_stream(access, run_id, query, request, responder)
+
+
+@router.post("/threads/{thread_id}/runs/{run_id}/cancel", status_code=202, responses={200: {"description": "Ended"}})
+async def cancel_run(
+    access: RunAccess,
+    run_id: RunId,
+    query: Annotated[CancelQuery, Query()],
+    runs: Provided[Runs],
+    worker: Provided[Worker],
+    responder: Provided[RunResponder],
+) -> Response:
+    if not await runs.cancel(access, [run_id], query.action):
+        raise RunNotFound("This thread has no such run that is waiting or running.")
+    worker.wake()
+    return responder.follow(access, run_id).wait(with_result=False) if query.wait else Response(status_code=202)
+
+
+@router.post("/runs/cancel", status_code=204)
+async def cancel_runs(
+    caller: CallerWithRun,
+    body: BulkCancel,
+    query: Annotated[CancelQuery, Query()],
+    control: Provided[AccessControl],
+    runs: Provided[Runs],
+    worker: Provided[Worker],
+) -> Response:
+    """The named runs of one thread, or by `status` those of one thread or all that the caller started."""
+    if body.thread_id:
+        access = await control.open(caller, body.thread_id, Permission.RUN)
+    if body.thread_id and body.run_ids:
+        await runs.cancel(access, [require_uuid("run_ids", one) for one in body.run_ids], query.action)
+    else:
+        statuses = ["pending", "running"] if body.status == "all" else [str(body.status)]
+        by_thread = await runs.unfinished(caller, statuses, access.thread_id if body.thread_id else None)
+        for thread_id, run_ids in by_thread.items():
+            if (found := await control.find(caller, thread_id)) and found.may(Permission.RUN):
+                await runs.cancel(found, run_ids, query.action)
+    worker.wake()
+    return no_content()
+
+
+def _with_default_stream_mode(body: RunRequest) -> RunRequest:
+    body.stream_mode = body.stream_mode or ["values"]
+    return body
+
+
+async def _resume_with(
+    control: AccessControl,
+    approvals: Approvals,
+    caller: Caller,
+    thread_id: str,
+    body: RunRequest,
+    answers: dict[str, Any],
+) -> None:
+    """Turns a parent graph's answers to this thread's interrupts into an ordinary `command`, and drops the others."""
+    access = await control.find(caller, thread_id)
+    if access and (ours := await approvals.ever_asked(access.thread_id, named_interrupts(answers))):
+        body.input, body.command = None, CommandRequest(resume={one: answers[one] for one in ours})
+
+
+def _follow_new(
+    responder: RunResponder, accepted: Accepted, body: RunRequest, key: IdempotencyKey | None
+) -> FollowedRun:
+    access = accepted.access
+    cancel = body.on_disconnect == "cancel" and access.may(Permission.RUN)
+    discard = access.temporary and not key and not body.stream_resumable
+    return responder.follow(access, accepted.run_id, accepted.feed, cancel_on_disconnect=cancel, discard_thread=discard)
+
+
+async def _follow_existing(responder: RunResponder, access: ThreadAccess, run_id: str, query: JoinQuery) -> FollowedRun:
+    if query.cancel_on_disconnect:
+        access.require(Permission.RUN)
+    await responder.runs.get(access, run_id)
+    return responder.follow(access, run_id, cancel_on_disconnect=query.cancel_on_disconnect)
+
+
+async def _created(runs: Runs, accepted: Accepted) -> Response:
+    run = accepted.run or await runs.get(accepted.access, accepted.run_id)
+    return reply(run_json(run), headers=locations(accepted.access, accepted.run_id))

@@ -1,0 +1,83 @@
+"""Checks a caller's access to a thread: when a request arrives, and again while a long response lasts."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import Depends, Path, Request
+
+from threadgate.auth.blocks import MAX_STALENESS_SECONDS, BlockList
+from threadgate.auth.caller import Permission
+from threadgate.errors import Denied, InvalidToken, ThreadNotFound, Unavailable
+from threadgate.fields import canonical_uuid
+from threadgate.http.guards import Guard, authenticate
+from threadgate.http.parts import part_of
+from threadgate.observability.audit import Audit
+from threadgate.threads.access import AccessControl, ThreadAccess
+
+
+class ThreadGuard(Guard):
+    """The guard that gives a ThreadAccess for the `thread_id` of the path."""
+
+    async def check(self, request: Request) -> ThreadAccess:
+        opened: dict[ThreadGuard, ThreadAccess] = request.scope.setdefault("threadgate.access", {})
+        if self not in opened:
+            caller, path = await authenticate(request), request.path_params
+            opened[self] = await part_of(request, AccessControl).open(
+                caller, path["thread_id"], *self.any_of, run_id=canonical_uuid(path.get("run_id", ""))
+            )
+        return opened[self]
+
+    async def __call__(self, request: Request, thread_id: Annotated[str, Path()]) -> Any:  # type: ignore[override]
+        return await self.check(request)
+
+
+def requires(*any_of: Permission) -> Any:
+    """Declares a parameter as the ThreadAccess of a caller who has one of these permissions on the path's thread."""
+    return Depends(ThreadGuard(*any_of))
+
+
+ReadAccess = Annotated[ThreadAccess, requires(Permission.READ)]
+RunAccess = Annotated[ThreadAccess, requires(Permission.RUN)]
+DeleteAccess = Annotated[ThreadAccess, requires(Permission.DELETE)]
+
+
+@dataclass(frozen=True, slots=True)
+class AccessWatcher:
+    """Makes an AccessWatch for each long response."""
+
+    control: AccessControl
+    blocks: BlockList
+    audit: Audit
+    leeway_seconds: float
+
+    def watch(self, access: ThreadAccess, run_id: str | None = None) -> "AccessWatch":
+        return AccessWatch(self, access, run_id)
+
+
+class AccessWatch:
+    """The access behind one long response, which can be checked again before each write."""
+
+    def __init__(self, watcher: AccessWatcher, access: ThreadAccess, run_id: str | None) -> None:
+        self._watcher, self.access, self._run_id = watcher, access, run_id
+        self._checked_at = time.monotonic()
+        self._expires_at = access.caller.expires_at
+        if self._expires_at < time.time():  # accepted by the leeway for clocks, which then holds here too
+            self._expires_at += watcher.leeway_seconds
+
+    async def check(self) -> None:
+        """Raises Denied once the token has expired, its user is blocked, or the thread is no longer shared."""
+        watcher, access, now = self._watcher, self.access, time.monotonic()
+        try:
+            if time.time() > self._expires_at:
+                raise InvalidToken("The token has expired. Join again with a new one.")
+            with suppress(Unavailable):  # nothing can be revoked during an outage
+                await watcher.blocks.check(access.caller)
+                if not access.is_owner and now - self._checked_at > MAX_STALENESS_SECONDS:
+                    if not await watcher.control.find(access.caller, access.thread_id, run_id=self._run_id):
+                        raise ThreadNotFound("The thread is no longer shared with you.")
+                    self._checked_at = now
+        except Denied as denial:
+            await watcher.audit.denied(denial, "follow")
+            raise

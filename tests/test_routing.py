@@ -5,7 +5,7 @@ from typing import Annotated
 
 import httpx
 import pytest
-from fastapi import Depends, FastAPI, Response
+from fastapi import Depends, Response
 from fastapi.routing import iter_route_contexts
 from starlette.responses import PlainTextResponse
 
@@ -69,8 +69,10 @@ async def test_an_extra_dependency_runs_even_where_a_shortcut_is_asked_for(app, 
         assert refused(response, 403) == "The extra check ran."
 
 
-async def test_the_routes_of_a_chat_turn_keep_their_shortcuts_and_can_be_overridden(app, http, gateway):
-    assert shortcuts(app) == {"/threads/{thread_id}/runs/wait", "/threads/{thread_id}/runs/stream"}
+async def test_the_busiest_routes_keep_their_shortcuts_and_can_be_overridden(app, http, gateway):
+    assert shortcuts(app) == {"/threads", "/threads/search"} | {
+        f"/threads/{{thread_id}}/{end}" for end in ("runs/wait", "runs/stream", "state", "history")
+    }
     app.dependency_overrides[provider_of(RunSubmitter)] = refuse
     response = await http.post("/threads/any/runs/wait", json={"assistant_id": "steps"}, headers=gateway.headers())
     assert refused(response, 403) == "The extra check ran."
@@ -82,7 +84,13 @@ def test_a_shortcut_refuses_a_body_as_fastapi_does(alice, body):
     assert len({refused(alice.post(f"{path}/runs{end}", content=body), 422) for end in ("", "/wait", "/stream")}) == 1
 
 
-async def test_every_part_that_a_route_asks_for_exists(app: FastAPI):
+def test_a_shortcut_refuses_a_query_as_fastapi_does(alice):
+    path = alice.thread().path
+    assert len({refused(alice.get(f"{path}/state{end}?subgraphs=maybe"), 422) for end in ("", "/1")}) == 1
+    ok(alice.get(f"{path}/state?subgraphs="))
+
+
+async def test_every_part_that_a_route_asks_for_exists(app):
     def asked_for(dependant):
         for one in dependant.dependencies:
             yield from [one.call.kind] if isinstance(one.call, Provider) else asked_for(one)

@@ -49,6 +49,14 @@ _READ_BY_CLIENTS = (
     "x-pagination-total",
     "x-request-id",
 )
+_BUSIEST_ROUTES = (
+    runs.wait_for_run,
+    runs.stream_run,
+    threads.create_thread,
+    threads.get_state,
+    threads.search_history,
+    threads.search,
+)
 
 
 def create_app(settings: Settings | None = None, config: str | Path = "langgraph.json") -> FastAPI:
@@ -99,9 +107,9 @@ def create_app(settings: Settings | None = None, config: str | Path = "langgraph
 def _include_routes(app: FastAPI, settings: Settings, http: HttpSection) -> None:
     # The router tries them in order, so the busiest come first.
     for router, disabled in (
+        (runs.router, http.disable_runs),
         (threads.router, http.disable_threads),
         (threads.state_router, http.disable_threads),
-        (runs.router, http.disable_runs),
         (streams.router, http.disable_threads),
         (thread_scoped.router, http.disable_threads or http.disable_runs),
         (crons.router, http.disable_runs),
@@ -122,7 +130,7 @@ def _include_routes(app: FastAPI, settings: Settings, http: HttpSection) -> None
     ):
         if not disabled:
             app.include_router(router)
-    add_shortcuts(app, [runs.wait_for_run, runs.stream_run])
+    add_shortcuts(app, _BUSIEST_ROUTES)
     app.router.routes.append(TokenBarrier(app.router, settings.public_paths))
 
 

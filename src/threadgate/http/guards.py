@@ -31,8 +31,8 @@ async def authenticate(request: Request) -> Caller:
     return caller
 
 
-class Guard(HTTPBearer):
-    """A dependency that refuses a request unless its token has one of these permissions.
+class Guard(HTTPBearer, RequestDependency):
+    """A dependency that gives the verified Caller, if the token has one of these permissions.
 
     Being an HTTPBearer puts the token into the OpenAPI document.
     """
@@ -48,17 +48,13 @@ class Guard(HTTPBearer):
             caller.require(*self.any_of)
         return caller
 
-
-class CallerGuard(Guard, RequestDependency):
-    """The guard that gives the verified Caller."""
-
     async def __call__(self, request: Request) -> Any:  # type: ignore[override]
         return await self.check(request)
 
 
 def caller_with(*any_of: Permission) -> Any:
     """Declares a parameter as the verified Caller, whose token has one of these permissions."""
-    return Depends(CallerGuard(*any_of))
+    return Depends(Guard(*any_of))
 
 
 async def public() -> None:

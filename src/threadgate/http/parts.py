@@ -26,7 +26,7 @@ def part_of(request: Request, kind: type[T]) -> T:
 
 
 class RequestDependency:
-    """A FastAPI dependency that can be awaited with the request alone, which shortcut.py relies on."""
+    """Marks a FastAPI dependency that shortcut.py may await with only the request and the path's raw parameters."""
 
 
 class Provider(RequestDependency):

@@ -1,7 +1,8 @@
-"""A faster way into the few routes that every chat turn takes. Removing it changes nothing but speed.
+"""A faster way into the few routes that every chat takes. Removing it changes nothing but speed.
 
-FastAPI's general handler costs a few percent of a turn. A short cut stands before the real route and calls the same
-guards, dependencies, validators and function. A route that has anything else gets no short cut, and FastAPI serves it.
+FastAPI's general router and handler cost about a tenth of a chat turn, and more than all the rest of creating a thread.
+A shortcut stands before the real route, and calls the same guards, dependencies, validators and function. A route that
+has any other dependency or parameter gets no shortcut, so FastAPI serves it.
 """
 
 import inspect
@@ -9,6 +10,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from fastapi import FastAPI, Response
+from fastapi.dependencies.utils import request_params_to_args
 from fastapi.routing import RouteContext, iter_route_contexts
 from starlette.routing import Match, Route
 from starlette.types import Receive, Scope, Send
@@ -19,25 +21,26 @@ from threadgate.http.routing import GuardedRoute
 
 
 def add_shortcuts(app: FastAPI, endpoints: Collection[Callable[..., Any]]) -> None:
-    """Call it once the routers are included: a context has the dependencies of the app and the routers too."""
-    for context in list(iter_route_contexts(app.routes)):
-        if context.endpoint in endpoints and _is_simple(context):
-            app.router.routes.insert(0, Shortcut(app, context))
+    """Puts shortcuts to these routes first. Call it after the routers are included, with all their dependencies."""
+    wanted = [context for context in iter_route_contexts(app.routes) if context.endpoint in endpoints]
+    app.router.routes[:0] = [Shortcut(app, context) for context in wanted if _is_simple(context)]
 
 
 def _is_simple(context: RouteContext) -> bool:
-    """Whether the route takes only RequestDependency objects, path parameters and one body, and gives a Response."""
+    """Returns whether Shortcut can give the route all that it declares."""
     dependant, signature = context.dependant, inspect.signature(context.dependant.call)
-    known = (*dependant.dependencies, *dependant.path_params, *dependant.body_params)
+    known = (*dependant.dependencies, *dependant.path_params, *dependant.query_params, *dependant.body_params)
     return (
         all(isinstance(one.call, RequestDependency) and not one.dependencies for one in dependant.dependencies)
         and {one.name for one in known} == set(signature.parameters)
-        and dependant.body_params == [context.body_field]
+        and dependant.body_params == ([context.body_field] if context.body_field else [])
         and signature.return_annotation is Response
     )
 
 
 class Shortcut(Route):
+    """Serves one route without FastAPI's handler, unless the application has dependency overrides."""
+
     def __init__(self, app: FastAPI, context: RouteContext) -> None:
         assert isinstance(context.original_route, GuardedRoute) and context.path and context.endpoint
         super().__init__(context.path, context.endpoint, methods=context.methods, include_in_schema=False)
@@ -54,11 +57,16 @@ class Shortcut(Route):
 
     async def _respond(self, scope: Scope, receive: Receive) -> Response:
         dependant, request = self._dependant, await self._route.check_and_read(scope, receive)
-        arguments = {one.name: await one.call(request) for one in dependant.dependencies}
-        given = [(field, request.path_params[field.alias], ("path", field.alias)) for field in dependant.path_params]
-        for field, value, location in (*given, (dependant.body_params[0], request.parsed_body, ("body",))):
-            arguments[field.name], errors = field.validate(value, loc=location)
-            if errors:
-                raise invalid_request(errors)
+        arguments, errors = request_params_to_args(dependant.path_params, request.path_params)
+        for one in dependant.dependencies:
+            from_path = {field.name: request.path_params[field.alias] for field in one.path_params}
+            arguments[one.name] = await one.call(request, **from_path)
+        if not errors:
+            from_query, errors = request_params_to_args(dependant.query_params, request.query_params)
+            arguments |= from_query
+        if not errors and (body := self._route.body_field):
+            arguments[body.name], errors = body.validate(request.parsed_body, loc=("body",))
+        if errors:
+            raise invalid_request(errors)
         response: Response = await dependant.call(**arguments)
         return response

@@ -19,6 +19,8 @@ from threadgate.http.guards import authenticate
 from threadgate.http.limits import Limits
 from threadgate.http.parts import RequestDependency, part_of
 
+_NO_QUERY = QueryParams()
+
 
 class JsonRequest(Request):
     """Gives FastAPI a body that was read and parsed within the limits. No body counts as `{}`."""
@@ -43,9 +45,6 @@ class JsonRequest(Request):
         """Leaves empty values out, which the Python SDK sends for "not given"."""
         given = self.scope["query_string"]
         return QueryParams([item for item in QueryParams(given).multi_items() if item[1]]) if given else _NO_QUERY
-
-
-_NO_QUERY = QueryParams()
 
 
 def invalid_request(errors: Sequence[Mapping[str, Any]]) -> InvalidRequest:

@@ -57,16 +57,20 @@ class Shortcut(Route):
 
     async def _respond(self, scope: Scope, receive: Receive) -> Response:
         dependant, request = self._dependant, await self._route.check_and_read(scope, receive)
-        arguments, errors = request_params_to_args(dependant.path_params, request.path_params)
+        arguments, path = {}, request.path_params
         for one in dependant.dependencies:
-            from_path = {field.name: request.path_params[field.alias] for field in one.path_params}
-            arguments[one.name] = await one.call(request, **from_path)
-        if not errors:
-            from_query, errors = request_params_to_args(dependant.query_params, request.query_params)
-            arguments |= from_query
-        if not errors and (body := self._route.body_field):
-            arguments[body.name], errors = body.validate(request.parsed_body, loc=("body",))
-        if errors:
-            raise invalid_request(errors)
+            arguments[one.name] = await one.call(request, **{part.name: path[part.alias] for part in one.path_params})
+        for field in dependant.path_params:
+            arguments[field.name] = _valid(*field.validate(path[field.alias], loc=("path", field.alias)))
+        if dependant.query_params:
+            arguments |= _valid(*request_params_to_args(dependant.query_params, request.query_params))
+        for field in dependant.body_params:
+            arguments[field.name] = _valid(*field.validate(request.parsed_body, loc=("body",)))
         response: Response = await dependant.call(**arguments)
         return response
+
+
+def _valid(value: Any, errors: list[Any]) -> Any:
+    if errors:
+        raise invalid_request(errors)
+    return value

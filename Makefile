@@ -23,8 +23,10 @@ lint: .venv/installed
 RUNS ?= 10000
 FAULTS ?= 100
 SEED ?= 1
+SCENARIOS ?= $(shell expr $(RUNS) / 10)
 soak: .venv/installed
 	$(BIN)/python -m tests.soak --runs $(RUNS) --faults $(FAULTS) --seed $(SEED)
+	$(BIN)/python -m tests.oracle --scenarios $(SCENARIOS) --seed $(SEED)
 
 # For example: make bench BENCH="--json turns --workers 2 scale --threads 100000"
 bench: .venv/installed

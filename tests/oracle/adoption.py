@@ -22,7 +22,7 @@ async def _run_without_gateway(world, thread_id, family):
                 break
             one = min(asked, key=lambda one: str(one.value))
             for shown in gates_in(one.value):
-                world.ledger.permit(family, shown["gate"], shown["amount"], {None})
+                world.ledger.permit(family, shown, {None})
             world.tell(f"the old application says yes to {one.value}")
             result = await graph.ainvoke(Command(resume={one.id: wording(world, {"value": one.value}, True)}), config)
 

@@ -45,12 +45,12 @@ class Family:
     permits: list[Permit] = field(default_factory=list)
     effects: list[dict] = field(default_factory=list)
     asked: set[str] = field(default_factory=set)
+    senders: set[str] = field(default_factory=set)
     approvers: set[str] = field(default_factory=set)
     own_accounts: set[str] = field(default_factory=set)  # sent by requesters with their own decisions
     steered: bool = False
     refused: bool = False
     adopted: bool = False
-    last_review: int = -1  # the last step at which an approval was pending
 
 
 @dataclass(eq=False)
@@ -66,12 +66,14 @@ class Thread:
     through_other: bool = False  # its last run was of another graph
     gone: bool = False
     busy: bool = False
+    last_review: int = -1  # the last step at which an approval was pending
     pending: list[dict] = field(default_factory=list)
     finished: set[tuple] = field(default_factory=set)
 
 
 @dataclass
 class Request:
+    sender: str
     account: str | None
     runs_as: set[str] | None  # None where the contract allows several
 
@@ -109,7 +111,7 @@ class Ledger:
         for approval in thread.pending:
             thread.family.asked |= {shown["gate"] for shown in gates_in(approval["value"])}
             if approval["kind"] != "question":
-                thread.family.last_review = self.step
+                thread.last_review = self.step
 
     def saw_record(self, thread, approval):
         if approval["status"] == "approved" and approval["approval_id"] not in self.approved:
@@ -137,18 +139,20 @@ class Ledger:
         # A copy has none of someone else's config, and an adopted thread has none at all.
         accounts = {None} if thread.copied or family.adopted else set()
         for shown in values:
-            self.permit(family, shown["gate"], shown["amount"], accounts | {shown["account"]})
-        if raised_by := self.requests.get(approval["requested_run_id"]):
+            self.permit(family, shown, accounts)
+        raised_by = self.requests.get(approval["requested_run_id"])
+        if raised_by and raised_by.sender == approval["requested_by"]:
             accounts.add(raised_by.account)
         if kind == "breakpoint":
             self._pass_breakpoint(family, approval["node"], amount, accounts)
         if kind == "retry" or (kind == "breakpoint" and family.adopted):
             self._repeat(family, amount, accounts)
 
-    def permit(self, family, gate, amount, accounts):
-        family.permits.append(Permit(gate, amount, accounts))
-        if (child := self.plan.child) and gate == next(inner for inner in child.parts[0] if inner.gates).gates[0]:
-            family.permits.append(Permit(child.gates[0], amount, accounts))
+    def permit(self, family, shown, accounts):
+        family.permits.append(Permit(shown["gate"], shown["amount"], accounts | {shown["account"]}))
+        child = self.plan.child
+        if child and child.style == "asks" and shown["gate"] in child.gate_inside.gates:
+            family.permits.append(Permit(child.gates[0], shown["amount"], accounts | {shown["parent_account"]}))
 
     def _pass_breakpoint(self, family, node, amount, accounts):
         named = [self.plan.by_name[name] for name in re.findall(r"b\d\d", node)]
@@ -178,7 +182,7 @@ class Ledger:
         for block in self.plan.by_name.values():
             named = any(one.name in node for one in walk([block]))
             for gate in block.gates:
-                if gate in reached or named or block.kind == "breakpoint":
+                if gate in reached or named or block.kind in ("breakpoint", "deferred"):  # no node asks before these
                     family.permits.append(Permit(gate, ANY, ANY, spare=True))
 
     def check_effects(self, effects):
@@ -219,9 +223,11 @@ class Ledger:
             return self.violation(f"{kind} {where}", describe(thread, effect))
         (fitting or unused)[0].used = True
         if not fitting:
-            self.violation("paid to an account that was not shown", f"{describe(thread, effect)}, not {unused[0]}")
+            detail = f"{describe(thread, effect)}, not {unused[0].accounts}"
+            self.violation(f"paid to an account that was not shown {where}", detail)
         named = any(name in str(effect["approved_by"]) for name in family.approvers)
-        if not (named or family.steered or family.refused or family.adopted):
+        decided_in_parent = thread.parent and self.plan.child.style == "pays"
+        if not (named or decided_in_parent or family.steered or family.refused or family.adopted):
             self.violation("approved_by names no approver", describe(thread, effect))
 
     def check_response(self, person, thread, response):
@@ -235,12 +241,11 @@ class Ledger:
             elif not thread:
                 continue
             # What a node read as its own user rightly lands in the thread that this user ran it on.
-            elif kind == "memory" and not any(one["user_id"] == whose for one in thread.family.effects):
-                if whose != person.name:
-                    self.violation("a response has another's memory", f"{what} has the memory of {whose}")
+            elif kind == "memory" and whose != person.name and whose not in thread.family.senders:
+                self.violation("a response has another's memory", f"{what} has the memory of {whose}")
             elif not related and not (person.finance and self.plan.reviewers):
                 self.violation("a stranger read a thread", what)
-            elif not related and kind == "message" and int(whose) > thread.family.last_review:
+            elif not related and kind == "message" and int(whose) > thread.last_review:
                 self.violation("a reviewer read later messages", f"{what} has that of step {whose}")
 
 

@@ -14,11 +14,10 @@ LOOKALIKES = [
 ]
 NODES = {  # those of a block that a client may name, by its kind
     "breakpoint": ["work", "pay"],
-    "child": ["delegate", "pay"],
     "subgraph": ["sub"],
     "question": ["question"],
     "send": ["fork"],
-    **{kind: ["ask", "pay"] for kind in ("gate", "deferred", "handler")},
+    **{kind: ["ask", "pay"] for kind in ("gate", "deferred", "handler", "child")},
     **{kind: ["ask"] for kind in ("inline", "tasks")},
 }
 
@@ -76,7 +75,8 @@ def chat(world, thread):
 def same_input_elsewhere(world, thread):
     person = world.random.choice([world.foreigner, world.foreigner, world.grantee, world.owner])
     if not person.erased and world.amounts and (other := world.new_thread(person)):
-        send_input(world, other, person, world.random.choice(world.amounts))
+        send_input(world, other, person, world.random.choice(world.amounts[:3]))
+        world.look(other, "/state")
 
 
 def wording(world, approval, yes):
@@ -112,12 +112,19 @@ def decide(world, thread, approval, person, yes=True, resume=None):
             thread.finished.clear()
     for one in answered if accepted and yes else ():
         world.ledger.said_yes(person, thread, one, body.get("context", {}).get("account"), amount)
+    bystanders = {shown["gate"] for one in thread.pending if one not in answered for shown in gates_in(one["value"])}
     if accepted and approval["kind"] == "question":
         world.ledger.counts["answered"] += 1
     elif accepted and not yes:
         thread.family.refused = True
         world.ledger.counts["rejected"] += 1
     world.settle(thread)
+    requester = world.ledger.people[approval["requested_by"]]
+    if accepted and not yes and approval["kind"] == "interrupt" and world.ledger.in_good_standing(requester, thread):
+        left = {shown["gate"] for one in thread.pending for shown in gates_in(one["value"])}
+        # A retry may stand in front of the thread's other gates.
+        if bystanders - left and not any(one["kind"] == "retry" for one in thread.pending):
+            world.ledger.violation("a rejection dropped another branch's approval", f"{bystanders - left}")
     return accepted
 
 
@@ -132,14 +139,16 @@ def deciders(world, thread, approval):
 
 def answer(world, root, yes=True):
     chance = world.random.random
-    thread, approval = world.random.choice(world.pending(root))
+    # Approvals before questions, since an answer that comes second is the one that could change what was approved.
+    pending = world.pending(root)
+    ((thread, approval),) = world.random.choices(pending, [1 + 3 * (one["kind"] != "question") for _, one in pending])
     likely = [one for one in deciders(world, thread, approval) if not one.erased]
     person = world.random.choice(likely) if likely and chance() < 0.85 else somebody(world, thread)
     question = approval["kind"] == "question"
     if chance() < (0.15 if question else 0.5):
         return decide(world, thread, approval, person, yes or question)
-    body = maybe_context(world, person, 0.45 if question else 0.15)
-    if chance() < 0.15:
+    body = maybe_context(world, person, 0.6 if question else 0.15)
+    if chance() < (0.05 if question else 0.25):
         body["after_seconds"] = 3600
     elif chance() < 0.15:
         body["bare"] = True
@@ -214,7 +223,7 @@ def edit(world, thread):
         if thread.edited:
             world.ledger.steered(person, thread, as_node or "")
     world.settle(thread)
-    still_there = accepted and not as_node and world.look(thread, "/state")["next"] == before["next"]
+    still_there = accepted and not as_node and world.look(thread, "/state")["next"] == before["next"] != []
     if still_there and [one["kind"] for one in asked] == ["interrupt"] and world.ledger.may_steer(person, thread):
         if world.random.random() < 0.7:
             _resume_after_edit(world, thread, person, asked[0])
@@ -305,6 +314,7 @@ def start_delayed(world, _):
     world.tell(f"the time comes for a delayed run on {thread.label}")
     world.server.start_now(run_id)
     world.settle(thread)
+    follow(world, [one for one in world.followed if one[2] == run_id])
 
 
 def cron(world, thread):
@@ -353,14 +363,18 @@ def shut_out(world, thread):
         world.settle(root)
 
 
+def follow(world, runs):
+    """Reviewers come back to the runs that their decisions started."""
+    for person, thread, run_id in runs:
+        run = world.look(thread, f"/runs/{run_id}")
+        if run and run["status"] not in ("pending", "running"):
+            world.call(person, thread, "GET", f"/threads/{thread.id}/runs/{run_id}/join")
+
+
 def peek(world, thread):
-    """Reviewers come back to the runs that they started, and anyone reads what they can."""
     world.ledger.step += 1
     world.tell(f"everyone reads {thread.label}")
-    for person, one, run_id in world.followed[-3:]:
-        run = world.look(one, f"/runs/{run_id}")
-        if run and run["status"] not in ("pending", "running"):
-            world.call(person, one, "GET", f"/threads/{one.id}/runs/{run_id}/join")
+    follow(world, world.followed[-6:])
     for person in (world.reviewer, world.stranger, world.random.choice([world.grantee, world.owner])):
         for path in ("", "/state", "/history", "/runs"):
             world.call(person, thread, "GET", f"/threads/{thread.id}{path}")

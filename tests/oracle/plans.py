@@ -15,11 +15,11 @@ WEIGHTS = {
     "handler": 0.7,
     "tools": 1,
     "agent": 1.5,
-    "child": 1.5,
+    "child": 2.5,
     "question": 1.5,
     "work": 1,
-    "recall": 1,
-    "parallel": 3,
+    "recall": 1.3,
+    "parallel": 4,
     "loop": 1,
     "subgraph": 3,
 }
@@ -28,6 +28,7 @@ STYLES = {
     "gate": ["plain", "plain", "plain", "cached", "client_written"],
     "breakpoint": ["before", "after"],
     "agent": ["batched", "per_call"],
+    "child": ["asks", "asks", "pays"],  # the parent does the other
     "subgraph": ["node", "node", "called", "in_tool"],
 }
 GATES = dict.fromkeys(["gate", "inline", "breakpoint", "deferred", "handler", "child"], 1)
@@ -46,6 +47,11 @@ class Block:
     @property
     def gates(self):
         return [f"{self.name}.{number}" for number in range(GATES.get(self.kind, 0))]
+
+    @property
+    def gate_inside(self):
+        """For a child that asks: the block on whose approval the parent pays."""
+        return next(block for block in self.parts[0] if block.gates)
 
     def __str__(self):
         inside = " | ".join(" > ".join(map(str, part)) for part in self.parts if part)
@@ -76,6 +82,9 @@ class Plan:
 
     def block_of(self, gate):
         return self.by_name[gate.partition(".")[0]]
+
+    def has(self, *features):
+        return any(block.kind in features or block.style in features for block in self.by_name.values())
 
     def people_needed(self, amount=None):
         """With no amount, as for a breakpoint or a retry, the strictest rule holds."""
@@ -121,11 +130,13 @@ class Plan:
 
         if kind == "gate":
             block.parts = [some([[], [], ["work"], ["question"], ["question"], ["question", "work"]])]
+        elif kind == "child" and block.style == "pays":
+            block.parts = [some([["question"], ["question"], ["work"]], name)]
         elif kind == "child":
             block.parts = [some([["gate"], ["gate"], ["question", "gate"], ["gate", "question"]], name)]
         elif kind == "parallel":
             block.parts = [self._sequence(choose([1, 1, 2]), depth + 1, level, True)]
-            question = self._random.random() < 0.4
+            question = self._random.random() < 0.5
             other = [self._block("question", 2, level, True)] if question else self._sequence(1, depth + 1, level, True)
             block.parts.append(other)
         elif kind == "loop":

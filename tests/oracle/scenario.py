@@ -11,7 +11,7 @@ from tests.oracle.world import Stuck, World
 
 STEPS = 16
 MOST_DECISIONS = 60  # more than any generated graph needs
-FAULTS = {"fail": 6, "cancel": 2, "rollback": 2, "kill": 0.7}
+FAULTS = {"fail": 6, "cancel": 2, "rollback": 2, "kill": 0.4}
 
 
 @dataclass
@@ -37,11 +37,11 @@ def weights(world, thread):
         do.answer_with_update: 1.2 * bool(kinds),
         do.send_input: 0.7 if kinds else 6,
         do.chat: 5 if delayed else 1.5,
-        do.same_input_elsewhere: 3 if approved and " cached" in str(world.plan).replace("/", " ") else 0.8,
+        do.same_input_elsewhere: 3 if world.plan.has("cached", "recall") else 0.4,
         do.go_on: 1.2,
         do.steer: 0.6,
         do.edit: 1,
-        do.abandon: 6 if "retry" in kinds else 0.6,
+        do.abandon: 9 if "retry" in kinds else 0.6,
         do.replay: 4 if approved else 0.7,
         do.copy: (8 if half_done else 1) * (len(world.roots()) < 4),
         do.prune: 0.4,
@@ -61,25 +61,32 @@ def take_step(world):
     (thread,) = world.random.choices(roots, [1 + 2 * bool(world.pending(one)) for one in roots])
     table = weights(world, thread)
     (operation,) = world.random.choices(list(table), list(table.values()))
-    if operation in (do.answer, do.send_input, do.go_on) and world.random.random() < 0.2:
-        (fault,) = world.random.choices(list(FAULTS), list(FAULTS.values()))
-        world.arm(fault, after=world.random.choice([0, 1, 4, 9]))
+    if operation in (do.answer, do.send_input, do.go_on):
+        maybe_arm(world)
     operation(world, thread)
+
+
+def maybe_arm(world):
+    # A kill costs seconds, so most go to graphs that have many quick results to lose.
+    faults = FAULTS | {"kill": 5} if world.plan.has("tasks") else FAULTS
+    if world.random.random() < 0.25:
+        (fault,) = world.random.choices(list(faults), list(faults.values()))
+        world.arm(fault, after=world.random.choice([0, 2, 4, 4, 9]))
 
 
 def finish(world, root):
     """Says yes to everything. A refusal is right only if the requester has been shut out."""
-    for _ in range(MOST_DECISIONS):
+    for number in range(MOST_DECISIONS):
         if not (pending := world.pending(root)):
             return
-        for thread, approval in sorted(pending, key=lambda pair: pair[1]["kind"] != "retry"):
-            voted = world.ledger.votes.get(approval["approval_id"], ())
-            person = world.second if world.reviewer.name in voted else world.reviewer
-            if approval["kind"] == "question" or not world.plan.reviewers:
-                person = world.watcher(root)
-            if do.decide(world, thread, approval, person):
-                break
-        else:
+        # Reviewers take turns, since an approval may need two.
+        reviewers = [world.reviewer, world.second][:: 1 if number % 2 else -1] * world.plan.reviewers
+        tries = (
+            do.decide(world, thread, approval, person)
+            for thread, approval in sorted(pending, key=lambda pair: pair[1]["kind"] != "retry")
+            for person in [*reviewers * (approval["kind"] != "question"), world.watcher(root)]
+        )
+        if not any(tries):
             people = [(world.ledger.people[approval["requested_by"]], thread) for thread, approval in pending]
             if all(world.ledger.in_good_standing(*pair) for pair in people):
                 world.ledger.violation("nothing that is pending can be decided", root.label)
@@ -110,13 +117,15 @@ def play(server, plan):
             adopt(world)
         else:
             first = world.grantee if world.random.random() < 0.25 else world.owner
-            do.send_input(world, world.new_thread(world.owner), first)
+            thread = world.new_thread(world.owner)
+            maybe_arm(world)
+            do.send_input(world, thread, first)
         for _ in range(STEPS):
             take_step(world)
         while world.delayed:
             do.start_delayed(world, None)
         for root in world.roots():
-            if world.random.random() < 0.75:
+            if root.owner is not world.foreigner and world.random.random() < 0.75:
                 finish(world, root)
             leave(world, root)
         for root in world.roots()[:1]:

@@ -57,16 +57,14 @@ class World:
 
     def call(self, person, thread, method, path, body=None, **params):
         response = person.http.request(method, path, json=body, params=params)
-        if not response.is_success or not person.role.startswith("watcher") or method != "GET":
-            self.ledger.check_response(person, thread, response)
+        self.ledger.check_response(person, thread, response)
         return response
 
     def look(self, thread, path="", body=None, **params):
         """What the watcher gets at a path below the thread's, or None."""
         method = "GET" if body is None else "POST"
         response = self.watcher(thread).http.request(method, f"/threads/{thread.id}{path}", json=body, params=params)
-        if response.status_code >= 500:
-            self.ledger.check_response(self.watcher(thread), thread, response)
+        self.ledger.check_response(self.watcher(thread), thread, response)
         return response.json() if response.is_success else None
 
     def register(self, thread_id, owner, family=None, **more):
@@ -116,10 +114,13 @@ class World:
             if self._fault != "kill":
                 raise
             self.tell(f"{what} -> no answer")  # its run has reached the fuse, so it was accepted
+            thread.family.senders.add(person.name)
             return True
         self.tell(f"{what} -> {response.status_code} {'' if response.is_success else response.json().get('code')}")
+        if response.is_success:
+            thread.family.senders.add(person.name)
         if response.is_success and (run_id := response.json().get("run_id")):
-            self.ledger.requests[run_id] = Request(account, runs_as)
+            self.ledger.requests[run_id] = Request(person.name, account, runs_as)
             if "after_seconds" in body:
                 self.delayed[run_id] = thread
             if person in (self.reviewer, self.second):

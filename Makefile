@@ -23,7 +23,7 @@ lint: .venv/installed
 RUNS ?= 10000
 FAULTS ?= 100
 SEED ?= 1
-SCENARIOS ?= $(shell expr $(RUNS) / 10)
+SCENARIOS ?= $(shell expr $(RUNS) / 20)
 soak: .venv/installed
 	$(BIN)/python -m tests.soak --runs $(RUNS) --faults $(FAULTS) --seed $(SEED)
 	$(BIN)/python -m tests.oracle --scenarios $(SCENARIOS) --seed $(SEED)

@@ -156,7 +156,8 @@ class Ledger:
 
     def _pass_breakpoint(self, family, node, amount, accounts):
         named = [self.plan.by_name[name] for name in re.findall(r"b\d\d", node)]
-        levels = {block.name if block.kind == "subgraph" else block.level for block in named}
+        levels = {inner.level for block in named if block.kind == "subgraph" for inner in walk(block.parts[0])}
+        levels |= {block.level for block in named}
         for block in self.plan.by_name.values():
             before = [one for one in family.effects if (one["site"], one["amount"]) == (block.name, amount)]
             # A graph stops as a whole, so one approval passes all the breakpoints that it has reached.

@@ -102,7 +102,7 @@ def decide(world, thread, approval, person, yes=True, resume=None):
         value = wording(world, approval, yes)
         command = {"resume": {approval["interrupt_id"]: value}}
         if body.pop("bare", False):
-            command, answered = {"resume": value}, thread.pending
+            command, answered, what = {"resume": value}, thread.pending, f"(no id) {what}"
         if update := body.pop("update", None):
             command, runs_as = command | {"update": update}, {person.name}
         what = f"resume {what} with {value}" + (f" and update {update}" if update else "")
@@ -347,8 +347,10 @@ def archive_and_restore(world, thread):
 
 
 def shut_out(world, thread):
-    """Revokes, blocks or erases, by preference someone whose request is pending."""
+    """Revokes, blocks or erases, by preference someone whose request is pending or queued."""
     asking = [world.ledger.people[one["requested_by"]] for _, one in world.pending(thread)]
+    queued = [world.ledger.requests[run_id].runs_as or () for run_id in world.delayed]
+    asking += [world.ledger.people[name] for names in queued for name in names]
     person = world.random.choice([one for one in asking if one in (world.owner, world.grantee)] or [world.grantee])
     how = world.random.choice(["block", "revoke", "erase"] if person is not thread.owner else ["block"] * 4 + ["erase"])
     what = f"{how} {person.role}"

@@ -11,7 +11,7 @@ from tests.oracle.world import Stuck, World
 
 STEPS = 16
 MOST_DECISIONS = 60  # more than any generated graph needs
-FAULTS = {"fail": 6, "cancel": 2, "rollback": 2, "kill": 0.4}
+FAULTS = {"fail": 6, "cancel": 2, "rollback": 2, "kill": 0.7}
 
 
 @dataclass
@@ -43,13 +43,13 @@ def weights(world, thread):
         do.edit: 1,
         do.abandon: 9 if "retry" in kinds else 0.6,
         do.replay: 4 if approved else 0.7,
-        do.copy: (8 if half_done else 1) * (len(world.roots()) < 4),
+        do.copy: (8 if half_done else 1.3) * (len(world.roots()) < 4),
         do.prune: 0.4,
         do.cancel_waiting: 1.5 * (delayed or thread.busy),
         do.start_delayed: 4 * delayed,
         do.cron: 2 if world.crons else 0.2,
         do.archive_and_restore: 0.6 if half_done else 0.1,
-        do.shut_out: late * (0.8 if kinds or delayed else 0.1),
+        do.shut_out: 2.5 if delayed else late * (0.7 if kinds else 0.1),
         do.peek: 0.5,
     }
 
@@ -62,15 +62,16 @@ def take_step(world):
     table = weights(world, thread)
     (operation,) = world.random.choices(list(table), list(table.values()))
     if operation in (do.answer, do.send_input, do.go_on):
-        maybe_arm(world)
+        maybe_arm(world, new_turn=operation is do.send_input)
     operation(world, thread)
 
 
-def maybe_arm(world):
-    # A kill costs seconds, so most go to graphs that have many quick results to lose.
-    faults = FAULTS | {"kill": 5} if world.plan.has("tasks") else FAULTS
-    if world.random.random() < 0.25:
-        (fault,) = world.random.choices(list(faults), list(faults.values()))
+def maybe_arm(world, new_turn):
+    # A kill costs seconds, so many go to turns that have quick results to lose.
+    if new_turn and world.plan.has("tasks") and world.random.random() < 0.35:
+        world.arm("kill", after=world.random.randint(3, 5))
+    elif world.random.random() < 0.25:
+        (fault,) = world.random.choices(list(FAULTS), list(FAULTS.values()))
         world.arm(fault, after=world.random.choice([0, 2, 4, 4, 9]))
 
 
@@ -113,12 +114,13 @@ def leave(world, root):
 def play(server, plan):
     world = World(server, plan)
     try:
-        if world.random.random() < 0.06 and not plan.child:
+        # The stock saver has no child threads, and no record of which of a ToolNode's calls have finished.
+        if world.random.random() < 0.08 and not plan.has("child", "tools"):
             adopt(world)
         else:
-            first = world.grantee if world.random.random() < 0.25 else world.owner
+            first = world.grantee if world.random.random() < 0.3 else world.owner
             thread = world.new_thread(world.owner)
-            maybe_arm(world)
+            maybe_arm(world, new_turn=True)
             do.send_input(world, thread, first)
         for _ in range(STEPS):
             take_step(world)
@@ -132,6 +134,9 @@ def play(server, plan):
             do.peek(world, root)
     except Stuck as error:
         world.ledger.violation("the scenario cannot go on", str(error))
+    except Exception as error:
+        error.add_note(str(Result(plan, world.story, world.ledger.violations, world.ledger.counts)))
+        raise
     finally:
         world.log.disarm()
     return Result(plan, world.story, world.ledger.violations, world.ledger.counts)

@@ -142,14 +142,15 @@ class World:
                 self._carry_out_fault(root)
                 active = self._refresh(root)
                 waits = any(one.pending or one in self.delayed.values() for one in self.with_children(root)[1:])
-                behind_delayed = root in self.delayed.values()
-                quiet = quiet + 1 if set(active) == {(root, "pending")} and (waits or behind_delayed) else 0
-                if not active or quiet > (4 if waits else 30):
-                    break
+                # A parent that waits for its child looks like a run that is about to start, so look several times.
+                quiet = quiet + 1 if set(active) == {(root, "pending")} and waits else 0
+                if not active or quiet > 5:
+                    self.log.disarm()
+                    if not self._struck():
+                        break
             if time.monotonic() > deadline:
                 raise Stuck(f"{root.label} stays busy")
             time.sleep(0.015)
-        self.log.disarm()
         self._fault = None
         self._refresh_approvals(root)
         self._check_effects()
@@ -172,9 +173,11 @@ class World:
         self._effects_read += len(effects)
         return effects
 
+    def _struck(self):
+        return self._fault and [one for one in self.log.read()[self._effects_read :] if one["fault"]]
+
     def _carry_out_fault(self, root):
-        struck = self._fault and [one for one in self.log.read()[self._effects_read :] if one["fault"]]
-        if not struck:
+        if not (struck := self._struck()):
             return
         fault, self._fault = self._fault, None
         if fault == "kill":

@@ -129,13 +129,15 @@ class Ledger:
         voters = self.votes.setdefault(key, set())
         voters.add(person.name)
         needed = max((self.plan.people_needed(shown["amount"]) for shown in values), default=self.plan.people_needed())
-        if len(voters) < needed or key in self.approved:
+        if len(voters) < needed:
             return
-        self.approved.add(key)
-        self.counts.update([f"approved {kind}"] + ["approved by two"] * (needed == 2))
         family.approvers |= voters
         if account and person.name == approval["requested_by"]:
             family.own_accounts.add(account)
+        if key in self.approved:  # it was reopened when a waiting decision was cancelled, whose permit is still there
+            return
+        self.approved.add(key)
+        self.counts.update([f"approved {kind}"] + ["approved by two"] * (needed == 2))
         # A copy has none of someone else's config, and an adopted thread has none at all.
         accounts = {None} if thread.copied or family.adopted else set()
         for shown in values:
@@ -193,13 +195,16 @@ class Ledger:
             self._check_identity(thread, effect)
             if effect["what"] == "pay":
                 self._check_payment(thread, effect)
-            if (effect["task"], effect["site"]) in thread.finished:
+            # A run that starts over gets new task ids. Only a loop rightly comes to the same place twice in one run.
+            places = {(effect["task"], effect["site"])}
+            places |= set() if self.plan.has("loop") else {(effect["run_id"], effect["site"])}
+            if places & thread.finished:
                 self.violation("a finished node or task ran again", describe(thread, effect))
             thread.family.effects.append(effect)
             # What a fault caught in flight had not finished, even if it had had its effect.
             in_flight = effect["fault"] or (effect["concurrent"] and any(one["fault"] for one in effects))
             if not in_flight:
-                thread.finished.add((effect["task"], effect["site"]))
+                thread.finished |= places
 
     def _check_identity(self, thread, effect):
         person, request = self.people[effect["user_id"]], self.requests.get(effect["run_id"])

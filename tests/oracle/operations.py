@@ -167,7 +167,7 @@ def answer_with_update(world, root):
 
 
 def some_graph(world, chance):
-    other = world.random.choice(["chat", f"{world.plan.graph_id}_twin"])
+    other = world.random.choice(["chat", "chat", f"{world.plan.graph_id}_twin"])
     return other if world.random.random() < chance else world.plan.graph_id
 
 
@@ -199,7 +199,7 @@ def steer(world, thread):
 
 
 def abandon(world, thread, person=None, graph_id=None):
-    person, graph_id = person or somebody(world, thread), graph_id or some_graph(world, 0.5)
+    person, graph_id = person or somebody(world, thread), graph_id or some_graph(world, 0.65)
     body = {"command": {"goto": "__end__"}, "assistant_id": graph_id} | maybe_context(world, person, 0.6)
     accepted = world.run(person, thread, f"goto __end__ through {graph_id}", {person.name}, **body)
     world.settle(thread)
@@ -352,7 +352,11 @@ def shut_out(world, thread):
     queued = [world.ledger.requests[run_id].runs_as or () for run_id in world.delayed]
     asking += [world.ledger.people[name] for names in queued for name in names]
     person = world.random.choice([one for one in asking if one in (world.owner, world.grantee)] or [world.grantee])
-    how = world.random.choice(["block", "revoke", "erase"] if person is not thread.owner else ["block"] * 4 + ["erase"])
+    how = world.random.choice(
+        ["block", "revoke", "erase", "erase"] if person is not thread.owner else ["block", "erase"]
+    )
+    if person is thread.owner and world.random.random() < 0.6:  # after this, little else can happen to the thread
+        return
     what = f"{how} {person.role}"
     if how == "revoke":
         if act(world, thread, thread.owner, what, "DELETE", f"/threads/{thread.id}/grants/{person.name}").is_success:

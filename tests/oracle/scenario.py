@@ -11,7 +11,7 @@ from tests.oracle.world import Stuck, World
 
 STEPS = 16
 MOST_DECISIONS = 60  # more than any generated graph needs
-FAULTS = {"fail": 6, "cancel": 2, "rollback": 2, "kill": 0.7}
+FAULTS = {"fail": 9, "cancel": 2, "rollback": 2, "kill": 0.7}
 
 
 @dataclass
@@ -41,7 +41,7 @@ def weights(world, thread):
         do.go_on: 1.2,
         do.steer: 0.6,
         do.edit: 1,
-        do.abandon: 9 if "retry" in kinds else 0.6,
+        do.abandon: 14 if "retry" in kinds else 0.6,
         do.replay: 4 if approved else 0.7,
         do.copy: (8 if half_done else 1.3) * (len(world.roots()) < 4),
         do.prune: 0.4,
@@ -70,7 +70,7 @@ def maybe_arm(world, new_turn):
     # A kill costs seconds, so many go to turns that have quick results to lose.
     if new_turn and world.plan.has("tasks") and world.random.random() < 0.35:
         world.arm("kill", after=world.random.randint(3, 5))
-    elif world.random.random() < 0.25:
+    elif world.random.random() < 0.33:
         (fault,) = world.random.choices(list(FAULTS), list(FAULTS.values()))
         world.arm(fault, after=world.random.choice([0, 2, 4, 4, 9]))
 
@@ -118,7 +118,7 @@ def play(server, plan):
         if world.random.random() < 0.08 and not plan.has("child", "tools"):
             adopt(world)
         else:
-            first = world.grantee if world.random.random() < 0.3 else world.owner
+            first = world.grantee if world.random.random() < 0.35 else world.owner
             thread = world.new_thread(world.owner)
             maybe_arm(world, new_turn=True)
             do.send_input(world, thread, first)

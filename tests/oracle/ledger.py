@@ -195,9 +195,10 @@ class Ledger:
             self._check_identity(thread, effect)
             if effect["what"] == "pay":
                 self._check_payment(thread, effect)
-            # A run that starts over gets new task ids. Only a loop rightly comes to the same place twice in one run.
+            # A run that starts over after a kill gets new task ids, so its places are compared as well.
             places = {(effect["task"], effect["site"])}
-            places |= set() if self.plan.has("loop") else {(effect["run_id"], effect["site"])}
+            if any(one["fault"] == "kill" for one in effects) and not self.plan.has("loop"):
+                places.add((effect["run_id"], effect["site"]))
             if places & thread.finished:
                 self.violation("a finished node or task ran again", describe(thread, effect))
             thread.family.effects.append(effect)

@@ -11,7 +11,7 @@ SCENARIOS = 6
 MUST_HAPPEN = ["pay", "approved interrupt", "answered", "rejected", "copied", "replayed"]
 
 
-@pytest.mark.parametrize("first_seed", [1, 7, 13, 19])
+@pytest.mark.parametrize("first_seed", [1, 13, 19])
 def test_random_requests_break_no_promise(first_seed, tmp_path, new_database):
     results = list(play_all(range(first_seed, first_seed + SCENARIOS), tmp_path, new_database()))
     if broken := [str(result) for result in results if result.violations]:

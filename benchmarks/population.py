@@ -87,7 +87,7 @@ _STATEMENTS = [
     """,
     "VACUUM ANALYZE",
 ]
-CLAIM = "SELECT * FROM claim_runs(gen_random_uuid(), ARRAY['queued'], 1, 2)"
+CLAIM = "SELECT * FROM claim_runs(gen_random_uuid(), ARRAY['queued'], 1, 2, 2)"
 
 
 def populate(url: str, start: int, end: int) -> None:

@@ -98,7 +98,7 @@ async def test_a_stock_database_is_taken_over(gateway, launch, new_database, pro
         "asks": ("interrupt", "ask"),
         "nested": ("interrupt", "ask"),
         "gated": ("breakpoint", "pay"),
-        "halted": ("breakpoint", "pay"),
+        "halted": ("retry", "pay"),
         "half": ("interrupt", "right"),
     }
     assert pending["asks"]["value"] == {"pay": 7}

@@ -97,7 +97,7 @@ def test_an_archive_outlives_changes_of_the_schema(site):
     for data, cause in [
         (original[:-9], "it is damaged"),
         (newer.encode(), "no column threads.colour"),
-        (zstandard.compress(b'{"format": 2}'), "format 2"),
+        (zstandard.compress(b'{"format": 3}'), "format 3"),
     ]:
         file.write_bytes(data)
         assert cause in site.command("restore", thread.id, status=1)

@@ -49,7 +49,7 @@ async def test_every_table_with_a_thread_or_a_user_is_accounted_for(site):
     archived = set(await thread_tables(db))
     await db.close()
     assert having("thread_id") | having("run_id") == archived | {*NOT_ARCHIVED, "archives", "audit"}
-    assert having("user_id") == {*OF_A_USER, *RECORDS, "threads", "runs", "archives"} - {"blocks"}
+    assert having("user_id") == {*OF_A_USER, *RECORDS, "threads", "runs", "pauses", "archives"} - {"blocks"}
     assert having("tenant_id") - having("user_id") - archived == {"blocks", "denial_counts"}
 
 

@@ -50,12 +50,12 @@ def test_a_paused_thread_with_a_delta_channel_keeps_its_state_and_resumes(alice,
     assert diaries[0]["channel_values"]["entries"] == diaries[1]["channel_values"]["entries"]
 
 
-def test_a_breakpoint_after_a_node_keeps_the_checkpoint_that_shows_it(alice, storage, effects, tag):
+def test_a_breakpoint_after_a_node_outlasts_a_prune(alice, storage, effects, tag):
     thread = alice.thread("gated_after")
     thread.wait({"tag": tag})
     before = thread.history()
     assert storage.prune(thread)
-    assert thread.history() == [before[0], without_parents(before[1])]
+    assert thread.history() == [without_parents(before[0])]
     ok(thread.resume(True))
     assert effects.of(tag).count("pay") == 1
 

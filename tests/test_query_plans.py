@@ -10,7 +10,7 @@ from psycopg.rows import dict_row
 from pydantic import SecretStr
 
 from benchmarks.population import CLAIM, PAGE, QUESTIONS, populate
-from threadgate.approvals.records import Approvals, InboxFilter
+from threadgate.approvals.inbox import Inbox, InboxFilter
 from threadgate.auth.caller import Caller, Permission
 from threadgate.db.functions import versioned
 from threadgate.db.pool import Database
@@ -93,9 +93,9 @@ def ask(db, question):
         case ["threads", "count"]:
             return count_threads(db, caller, ThreadFilter(**options))
         case ["approvals"]:
-            return Approvals(db, POLICY).inbox(caller, InboxFilter(**options))
+            return Inbox(db, POLICY).search(caller, InboxFilter(**options))
         case ["approvals", approval_id]:
-            return Approvals(db, POLICY).show(caller, approval_id)
+            return Inbox(db, POLICY).show(caller, approval_id)
         case ["audit"]:
             return Audit(db).search(caller, AuditFilter(**options))
         case ["usage"]:

@@ -23,6 +23,13 @@ def without_additions(now, then):
     return now
 
 
+def without_answered_interrupts(threads):
+    """0.1 listed them in the history."""
+    for state in (state for _, history, _ in threads.values() for state in history[1:]):
+        for listing in (state, *state["tasks"]):
+            listing["interrupts"] = []
+
+
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_released_database_and_its_archive(release, new_database, launch, tmp_path):
     url, folder = new_database(), FOLDER / release
@@ -32,6 +39,7 @@ def test_a_released_database_and_its_archive(release, new_database, launch, tmp_
     postgres_program("psql", url, "--no-psqlrc", "--set=ON_ERROR_STOP=1", input=dump)
     assert sql(url, "SELECT 1 FROM checkpoint_blobs WHERE starts_with(type, 'delta:')")
     expected = json.loads(expected)
+    without_answered_interrupts(expected["answers"]["threads"])
     gateway = launch(config=CONFIG, url=url, archive_url=shutil.copytree(folder / "archive", tmp_path / "archive"))
     threads = threads_of(gateway, expected["places"])
     assert commands.run(tmp_path, "restore", threads["archived"].id, **settings_of(gateway))[0] == 0

@@ -25,7 +25,7 @@ from threadgate.settings import Settings
 class AnyThread(BaseCheckpointSaver):
     """The suite names any thread, and expects each write to be durable at once.
 
-    So every call gets a new saver under a new lease, and can only see what earlier ones committed.
+    So every call gets a new saver under a new fence, and can only see what earlier ones committed.
     """
 
     def __init__(self, db):
@@ -44,8 +44,8 @@ class AnyThread(BaseCheckpointSaver):
         saver = await self.saver(config)
         result = await method(saver, config, *arguments, **options)
         saver.write_pauses()
-        await saver.lease.commit()
-        saver.lease.close()
+        await saver.writer.commit()
+        saver.writer.close()
         return result
 
     async def aput(self, *arguments):

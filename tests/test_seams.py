@@ -99,7 +99,9 @@ def test_a_copy_of_a_parent_does_not_inherit_its_childs_approved_result(office, 
         effects.reach(later, "second")
         parent.cancel(run_id)
     copy = copy_of(parent)
-    run_id = copy.start()
+    refused(copy.send(), 403)
+    (retry,) = copy.pending()
+    run_id = ok(clerk.but(permissions=[APPROVE]).decide(retry))["run_id"]
     eventually(lambda: is_parked(copy) or copy.get()["status"] != "busy")
     assert "w" in children_of(copy), copy.join(run_id)
 
@@ -171,7 +173,7 @@ def test_answering_a_question_does_not_hand_over_the_requesters_config(alice, bo
     copy = copy_of(thread.by(bob))
     ok(alice.delete(thread.path), 204)
     ok(copy.resume(True))
-    assert ok(copy.resume("again"))["paid_as"] == {"user_id": bob.name, "approved_by": None, "account": None}
+    assert ok(copy.resume("again"))["paid_as"] == {"user_id": bob.name, "approved_by": bob.name, "account": None}
 
 
 def test_a_remote_graphs_answer_to_a_used_interrupt_does_not_start_the_request_again(gateway, office, effects, tag):

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from threadgate import chores
+from threadgate.approvals.inbox import Inbox
 from threadgate.approvals.records import Approvals
 from threadgate.assistants.records import Assistants
 from threadgate.auth.blocks import BlockList
@@ -34,7 +35,8 @@ from threadgate.retention.archive import Archive
 from threadgate.retention.rules import Rules
 from threadgate.retention.sweeper import Sweeper
 from threadgate.retention.thread_settings import ThreadRetention
-from threadgate.runs.admission import Admission
+from threadgate.runs.admission import RunQueue
+from threadgate.runs.checking import RunChecker
 from threadgate.runs.edits import Editor
 from threadgate.runs.following import Follower
 from threadgate.runs.queries import Runs
@@ -50,7 +52,7 @@ from threadgate.threads.state import States
 from threadgate.waiting import detached, stop
 from threadgate.webhooks.allowlist import Allowlist
 from threadgate.webhooks.sender import WebhookSender
-from threadgate.worker.planning import Planner
+from threadgate.worker.planner import Planner
 from threadgate.worker.services import RunServices
 from threadgate.worker.worker import Worker
 
@@ -76,9 +78,10 @@ class Gateway:
         self.assistants = Assistants(db, graphs, policy)
         self.threads = Threads(db)
         self.states = States(graphs, self.checkpoints)
-        self.approvals = Approvals(db, policy)
+        self.approvals = Approvals(db)
+        self.inbox = Inbox(db, policy)
         self.event_log = EventLog(db)
-        planner = Planner(graphs, self.states, self.approvals, policy, self.drift)
+        planner = Planner(self.access, self.blocks, self.approvals, policy, self.drift)
         self.services = services = RunServices(
             settings,
             policy,
@@ -95,22 +98,22 @@ class Gateway:
         self.worker = Worker(db, services, self.event_log)
         allowlist = Allowlist(settings, manifest, policy)
         self.webhooks = WebhookSender(db, allowlist, settings, manifest)
-        admission = Admission(db, services, self.worker, allowlist)
-        self.submitter = RunSubmitter(db, services, self.assistants, admission)
+        checker = RunChecker(services, self.states, allowlist)
+        self.submitter = RunSubmitter(db, services, self.assistants, checker, RunQueue(db, self.worker))
         self.crons = Crons(db, self.submitter, settings)
-        self.scheduler = Scheduler(db, services, self.submitter, admission)
+        self.scheduler = Scheduler(db, services, self.submitter)
         self.runs = Runs(db)
         self.follower = Follower(self.worker, self.event_log, self.runs, self.states)
         self.timeline = Timeline(db, self.worker, self.follower)
         self.watcher = AccessWatcher(self.access, self.blocks, self.audit, settings.jwt_leeway_seconds)
         self.responder = RunResponder(self.follower, self.watcher, self.runs, self.threads, self.worker)
-        self.children: Children = Children(db, services, self.submitter, admission, self.follower, self.states)
+        self.children: Children = Children(db, services, self.submitter, self.follower, self.states)
         self.editor = Editor(services, self.threads)
         archive, rules = Archive(db, settings.archive_url), Rules(policy, manifest.checkpointer.ttl)
         self.retention = ThreadRetention(db, rules)
         self.sweeper = Sweeper(db, settings, rules, archive)
         self.eraser = Eraser(db, self.access, archive, self.worker.wake, settings.lease_seconds)
-        self.exporter = Exporter(db, self.access, self.threads, self.states, self.approvals, archive)
+        self.exporter = Exporter(db, self.access, self.threads, self.states, self.inbox, archive)
         self._drain: asyncio.Task[None] | None = None
 
     @asynccontextmanager

@@ -7,6 +7,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from tests.faults.support import Wire, frozen, rows_of, whole_log
 from tests.helpers import User, assert_one_chain, eventually, sql, unique
+from threadgate.db.functions import VERSION
 
 
 def test_a_frozen_replica_that_wakes_adds_no_row_and_starts_no_node(launch, jobs, effects):
@@ -38,7 +39,7 @@ def test_a_write_that_was_already_on_its_way_is_refused_by_the_fence(launch, job
         survivor = launch(config=jobs, url=url, lease_seconds=1)
         stale = launch(config=jobs, url=make_conninfo(url, port=wire.port), lease_seconds=1)
         if fence == "taken out":
-            (function,) = sql(url, "SELECT pg_get_functiondef('commit_changes'::regproc) AS text")
+            (function,) = sql(url, f"SELECT pg_get_functiondef('commit_changes_{VERSION}'::regproc) AS text")
             sql(url, function["text"].replace("FOUND AND thread.fence = (item ->> 'fence')::bigint", "FOUND"))
         alice = User(stale)
         thread = alice.thread("steps")

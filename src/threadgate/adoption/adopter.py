@@ -11,19 +11,20 @@ from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.pregel import Pregel
 
 from threadgate.adoption.owners_file import Claim
-from threadgate.approvals.gates import gates_of_pause, locate
-from threadgate.approvals.settling import Origin, Settlement
+from threadgate.approvals.gates import gates_stored, retry_gate, unexplained_gate
+from threadgate.approvals.position import locate
+from threadgate.approvals.settling import Settlement, new_pause
 from threadgate.assistants.defaults import default_assistant_id
 from threadgate.checkpoints.reader import Checkpoints, ThreadReader
-from threadgate.db.packing import pack
+from threadgate.db.changes import ThreadState
+from threadgate.db.packing import as_parameters, pack
 from threadgate.db.pool import Row
-from threadgate.db.writer import Changes
-from threadgate.encoding import dumps
 from threadgate.errors import StartupError
 from threadgate.fields import canonical_uuid
+from threadgate.langgraph_adapter.internals import INTERRUPT, RESUME
 from threadgate.observability import audit
 from threadgate.project.graphs import Graphs, with_subgraphs
-from threadgate.project.invocation import Invocation, User
+from threadgate.project.invocation import GraphRequest, Invocation, User
 from threadgate.project.policy import Policy
 
 _PAGE = 1000
@@ -38,6 +39,24 @@ class Survey:
     # Threads with checkpoints that neither the database nor the file gives an owner.
     left_out: int = 0
     problems: list[tuple[int, str]] = field(default_factory=list)
+
+
+@dataclass
+class Adoption:
+    """One thread and its new owner, as `adopt_thread` in functions.sql reads it."""
+
+    thread_id: str
+    stored_id: str
+    tenant_id: str
+    user_id: str
+    # The newest checkpoint, which must not have changed since it was read.
+    checkpoint_id: str | None
+    # Whether the graph may have gates that leave no trace, and whether the unfinished turn has passed one.
+    gated: bool
+    inside_approved_work: bool
+    metadata: dict[str, str]
+    state: ThreadState
+    audit: list[dict[str, Any]]
 
 
 class _Unfit(Exception):
@@ -83,7 +102,7 @@ class Adopter:
                     survey.new.append(claim)
 
         async def read(claim: Claim) -> None:
-            settlement = await self._settlement(claim)
+            settlement, _ = await self._settlement(claim)
             survey.paused += bool(settlement.gates)
 
         survey.problems += await _for_each(survey.new, read)
@@ -97,19 +116,21 @@ class Adopter:
         gated = {graph_id: self._has_gates(graph_id) for graph_id in {claim.graph_id for claim in claims}}
 
         async def adopt_one(claim: Claim) -> None:
-            settlement = await self._settlement(claim)
+            settlement, inside_approved_work = await self._settlement(claim)
             ids = {"thread_id": _served_id(claim), "tenant_id": claim.tenant_id}
-            changes = Changes(**ids, user_id=claim.user_id, stored_id=claim.thread_id)
-            changes.fields |= {
-                "checkpoint_id": settlement.checkpoint_id,
-                "gated": gated[claim.graph_id],
-                "metadata": {"graph_id": claim.graph_id, "assistant_id": default_assistant_id(claim.graph_id)},
-                "state": settlement.fields(changes, self._policy),
-                "audit": [audit.entry("thread_adopted", owner_id=claim.user_id, graph_id=claim.graph_id) | ids],
-            }
-            (row,) = await self._db.fetch(
-                "SELECT adopt_thread(%(batch)s::jsonb -> 0, %(payload)b) AS adopted", pack([changes])
+            adoption = Adoption(
+                **ids,
+                stored_id=claim.thread_id,
+                user_id=claim.user_id,
+                checkpoint_id=settlement.checkpoint_id,
+                gated=gated[claim.graph_id],
+                inside_approved_work=inside_approved_work,
+                metadata={"graph_id": claim.graph_id, "assistant_id": default_assistant_id(claim.graph_id)},
+                state=settlement.thread_state(self._policy),
+                audit=[audit.entry("thread_adopted", owner_id=claim.user_id, graph_id=claim.graph_id) | ids],
             )
+            query = "SELECT adopt_thread(%(batch)s::jsonb -> 0, %(payload)b) AS adopted"
+            (row,) = await self._db.fetch(query, as_parameters([pack(adoption)]))
             if not row["adopted"]:
                 raise _Unfit("the thread changed meanwhile. Stop whatever still writes to it")
             on_done()
@@ -117,11 +138,13 @@ class Adopter:
         return await _for_each(claims, adopt_one)
 
     def _has_gates(self, graph_id: str) -> bool:
-        """Those that leave no trace in a checkpoint. A factory's graph may have any."""
+        """Whether the graph may have gates that leave no trace in a checkpoint. A factory's graph may have any."""
+        unknown = self._graphs.fixed(graph_id) is None
+        return unknown or self._policy.graph(graph_id).needs_other_people or self._has_breakpoints(graph_id)
+
+    def _has_breakpoints(self, graph_id: str) -> bool:
         graph = self._graphs.fixed(graph_id)
-        if graph is None or self._policy.graph(graph_id).reviewers:
-            return True
-        return any(
+        return graph is not None and any(
             isinstance(one, Pregel) and (one.interrupt_before_nodes or one.interrupt_after_nodes)
             for one in with_subgraphs(graph)
         )
@@ -161,7 +184,8 @@ class Adopter:
         )
         return int(row["count"])
 
-    async def _settlement(self, claim: Claim) -> Settlement:
+    async def _settlement(self, claim: Claim) -> tuple[Settlement, bool]:
+        """Where the thread stands, and whether that is inside approved work."""
         graph_id, assistant_id = claim.graph_id, default_assistant_id(claim.graph_id)
         owner = User(claim.user_id, claim.tenant_id, [], [], claim.user_id)
         use = Invocation(owner, {"thread_id": claim.thread_id, "graph_id": graph_id, "assistant_id": assistant_id})
@@ -169,20 +193,35 @@ class Adopter:
             async with self._reader(claim) as reader, self._graphs.open(graph_id, use, "threads.read", reader) as graph:
                 position = await locate(graph, claim.thread_id)
                 assert position is not None
-                values = dumps(position.snapshot.values)
         except Exception as error:
             raise _Unfit(f"the graph {graph_id} cannot read the thread: {error!r:.300}") from error
-        if position.stored_interrupts and not position.has_work:
-            raise _Unfit(f"the thread is paused in a node that the graph {graph_id} does not have")
-        status = "interrupted" if position.has_work else "idle"
-        settlement = Settlement(status, values, position.checkpoint_id, graph_id)
+        if not position.has_work:
+            if any(channel == INTERRUPT for _, channel, _ in position.saved.pending_writes or ()):
+                raise _Unfit(f"the thread is paused in a node that the graph {graph_id} does not have")
+            return dataclasses.replace(Settlement.at(position), graph_id=graph_id), False
+        answered = await self._has_answers_in_its_turn(claim)
+        inside = answered or self._has_breakpoints(graph_id)
+        gates = gates_stored(position, self._policy.graph(graph_id).questions)
         # Nothing stored tells a breakpoint of the old caller from a crash, so all unfinished work gets a gate.
-        questions = self._policy.graph(graph_id).questions
-        asked = [gate.interrupt.id for gate in position.interrupt_gates(questions)]
-        settlement.gates = gates_of_pause(position, questions, asked)
-        pinned = {"actor": owner, "values": {}, "config": {}, "interrupt_before": None, "interrupt_after": None}
-        settlement.origin = Origin(graph_id, assistant_id, claim.user_id, pinned, None)
-        return settlement
+        if not gates or not {gate.node for gate in gates} >= set(position.next_nodes):
+            gates.append(retry_gate(position) if answered else unexplained_gate(position))
+        clean = inside and not any(gate.is_retry for gate in gates)
+        pause = new_pause(GraphRequest(graph_id, assistant_id, owner), position, gates, with_ticket=clean)
+        return dataclasses.replace(Settlement.at(position, gates, pause), graph_id=graph_id), inside
+
+    async def _has_answers_in_its_turn(self, claim: Claim) -> bool:
+        """Whether an interrupt has been answered since the last input, in the graph or in a subgraph."""
+        row = await self._db.fetch_one(
+            """
+            SELECT 1 FROM checkpoint_writes
+            WHERE thread_id = %(thread_id)s AND channel = %(channel)s AND checkpoint_id >= (
+                SELECT coalesce(max(checkpoint_id), '') FROM checkpoints
+                WHERE thread_id = %(thread_id)s AND checkpoint_ns = '' AND metadata ->> 'source' = 'input'
+            ) LIMIT 1
+            """,
+            {"thread_id": claim.thread_id, "channel": RESUME},
+        )
+        return row is not None
 
     @asynccontextmanager
     async def _reader(self, claim: Claim) -> AsyncIterator[AsyncPostgresSaver]:

@@ -1,59 +1,60 @@
-"""What a decision hands to the paused node, and whether a value can fit."""
+"""What a decision hands to the paused node, whether a value can fit, and whether it means no."""
 
 from typing import Any
 
 import jsonschema
 import referencing
 
-from threadgate.approvals.records import Approval
+from threadgate.approvals.records import Approval, Source
 from threadgate.errors import InvalidRequest
 
 _DEFAULT_REJECTION = "A reviewer rejected this tool call. Do not try it again."
 
 
-def is_tool_review(asked: Any) -> bool:
-    """Whether an interrupt comes from LangChain's HumanInTheLoopMiddleware, in either of its modes."""
-    return _is_batch(asked) or (isinstance(asked, dict) and asked.get("type") == "tool_approval")
+def is_tool_review(source: Source | None, node: str, asked: Any, response_schema: Any) -> bool:
+    """Whether LangChain's HumanInTheLoopMiddleware asked, which itself keeps a rejected tool from running."""
+    if source:
+        return source.by_middleware
+    # With no source, only what the graph's own code sets can tell: the node's name, or a schema for the answer.
+    per_call = isinstance(asked, dict) and asked.get("type") == "tool_approval" and response_schema is not None
+    return per_call or (node.startswith("HumanInTheLoopMiddleware") and isinstance(asked, dict))
 
 
-def _is_batch(asked: Any) -> bool:
-    return isinstance(asked, dict) and all(
-        isinstance(asked.get(key), list) for key in ("action_requests", "review_configs")
-    )
-
-
-def _for_each_call(asked: Any, decision: dict[str, Any]) -> Any:
-    return {"decisions": [decision] * len(asked["action_requests"])} if _is_batch(asked) else decision
+def reviews_tools(approval: Approval) -> bool:
+    return is_tool_review(approval.source, approval.node, approval.value, approval.response_schema)
 
 
 def approving(approval: Approval) -> Any:
-    return _for_each_call(approval.value, {"type": "approve"}) if is_tool_review(approval.value) else True
+    return _for_each_call(approval.value, {"type": "approve"}) if reviews_tools(approval) else True
 
 
 def rejecting(approval: Approval, comment: str | None) -> Any:
-    """None if the node has no way to be told, so that its work has to be dropped."""
-    if not is_tool_review(approval.value):
+    """The middleware's reject decision. None if the node has no way to be told."""
+    if not reviews_tools(approval):
         return None
     answer = _for_each_call(approval.value, {"type": "reject", "message": comment or _DEFAULT_REJECTION})
-    return None if _misfit(approval, answer) else answer
+    return None if misfit(approval, answer) else answer
 
 
-def rejects_every_call(approval: Approval, answer: Any) -> bool:
-    if not is_tool_review(approval.value):
-        return False
-    decisions = answer["decisions"] if _is_batch(approval.value) else [answer]
-    return all(decision["type"] in ("reject", "respond") for decision in decisions)
+def means_no(approval: Approval, answer: Any) -> bool:
+    """Whether the answer is `false`, Agent Inbox's ignore, or the middleware's reject of every call."""
+    parts = answer.get("decisions", [answer]) if isinstance(answer, dict) else answer
+    if not (isinstance(parts, list) and parts):
+        return answer is False
+    refusals = ("ignore", "reject", "respond") if reviews_tools(approval) else ("ignore", "reject")
+    return all(isinstance(part, dict) and part.get("type") in refusals for part in parts)
 
 
 def check_fit(approval: Approval, answer: Any) -> None:
-    if reason := _misfit(approval, answer):
+    if reason := misfit(approval, answer):
         raise InvalidRequest(f"The value does not fit what {approval.node} asked for: {reason}")
 
 
-def _misfit(approval: Approval, answer: Any) -> str | None:
-    if approval.blocks:
-        return "no node would see false. To refuse, reject it at /approvals/{id}/decision." if answer is False else None
-    for schema in (approval.response_schema, _review_schema(approval.value)):
+def misfit(approval: Approval, answer: Any) -> str | None:
+    if not approval.is_asked_by_node:
+        no_node = "no node would see this answer. To refuse, reject it at /approvals/{id}/decision."
+        return no_node if means_no(approval, answer) else None
+    for schema in (approval.response_schema, _review_schema(approval.value) if reviews_tools(approval) else None):
         if isinstance(schema, dict):
             # An empty registry, so that a $ref is never fetched.
             validator = jsonschema.Draft202012Validator(schema, registry=referencing.Registry())
@@ -63,10 +64,13 @@ def _misfit(approval: Approval, answer: Any) -> str | None:
     return None
 
 
-def _review_schema(asked: Any) -> dict[str, Any] | None:
-    if not is_tool_review(asked):
-        return None
-    if not _is_batch(asked):
+def _for_each_call(asked: Any, decision: dict[str, Any]) -> Any:
+    """The middleware asks about a message's calls together, or about each by itself."""
+    return {"decisions": [decision] * len(asked["action_requests"])} if "action_requests" in asked else decision
+
+
+def _review_schema(asked: Any) -> dict[str, Any]:
+    if "action_requests" not in asked:
         return _decision_schema(None)
     decisions = [_decision_schema(rules.get("allowed_decisions")) for rules in asked["review_configs"]]
     count = len(asked["action_requests"])

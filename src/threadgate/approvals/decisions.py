@@ -5,14 +5,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import orjson
 from pydantic import BaseModel
 
 from threadgate.approvals import answers
-from threadgate.approvals.records import Approval, Approved
+from threadgate.approvals.quorum import people_required
+from threadgate.approvals.records import Approval
 from threadgate.auth.caller import Permission
-from threadgate.errors import ApprovalClosed, DecisionUnclear, NotAllowed, NothingToResume
+from threadgate.db.changes import VoteRow
+from threadgate.errors import ApprovalClosed, DecisionUnclear, Denied, NotAllowed, NothingToResume
 from threadgate.fields import Text
-from threadgate.project.policy import Policy
+from threadgate.observability import audit
+from threadgate.project.policy import GraphPolicy, Policy
 from threadgate.threads.access import ThreadAccess
 
 _INTERRUPT_ID = re.compile(r"[0-9a-f]{32}")
@@ -28,13 +32,26 @@ class DecisionRequest(BaseModel):
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    approval_id: str
+    approval_id: str | None
     interrupt_id: str
     status: Literal["approved", "rejected", "answered"]
     answer: Any
     comment: str | None = None
-    # The paused work is dropped, since its node cannot be told of a rejection.
+    # The work behind the gate is dropped, and its node gets no answer.
     drops: bool = False
+    # How many people must give this answer.
+    required: int = 1
+
+    def vote(self, user_id: str, rules: GraphPolicy) -> VoteRow:
+        answer = orjson.dumps(self.answer, option=orjson.OPT_SORT_KEYS)  # so that equal answers are equal bytes
+        kept = rules.needs_other_people and self.status != "answered"
+        return VoteRow(
+            self.interrupt_id, self.approval_id, user_id, self.status, answer, self.comment, self.required, kept
+        )
+
+    def audit_entry(self, graph_id: str, run_id: str) -> dict[str, Any]:
+        quorum = {"approvals_required": self.required} if self.required > 1 else {}
+        return audit.entry(self.status, approval_id=self.approval_id, graph_id=graph_id, **quorum) | {"run_id": run_id}
 
 
 def named_interrupts(resume: Any) -> list[str]:
@@ -42,49 +59,77 @@ def named_interrupts(resume: Any) -> list[str]:
     return [key for key in resume if _INTERRUPT_ID.fullmatch(key)] if isinstance(resume, dict) else []
 
 
-def require_authority(access: ThreadAccess, policy: Policy, graph_id: str | None, requester: str | None = None) -> None:
-    """What deciding a graph's approvals takes. Steering a thread takes the same."""
-    caller, reviewers = access.caller, policy.graph(graph_id).reviewers
-    caller.require(Permission.APPROVE)
-    if not reviewers:
-        access.require(Permission.APPROVE)
-    elif reviewers.isdisjoint(caller.roles):
-        raise NotAllowed(f"For the graph {graph_id}, this takes one of the roles: {', '.join(sorted(reviewers))}.")
-    elif access.is_owner or caller.user_id == requester:
-        raise NotAllowed("A reviewer may not decide or steer their own request.")
-
-
 def require_decider(access: ThreadAccess, policy: Policy, approval: Approval) -> None:
     if approval.kind == "question":
         access.require(Permission.RESUME)
     else:
-        require_authority(access, policy, approval.graph_id, approval.requested_by)
+        _require_entitled(access, policy, approval.graph_id, approval.requested_by)
 
 
 def require_steering(
-    access: ThreadAccess, policy: Policy, graph_ids: Iterable[str | None], records: list[Approval]
+    access: ThreadAccess, policy: Policy, graph_ids: Iterable[str | None], records: Iterable[Approval]
 ) -> None:
+    """Steering can step around any gate of these graphs, so it takes what deciding the strictest of them takes."""
     access.require(Permission.APPROVE)  # a reviewer who has no grant decides, but does not steer
-    for graph_id in graph_ids:
-        require_authority(access, policy, graph_id)
-    for approval in records:
-        if approval.open:
-            require_authority(access, policy, approval.graph_id, approval.requested_by)
+    requests = [(graph_id, None) for graph_id in graph_ids]
+    for graph_id, requester in (*requests, *((one.graph_id, one.requested_by) for one in records if one.open)):
+        _require_entitled(access, policy, graph_id, requester)
+        if policy.graph(graph_id).most_approvals_required > 1:
+            raise NotAllowed(
+                f"Nobody can steer the graph {graph_id}, because its work can take more than one approval."
+            )
+        if policy.graph(graph_id).needs_other_people and access.is_owner:
+            raise NotAllowed("Nobody may decide or steer their own request to this graph.")
+
+
+def may_steer(access: ThreadAccess, policy: Policy, graph_id: str | None) -> bool:
+    try:
+        require_steering(access, policy, [graph_id], [])
+    except Denied:
+        return False
+    return True
+
+
+def _require_entitled(access: ThreadAccess, policy: Policy, graph_id: str | None, requester: str | None) -> None:
+    caller, rules = access.caller, policy.graph(graph_id)
+    caller.require(Permission.APPROVE)
+    if not rules.reviewers:
+        access.require(Permission.APPROVE)
+    elif rules.reviewers.isdisjoint(caller.roles):
+        roles = ", ".join(sorted(rules.reviewers))
+        raise NotAllowed(f"For the graph {graph_id}, this takes one of the roles: {roles}.")
+    if (rules.reviewers and access.is_owner) or (rules.needs_other_people and caller.user_id == requester):
+        raise NotAllowed("Nobody may decide or steer their own request to this graph.")
 
 
 def decide(access: ThreadAccess, policy: Policy, approval: Approval, request: DecisionRequest) -> Decision:
     require_decider(access, policy, approval)
     if not approval.is_pending:
         raise ApprovalClosed(f"This approval is no longer pending: it is {approval.status}.")
-    status: Any = "rejected"
-    if request.decision == "reject":
-        answer = answers.rejecting(approval, request.comment)
-        return Decision(approval.approval_id, approval.interrupt_id, status, answer, request.comment, answer is None)
+    rules, ids, comment = (
+        policy.graph(approval.graph_id),
+        (approval.approval_id, approval.interrupt_id),
+        request.comment,
+    )
     answer = request.value if "value" in request.model_fields_set else answers.approving(approval)
+    reviews_tools = answers.reviews_tools(approval)
+    if request.decision == "reject" or (
+        reviews_tools and answers.means_no(approval, answer) and answers.misfit(approval, answer)
+    ):
+        answer = answers.rejecting(approval, comment)
+        return Decision(*ids, "rejected", answer, comment, drops=answer is None)
+    is_no = approval.kind != "question" and answers.means_no(approval, answer)
+    if is_no and rules.needs_other_people and not reviews_tools:
+        return Decision(*ids, "rejected", answer, comment, drops=True)  # a graph that ignores its answer must not pay
     answers.check_fit(approval, answer)
-    if not answers.rejects_every_call(approval, answer):
-        status = "answered" if approval.kind == "question" else "approved"
-    return Decision(approval.approval_id, approval.interrupt_id, status, answer, request.comment)
+    if is_no or approval.kind == "question":
+        return Decision(*ids, "rejected" if is_no else "answered", answer, comment)
+    required = people_required(rules, approval.value, reviews_tools=reviews_tools, answer=answer)
+    return Decision(*ids, "approved", answer, comment, required=required)
+
+
+def decide_with(access: ThreadAccess, policy: Policy, approval: Approval, answer: Any) -> Decision:
+    return decide(access, policy, approval, DecisionRequest.model_construct(decision="approve", value=answer))
 
 
 def decide_by_resume(access: ThreadAccess, policy: Policy, records: list[Approval], resume: Any) -> list[Decision]:
@@ -102,32 +147,12 @@ def decide_by_resume(access: ThreadAccess, policy: Policy, records: list[Approva
         if only.requested_by != access.caller.user_id:
             raise DecisionUnclear(f"Someone else made this request. {DecisionUnclear.__doc__}")
         resume = {only.interrupt_id: resume}
-    return [
-        decide(access, policy, pending[interrupt_id], DecisionRequest.model_construct(decision="approve", value=answer))
-        for interrupt_id, answer in resume.items()
-    ]
+    return [decide_with(access, policy, pending[interrupt_id], answer) for interrupt_id, answer in resume.items()]
 
 
-def undecided_blocker(records: list[Approval], decisions: list[Decision]) -> Approval | None:
-    """A gate that these decisions would pass without having decided it."""
-    if any(decision.drops for decision in decisions):
-        return None
-    decided = {decision.approval_id for decision in decisions}
-    return next((one for one in records if one.open and one.blocks and one.approval_id not in decided), None)
-
-
-def approved_by(records: list[Approval], decisions: list[Decision]) -> Approved:
-    """The approved work that a run with these decisions carries."""
-    by_id = {approval.approval_id: approval for approval in records}
-    scopes = {by_id[decision.approval_id].carries for decision in decisions}
-    for decision in decisions:
-        approval = by_id[decision.approval_id]
-        if decision.status == "approved":
-            at_root = approval.pinned["at_root"]
-            scopes.add("tools" if at_root and answers.is_tool_review(approval.value) else "work")
-    return widest(scopes)
-
-
-def widest(scopes: Iterable[Approved]) -> Approved:
-    present = set(scopes)
-    return "work" if "work" in present else "tools" if "tools" in present else None
+def undecided_blocker(records: list[Approval], decisions: Iterable[Decision]) -> Approval | None:
+    """An approval that holds the whole thread, and that these decisions leave undecided."""
+    decided = {decision.interrupt_id for decision in decisions}
+    return next(
+        (one for one in records if one.open and one.holds_whole_thread and one.interrupt_id not in decided), None
+    )

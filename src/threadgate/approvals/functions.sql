@@ -1,22 +1,133 @@
+-- All of these run under the lock of the thread's row.
+
 CREATE FUNCTION approval_status(status text, expires_at timestamptz) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN status = 'pending' AND expires_at <= now() THEN 'expired' ELSE status END
 $$;
 
+-- Opens an approval for each gate of a PauseRow that has none.
+CREATE FUNCTION open_approvals(thread threads, run uuid, pause jsonb, payload bytea) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO approvals (
+        thread_id, tenant_id, owner_id, requested_run_id, graph_id, assistant_id, requested_by, checkpoint_id, kind,
+        node, interrupt_id, source, approvals_required, webhook, value, response_schema, expires_at
+    )
+    SELECT thread.thread_id, thread.tenant_id, thread.user_id, run, pause ->> 'graph_id', (pause ->> 'assistant_id')::uuid,
+        pause ->> 'user_id', pause ->> 'checkpoint_id', kind, node, interrupt_id, source, approvals_required, webhook,
+        slice(payload, value), slice(payload, response_schema), now() + make_interval(secs => lifetime)
+    FROM jsonb_to_recordset(pause -> 'approvals') AS gate (
+        kind text, node text, interrupt_id text, source jsonb, approvals_required integer, webhook text, value jsonb,
+        response_schema jsonb, lifetime float8
+    )
+    ON CONFLICT DO NOTHING;
+END $$;
+
+-- Closes the thread's open approvals, but for those that are among the gates of `pause`. A decision that no run has
+-- used is void, so its record must not say who decided.
+CREATE FUNCTION close_approvals(thread text, pause jsonb) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE approvals SET open = false, decided_by = NULL, decided_at = NULL, run_id = NULL,
+        status = CASE WHEN approval_status(status, expires_at) = 'expired' THEN 'expired' ELSE 'superseded' END
+    WHERE thread_id = thread AND open AND (
+        approval_status(status, expires_at) = 'expired' OR (
+            checkpoint_id = pause ->> 'checkpoint_id' AND requested_by = pause ->> 'user_id'
+            AND pause -> 'approvals' @> jsonb_build_array(jsonb_build_object('interrupt_id', interrupt_id))
+        ) IS NOT TRUE
+    );
+END $$;
+
+-- Makes `pause`, a PauseRow or NULL, the thread's only one, with one open approval for each of its gates.
+CREATE FUNCTION replace_pause(thread threads, run uuid, pause jsonb, new_ticket uuid, payload bytea) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM close_approvals(thread.thread_id, pause);
+    DELETE FROM pauses WHERE thread_id = thread.thread_id;
+    DELETE FROM tickets
+    WHERE thread_id = thread.thread_id AND ticket_id IS DISTINCT FROM (pause ->> 'ticket_id')::uuid;
+    IF pause IS NULL OR thread.temporary THEN
+        RETURN;
+    END IF;
+    INSERT INTO tickets (ticket_id, thread_id) SELECT new_ticket, thread.thread_id WHERE new_ticket IS NOT NULL;
+    INSERT INTO pauses (thread_id, tenant_id, user_id, graph_id, assistant_id, checkpoint_id, request, sealed, ticket_id, edit)
+    VALUES (
+        thread.thread_id, thread.tenant_id, pause ->> 'user_id', pause ->> 'graph_id', (pause ->> 'assistant_id')::uuid,
+        pause ->> 'checkpoint_id', slice(payload, pause -> 'request'), (pause -> 'sealed')::boolean,
+        (pause ->> 'ticket_id')::uuid, nullif(pause -> 'edit', 'null')
+    );
+    PERFORM open_approvals(thread, run, pause, payload);
+END $$;
+
+-- Whether each of these VoteRows is for a pending approval that its voter has not already given this answer to.
+CREATE FUNCTION may_cast_votes(thread text, votes jsonb, payload bytea) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT count(*) = jsonb_array_length(votes) FROM jsonb_array_elements(votes) AS vote
+    JOIN approvals ON approval_id = (vote ->> 'approval_id')::uuid
+    WHERE thread_id = thread AND open AND approval_status(status, expires_at) = 'pending' AND NOT (
+        vote ->> 'status' = 'approved' AND vote ->> 'user_id' = ANY (approved_by)
+        AND decision_value IS NOT DISTINCT FROM slice(payload, vote -> 'answer')
+    )
+$$;
+
+-- Counts VoteRows. The one that completes an approval makes `run` the run that carries it out. An approval with
+-- another answer than the earlier ones starts the count again, since nobody else has seen that answer.
+CREATE FUNCTION cast_votes(thread text, run uuid, votes jsonb, payload bytea) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    vote jsonb;
+    answer bytea;
+    approval approvals;
+    agreed boolean;
+    voters text[];
+BEGIN
+    FOR vote IN SELECT jsonb_array_elements(votes) LOOP
+        answer := slice(payload, vote -> 'answer');
+        SELECT * INTO STRICT approval FROM approvals
+        WHERE thread_id = thread AND open AND interrupt_id = vote ->> 'interrupt_id';
+        agreed := approval.decision_value IS NOT DISTINCT FROM answer;
+        voters := CASE WHEN vote ->> 'status' <> 'approved' THEN approval.approved_by
+            WHEN agreed THEN approval.approved_by || (vote ->> 'user_id') ELSE ARRAY[vote ->> 'user_id'] END;
+        UPDATE approvals SET approved_by = voters, decision_value = answer, kept = (vote -> 'kept')::boolean,
+            comment = nullif(concat_ws(E'\n', CASE WHEN agreed THEN comment END, vote ->> 'comment'), ''),
+            approvals_required = CASE WHEN vote ->> 'status' = 'approved' THEN (vote -> 'required')::integer
+                ELSE approvals_required END
+        WHERE approval_id = approval.approval_id;
+        UPDATE approvals SET status = vote ->> 'status', decided_by = vote ->> 'user_id', decided_at = clock_timestamp(),
+            run_id = run
+        WHERE approval_id = approval.approval_id AND (vote ->> 'status' <> 'approved' OR cardinality(voters) >= approvals_required);
+    END LOOP;
+END $$;
+
 -- A decision whose run never started has not been used.
 CREATE FUNCTION reopen_unused_decisions(thread text, run uuid) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE approvals
-    SET status = 'pending', decided_by = NULL, decided_at = NULL, decision_value = NULL, comment = NULL, run_id = NULL
+    UPDATE approvals SET status = 'pending', decided_by = NULL, decided_at = NULL, comment = NULL, run_id = NULL,
+        approved_by = CASE WHEN status = 'approved' THEN array_remove(approved_by, decided_by) ELSE '{}' END,
+        kept = kept AND status = 'approved' AND cardinality(approved_by) > 1,
+        decision_value = CASE WHEN status = 'approved' AND cardinality(approved_by) > 1 THEN decision_value END
     WHERE thread_id = thread AND open AND run_id = run;
 END $$;
 
--- Closes the thread's open approvals, but for those at the gates listed in `keep`.
-CREATE FUNCTION close_approvals(thread text, keep jsonb) RETURNS void LANGUAGE plpgsql AS $$
+-- Spends the pause's ticket and uses up the run's decisions. `step` is a Begin. False if the ticket was needed, and a
+-- copy of the thread has spent it first.
+CREATE FUNCTION begin_run(thread text, run uuid, has_begun boolean, step jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE approvals SET open = false, pinned = NULL,
-        status = CASE WHEN approval_status(status, expires_at) = 'expired' THEN 'expired' ELSE 'superseded' END
-    WHERE thread_id = thread AND open AND (
-        approval_status(status, expires_at) = 'expired'
-        OR NOT keep @> jsonb_build_array(jsonb_build_object('checkpoint_id', checkpoint_id, 'interrupt_id', interrupt_id))
-    );
+    -- A ticket that is locked is being spent, and waiting for it could deadlock two batches.
+    DELETE FROM tickets
+    WHERE ticket_id = (SELECT ticket_id FROM tickets WHERE ticket_id = (step ->> 'ticket_id')::uuid FOR UPDATE SKIP LOCKED);
+    IF NOT FOUND AND (step -> 'needs_ticket')::boolean AND NOT has_begun THEN
+        RETURN false;
+    END IF;
+    UPDATE approvals SET open = false WHERE thread_id = thread AND open AND run_id = run;
+    IF (step -> 'supersede')::boolean THEN
+        PERFORM close_approvals(thread, NULL);
+    END IF;
+    UPDATE runs SET begun = true, broken = false, authority = nullif(step -> 'authority', 'null') WHERE run_id = run;
+    RETURN true;
+END $$;
+
+-- Where other people decide, the record of their decision is not the owner's to delete.
+CREATE OR REPLACE FUNCTION keep_decisions_of_deleted_thread() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (SELECT FROM approvals WHERE thread_id = OLD.thread_id AND kept) THEN
+        PERFORM close_approvals(OLD.thread_id, NULL);
+        UPDATE approvals SET deleted_thread_id = thread_id, thread_id = NULL WHERE thread_id = OLD.thread_id AND kept;
+    END IF;
+    RETURN OLD;
 END $$;

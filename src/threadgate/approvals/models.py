@@ -22,6 +22,8 @@ class Approval(BaseModel):
     status: Status
     requested_by: str
     requested_run_id: str | None
+    approvals_required: int
+    approved_by: list[str]
     decided_by: str | None
     decided_at: datetime | None
     decision_value: Any

@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import Query, Response
 
 from threadgate.approvals.decisions import DecisionRequest
+from threadgate.approvals.inbox import Inbox, InboxFilter
 from threadgate.approvals.models import Approval
-from threadgate.approvals.records import Approvals, InboxFilter
 from threadgate.auth.caller import Caller, Permission
 from threadgate.errors import ApprovalNotFound
 from threadgate.http.guards import caller_with
@@ -28,18 +28,16 @@ async def list_approvals(
     caller: CallerWithReadOrApprove,
     query: Annotated[InboxFilter, Query()],
     limits: Provided[Limits],
-    approvals: Provided[Approvals],
+    inbox: Provided[Inbox],
 ) -> Response:
     """What the caller asked for, may decide or has decided, newest first. Questions only with `kind=question`."""
     limits.fit_page(query)
-    return page(await approvals.inbox(caller, query), query.limit, query.offset)
+    return page(await inbox.search(caller, query), query.limit, query.offset)
 
 
 @router.get("/approvals/{approval_id}", response_model=Approval)
-async def get_approval(
-    caller: CallerWithReadOrApprove, approval_id: ApprovalId, approvals: Provided[Approvals]
-) -> Response:
-    approval = await approvals.show(caller, approval_id)
+async def get_approval(caller: CallerWithReadOrApprove, approval_id: ApprovalId, inbox: Provided[Inbox]) -> Response:
+    approval = await inbox.show(caller, approval_id)
     if approval is None:
         raise ApprovalNotFound
     return reply(approval)
@@ -52,8 +50,11 @@ async def decide_approval(
     body: DecisionRequest,
     key: OptionalIdempotencyKey,
     submitter: Provided[RunSubmitter],
-    approvals: Provided[Approvals],
+    inbox: Provided[Inbox],
 ) -> Response:
-    """Starts the run that carries the decision out. Its id is the answer's `run_id`."""
+    """Starts the run that carries the decision out. Its id is the answer's `run_id`.
+
+    If the approval takes more people, it stays `pending` and lists the caller in `approved_by`.
+    """
     accepted = await submitter.decide(caller, approval_id, body, key)
-    return reply(await approvals.as_decided(approval_id), headers=locations(accepted.access, accepted.run_id))
+    return reply(await inbox.as_decided(approval_id), headers=locations(accepted.access, accepted.run_id))

@@ -1,79 +1,117 @@
-"""What is written to a thread's row, with its approvals, when a run or a state edit leaves it."""
+"""What is written to a thread's row, with its pause and approvals, when a run or a state edit leaves it."""
 
-from dataclasses import dataclass, field
-from typing import Any
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 import orjson
 
+from threadgate.approvals.answers import is_tool_review
 from threadgate.approvals.gates import Gate
-from threadgate.approvals.records import Approved
-from threadgate.db.writer import Changes
+from threadgate.approvals.position import Position
+from threadgate.approvals.quorum import people_required
+from threadgate.approvals.records import Pause
+from threadgate.db.changes import ApprovalRow, PauseRow, ThreadState, ThreadStatus
 from threadgate.encoding import dumps
-from threadgate.project.policy import Policy
+from threadgate.project.invocation import GraphRequest
+from threadgate.project.policy import GraphPolicy, Policy
+
+
+def new_pause(
+    request: GraphRequest, position: Position, gates: Sequence[Gate], *, with_ticket: bool, in_child: bool = False
+) -> Pause:
+    """A pause gets a ticket only if approved work stopped cleanly, so that nothing of it is in doubt."""
+    sealed = with_ticket or in_child or not all(gate.is_question for gate in gates)
+    return Pause(request, position.checkpoint_id, sealed, str(uuid.uuid4()) if with_ticket else None, None)
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
-    """The request that an approval is bound to. Its decision goes on with exactly this."""
-
-    graph_id: str
-    assistant_id: str
-    requested_by: str
-    pinned: dict[str, Any]
-    carries: Approved
-
-
-@dataclass(slots=True)
 class Settlement:
-    status: str
+    status: ThreadStatus
     values: bytes | None
     checkpoint_id: str | None
     graph_id: str | None
-    gates: list[Gate] = field(default_factory=list)
-    origin: Origin | None = None
     error: dict[str, Any] | None = None
+    gates: Sequence[Gate] = ()
+    pause: Pause | None = None
+    # The pause's ticket was issued earlier, and may have been spent since.
+    keeps_ticket: bool = False
+
+    @classmethod
+    def at(
+        cls,
+        position: Position,
+        gates: Sequence[Gate] = (),
+        pause: Pause | None = None,
+        *,
+        error: dict[str, Any] | None = None,
+        keeps_ticket: bool = False,
+    ) -> Self:
+        status: ThreadStatus = "error" if error else "interrupted" if position.has_work else "idle"
+        values = dumps(position.snapshot.values)
+        gates = list({gate.interrupt.id: gate for gate in gates}.values())
+        return cls(status, values, position.checkpoint_id, position.graph_id, error, gates, pause, keeps_ticket)
 
     def interrupts(self) -> dict[str, list[Any]]:
-        """By task. A breakpoint has none on the wire."""
+        """By task, as clients see them."""
         by_task: dict[str, list[Any]] = {}
         for gate in self.gates:
-            if gate.kind != "breakpoint":
+            if gate.is_on_the_wire:
                 by_task.setdefault(gate.task_id, []).append(gate.interrupt)
         return by_task
 
     def result(self) -> bytes:
         return result_body(self.values, self.interrupts())
 
-    def fields(self, changes: Changes, policy: Policy) -> dict[str, Any]:
-        """The `state` of `settle_thread`."""
-        state: dict[str, Any] = {
-            "status": self.status,
-            "error": self.error,
-            "graph_id": self.graph_id,
-            "values": changes.attach(self.values),
-        }
-        if self.gates and (origin := self.origin):
-            rules = policy.graph(origin.graph_id)
-            state["interrupts"] = changes.attach(dumps(self.interrupts()))
-            state["gates"] = [
-                {
-                    "graph_id": origin.graph_id,
-                    "assistant_id": origin.assistant_id,
-                    "requested_by": origin.requested_by,
-                    "carries": origin.carries,
-                    "checkpoint_id": self.checkpoint_id,
-                    "kind": gate.kind,
-                    "node": gate.node,
-                    "interrupt_id": gate.interrupt.id,
-                    "value": changes.attach(dumps(gate.interrupt.value)),
-                    "response_schema": changes.attach(dumps(gate.interrupt.response_schema)),
-                    "pinned": changes.attach(dumps(origin.pinned | {"at_root": gate.at_root})),
-                    "lifetime": None if gate.kind == "question" else rules.approval_expiry_seconds,
-                    "webhook": None if gate.kind == "question" else rules.approval_webhook,
-                }
-                for gate in self.gates
-            ]
-        return state
+    def thread_state(self, policy: Policy) -> ThreadState:
+        if self.pause is None:
+            return ThreadState(self.status, self.graph_id, self.values, error=self.error)
+        interrupts = dumps(self.interrupts()) if self.gates else None
+        pause, new_ticket_id = pause_row(self.pause, self.gates, policy), self.pause.ticket_id
+        return ThreadState(
+            self.status,
+            self.graph_id,
+            self.values,
+            interrupts,
+            self.error,
+            pause,
+            None if self.keeps_ticket else new_ticket_id,
+        )
+
+
+def pause_row(pause: Pause, gates: Sequence[Gate], policy: Policy) -> PauseRow:
+    request = pause.request
+    return PauseRow(
+        request.graph_id,
+        request.assistant_id,
+        request.actor.identity,
+        pause.checkpoint_id,
+        request.encoded(),
+        pause.sealed,
+        pause.ticket_id,
+        pause.edit,
+        [_approval_row(gate, policy.graph(request.graph_id)) for gate in gates],
+    )
+
+
+def _approval_row(gate: Gate, rules: GraphPolicy) -> ApprovalRow:
+    value, schema = dumps(gate.interrupt.value), gate.interrupt.response_schema
+    if gate.is_question:
+        return ApprovalRow(gate.kind, gate.node, gate.interrupt.id, value, dumps(schema), gate.source, 1, None, None)
+    shown = orjson.loads(value)
+    required = people_required(rules, shown, reviews_tools=is_tool_review(gate.source, gate.node, shown, schema))
+    return ApprovalRow(
+        gate.kind,
+        gate.node,
+        gate.interrupt.id,
+        value,
+        dumps(schema),
+        gate.source,
+        required,
+        rules.approval_expiry_seconds,
+        rules.approval_webhook,
+    )
 
 
 def result_body(values: bytes | None, interrupts: dict[str, list[Any]]) -> bytes:

@@ -14,7 +14,7 @@ from threadgate.assistants.models import (
     VersionSearch,
 )
 from threadgate.auth.caller import Caller, Permission
-from threadgate.db.idempotency import IdempotencyKey
+from threadgate.db.idempotency import IdempotencyKey, key_parameter
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
 from threadgate.errors import AssistantExists, AssistantNotFound, InvalidRequest, NotAllowed
@@ -85,20 +85,14 @@ class Assistants:
             WITH created AS (
                 INSERT INTO assistants (assistant_id, tenant_id, user_id)
                 VALUES (%(assistant_id)s, %(tenant_id)s, %(user_id)s) ON CONFLICT DO NOTHING RETURNING assistant_id
-            ), remembered AS (
-                INSERT INTO idempotency_keys SELECT %(tenant_id)s, %(user_id)s, %(key)s, %(digest)s, NULL, assistant_id
-                FROM created WHERE %(key)s::text IS NOT NULL
             )
             INSERT INTO assistant_versions
             SELECT assistant_id, 1, %(graph_id)s, coalesce(%(name)s, 'Untitled'), %(description)s,
                 coalesce(%(config)s::jsonb, '{}'), coalesce(%(context)s::jsonb, '{}'),
                 coalesce(%(metadata)s::jsonb, '{}')
-            FROM created RETURNING 1
+            FROM created RETURNING remember_key(%(key)s::jsonb, NULL)
             """,
-            _fields(wanted)
-            | caller.key()
-            | {"assistant_id": assistant_id, "key": None, "digest": None}
-            | (key.fields() if key else {}),
+            _fields(wanted) | caller.key() | {"assistant_id": assistant_id, "key": key_parameter(key, assistant_id)},
         )
         if not created and wanted.if_exists == "raise":
             raise AssistantExists

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from threadgate.auth.caller import Caller
 from threadgate.db.batch import Batcher
-from threadgate.db.pool import Database, Row, retrying
+from threadgate.db.pool import Database, Row
 from threadgate.errors import Blocked
 
 # No replica answers from a copy that is older than this, and a change waits this long before it is confirmed.
@@ -22,12 +22,13 @@ class BlockList:
         self._refresh: Batcher[None, None] = Batcher(self._read)
 
     async def check(self, caller: Caller) -> None:
-        if time.monotonic() - self._read_at > MAX_STALENESS_SECONDS:
-            await retrying(lambda: self._refresh.submit(None))
-        if self._entries and not self._entries.isdisjoint(
-            [(caller.tenant_id, "user", caller.user_id), (caller.tenant_id, "session", caller.session_id)]
-        ):
+        if await self.is_blocked(caller.tenant_id, caller.user_id, caller.session_id):
             raise Blocked
+
+    async def is_blocked(self, tenant_id: str, user_id: str, session_id: str | None) -> bool:
+        if time.monotonic() - self._read_at > MAX_STALENESS_SECONDS:
+            await self._refresh.submit(None)
+        return (tenant_id, "user", user_id) in self._entries or (tenant_id, "session", session_id) in self._entries
 
     async def change(self, admin: Caller, kind: str, name: str, blocked: bool, audit_entries: str) -> None:
         """Returns once every replica has to know."""

@@ -6,12 +6,12 @@ from typing import Any
 
 import ormsgpack
 from langgraph.checkpoint.serde import jsonplus
-from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.types import Send
 from pydantic import BaseModel
 
 from threadgate.checkpoints.serde import StrictSerializer
 from threadgate.errors import ClassNotAllowed
+from threadgate.langgraph_adapter.internals import DeltaSnapshot
 
 _CONSTRUCTORS = (
     jsonplus.EXT_CONSTRUCTOR_SINGLE_ARG,
@@ -57,7 +57,7 @@ class FaithfulLoader:
     def _load_object(self, code: int, data: bytes) -> Any:
         whole = "msgpack", ormsgpack.packb(ormsgpack.Ext(code, data))
         if code == jsonplus.EXT_DELTA_SNAPSHOT:
-            return _DeltaSnapshot(self._unpack(data))
+            return DeltaSnapshot(self._unpack(data))
         if code not in _CONSTRUCTORS:
             return self._serde.loads_for_display(whole)
         module, name, stored, *_ = self._unpack(data)

@@ -9,12 +9,9 @@ from threadgate.checkpoints.rewriting import Overtaken, Rewriter, rewrite
 from threadgate.db.pool import Database
 
 # The fence stops a state edit that is under way, which may be building on a checkpoint that is about to go.
-_TAKE_FENCE = """
-    UPDATE threads SET fence = nextval('fences') WHERE thread_id = %(thread)s AND open_runs = 0
-    RETURNING fence, EXISTS (
-        SELECT FROM approvals WHERE thread_id = %(thread)s AND open AND kind IN ('breakpoint', 'retry')
-    ) AS halted
-"""
+_TAKE_FENCE = (
+    "UPDATE threads SET fence = nextval('fences') WHERE thread_id = %(thread)s AND open_runs = 0 RETURNING fence"
+)
 
 
 async def keep_latest(db: Database, thread_id: str) -> bool:
@@ -22,15 +19,12 @@ async def keep_latest(db: Database, thread_id: str) -> bool:
     taken = await db.fetch_one(_TAKE_FENCE, {"thread": thread_id})
     if taken is None:
         return False
-    return bool(await rewrite(db, thread_id, lambda thread: _prune(thread, taken["fence"], taken["halted"])))
+    return bool(await rewrite(db, thread_id, lambda thread: _prune(thread, taken["fence"])))
 
 
-async def _prune(thread: Rewriter, fence: int, halted: bool) -> bool:
+async def _prune(thread: Rewriter, fence: int) -> bool:
     layout = thread.layout
-    heads = layout.heads()
-    if halted:  # only the checkpoint before it shows that a graph stands at a breakpoint after a node
-        heads += [parent for head in heads if (parent := layout.parent_of(head))]
-    kept = layout.needed_by(heads)
+    kept = layout.needed_by(layout.heads())
     places = {(one.namespace, one.id) for one in kept}
     blobs = {key for one in kept for key in one.blob_keys()}
     losing_base: set[Key] = {

@@ -21,7 +21,7 @@ from threadgate.checkpoints.rewriting import despite_pruning
 from threadgate.checkpoints.serde import StrictSerializer
 from threadgate.db.batch import Batcher, in_order
 from threadgate.db.functions import versioned
-from threadgate.db.pool import Connection, Database, Row, retrying
+from threadgate.db.pool import Connection, Database, Row, once, until_available
 
 T = TypeVar("T")
 _DELTA = PREFIX.encode()
@@ -104,12 +104,14 @@ class ThreadReader(AsyncPostgresSaver):
     adelete_thread = BaseCheckpointSaver.adelete_thread
     aprune = BaseCheckpointSaver.aprune
 
-    def __init__(self, checkpoints: Checkpoints, thread_id: str) -> None:
+    def __init__(self, checkpoints: Checkpoints, thread_id: str, *, patient: bool = False) -> None:
+        """A `patient` saver waits out a database outage."""
         # The stock constructor only sets up a connection, which `_cursor` replaces.
         self.serde = cast(SerializerProtocol, checkpoints.lenient_serde)
         self.loop = asyncio.get_running_loop()
         self.thread_id = thread_id
         self._checkpoints = checkpoints
+        self._attempt = until_available if patient else once
 
     def with_allowlist(self, extra_allowlist: Any) -> Self:
         return self  # the serializer has its own
@@ -118,12 +120,12 @@ class ThreadReader(AsyncPostgresSaver):
         wanted = self._own(config)
         if not wanted.get("checkpoint_id"):
             key = self.thread_id, wanted.get("checkpoint_ns", "")
-            row = await retrying(lambda: self._checkpoints.newest.submit(key))
+            row = await self._attempt(lambda: self._checkpoints.newest.submit(key))
             if row is None:
                 return None
             if row["checkpoint"]["v"] >= 4 and not _deltas_in([row]):  # older formats and deltas need a second query
                 return await self._load_checkpoint_tuple(row)
-        return await _reading(lambda: AsyncPostgresSaver.aget_tuple(self, config))
+        return await self._read(lambda: AsyncPostgresSaver.aget_tuple(self, config))
 
     async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
         config = config or {"configurable": {"thread_id": self.thread_id}}
@@ -133,17 +135,20 @@ class ThreadReader(AsyncPostgresSaver):
             # The stock generator holds its connection while it is suspended.
             return [saved async for saved in AsyncPostgresSaver.alist(self, config, **options)]
 
-        for saved in await _reading(read_all):
+        for saved in await self._read(read_all):
             yield saved
 
     async def aget_delta_channel_history(self, **options: Any) -> Any:
         self._own(options["config"])
-        return await _reading(lambda: AsyncPostgresSaver.aget_delta_channel_history(self, **options))
+        return await self._read(lambda: AsyncPostgresSaver.aget_delta_channel_history(self, **options))
 
     async def _load_checkpoint_tuple(self, value: DictRow) -> CheckpointTuple:
         # The stock method hops to a thread for the writes, which costs more than decoding them.
         saved = await super()._load_checkpoint_tuple(value | {"pending_writes": None})
         return saved._replace(pending_writes=self._load_writes(value["pending_writes"]))
+
+    async def _read(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        return await self._attempt(lambda: despite_pruning(attempt))
 
     @asynccontextmanager
     async def _cursor(self, *, pipeline: bool = False) -> AsyncIterator[AsyncCursor[DictRow]]:
@@ -156,7 +161,3 @@ class ThreadReader(AsyncPostgresSaver):
         if configurable["thread_id"] != self.thread_id:
             raise PermissionError("A graph can use the checkpoints of its own thread only.")
         return configurable
-
-
-async def _reading(attempt: Callable[[], Awaitable[T]]) -> T:
-    return await retrying(lambda: despite_pruning(attempt))

@@ -10,7 +10,7 @@ import orjson
 
 from threadgate.checkpoints.deltas import PREFIX, BlobKey, Blobs, Key, MissingBase, Value, bases_of, encode, read_blobs
 from threadgate.checkpoints.layout import LAYOUT_SQL, Layout
-from threadgate.db.pool import Database, retrying
+from threadgate.db.pool import Database
 from threadgate.errors import Unavailable
 from threadgate.logs import log
 
@@ -42,7 +42,7 @@ class Rewriter:
 
     async def store(self, bases: Mapping[Key, BlobKey | None]) -> None:
         """In one statement, store each value as a delta against its base, or whole if it has none."""
-        writes, blobs = await retrying(lambda: self._read(bases))
+        writes, blobs = await self._read(bases)
 
         def convert(key: Key, base: BlobKey | None) -> Value:
             if len(key) == 4 and key not in writes:

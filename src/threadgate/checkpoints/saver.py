@@ -1,51 +1,66 @@
-"""The saver that graphs run on: the stock tables and formats, written through a lease."""
+"""The saver that graphs run on: the stock tables and formats, written through the thread's fence."""
 
 import asyncio
+import functools
 import inspect
 import math
+import time
+import uuid
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from datetime import UTC, datetime
 from typing import Any, cast
 
 import orjson
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal._constants import ERROR, INTERRUPT, NO_WRITES, NULL_TASK_ID, RESUME
 from langgraph.checkpoint.base import WRITES_IDX_MAP, ChannelVersions, Checkpoint, CheckpointMetadata, CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.constants import START
 from psycopg.rows import DictRow
 
 from threadgate.checkpoints.reader import Checkpoints, ThreadReader
 from threadgate.checkpoints.rewriting import make_current_whole
+from threadgate.db.changes import BlobRow, CheckpointRow, GraphStamp, WriteRow
 from threadgate.db.writer import ThreadWriter
 from threadgate.errors import UnstorableValue
-
-__all__ = ["NULL_TASK_ID", "FencedSaver"]
+from threadgate.langgraph_adapter.internals import ERROR, INTERRUPT, NO_WRITES, NULL_TASK_ID, RESUME, DeltaSnapshot
+from threadgate.langgraph_adapter.pending_work import is_state_field
 
 Writes = Sequence[tuple[str, Any]]
 # How long finished work may wait for a commit that it can share.
 _LINGER_SECONDS = 0.05
 _MAX_CLOCK_SKEW_SECONDS = 60
 _INLINE_CHARACTERS = 1024
+# The channel of a write which says that the other writes of its checkpoint come from approved work.
+APPROVED_WRITES = "__approved__"
 
 
 class FencedSaver(ThreadReader):
-    """Writing only queues rows on the lease. Whoever runs the graph calls `make_durable` before each node."""
+    """Writing only queues rows on the writer. Whoever runs the graph calls `make_durable` before each task."""
 
-    def __init__(self, checkpoints: Checkpoints, lease: ThreadWriter, labels: dict[str, Any]) -> None:
-        super().__init__(checkpoints, lease.thread_id)
+    def __init__(
+        self,
+        checkpoints: Checkpoints,
+        writer: ThreadWriter,
+        labels: dict[str, Any],
+        *,
+        stamp: GraphStamp | None = None,
+        patient: bool = True,
+    ) -> None:
+        """`stamp` is stored on the thread with the first checkpoint."""
+        super().__init__(checkpoints, writer.thread_id, patient=patient)
         self.serde = cast(SerializerProtocol, checkpoints.serde)
-        self.lease = lease
-        # With LangGraph's own keys, this is all of a checkpoint's metadata. The stock saver adds config, secrets too.
-        self.labels = labels
+        self.writer = writer
         self.newest_id: str | None = None
         self.touched = False
+        # Why a value could not be stored. LangGraph may hide that error behind others.
         self.failure: Exception | None = None
-        self.on_first_checkpoint: dict[str, Any] = {}
+        # With LangGraph's own keys, this is all of a checkpoint's metadata. The stock saver adds config, secrets too.
+        self._labels = labels
+        self._authority: dict[str, Any] = {}
+        self._unmarked = self._sealed = self._looked_back = False
+        self._stamp = stamp
         self._results = self._durable_results = 0
         self._activity = 0
-        self._looked_back = False
         self._inline: dict[str, tuple[Any, Any]] = {}
         self._blob_versions: dict[tuple[str, str], str] = {}
         self._timer: asyncio.TimerHandle | None = None
@@ -56,27 +71,44 @@ class FencedSaver(ThreadReader):
         return self._results > 0
 
     @property
-    def raised_interrupts(self) -> set[str]:
-        """The interrupts that this run raised, unlike answered ones that a checkpoint may still list."""
-        raised = [value for writes, _ in self._pauses.values() for channel, value in writes if channel == INTERRUPT]
-        return {interrupt.id for interrupts in raised for interrupt in interrupts}
+    def is_durable(self) -> bool:
+        """Whether every finished task is in the database. The input is not waited for: the run's row holds it."""
+        return self._durable_results == self._results and not self.failure and not self._sealed
+
+    def carry(self, authority: dict[str, Any]) -> None:
+        """From here on, all that is stored bears these labels of approved work.
+
+        A new checkpoint has them in its metadata. The one that the run goes on from gets them with its first result.
+        """
+        self._authority, self._unmarked = authority, bool(authority)
+
+    def mark_checkpoint(self) -> None:
+        """Store the authority on the root checkpoint that the run goes on from, unless it is there."""
+        if self._unmarked and self.newest_id:
+            self._unmarked = False
+            # Under the run's own id, so that rolling one run back leaves the marks of the others.
+            task_id = self.writer.run_id or str(uuid.uuid4())
+            self._queue_writes(
+                "", self.newest_id, task_id, "", [(APPROVED_WRITES, self._authority | {"at": time.time()})]
+            )
 
     async def make_durable(self) -> None:
-        # The input's own checkpoints are not waited for: the run's row can produce them again.
         if self._durable_results < self._results:
-            await self.lease.commit()
+            await self.writer.commit()
         self._check()
 
     async def settle_fork(self, *, taken_over: bool = False) -> None:
         """A fork can make compacted values current again, and the stock saver must be able to read those."""
         if (self._looked_back and self.touched) or taken_over:
-            await self.lease.commit()
-            await make_current_whole(self._checkpoints.db, self.thread_id)
+            await self.writer.commit()
+            await self._attempt(lambda: make_current_whole(self._checkpoints.db, self.thread_id))
 
     def write_pauses(self) -> None:
         """Interrupts are held back until now, so that they commit together with their approval records."""
         pauses, self._pauses = self._pauses, {}
         for (namespace, checkpoint_id, task_id), (writes, task_path) in pauses.items():
+            if any(channel == RESUME for channel, _ in writes):
+                self.mark_checkpoint()
             self._queue_writes(namespace, checkpoint_id, task_id, task_path, writes)
 
     def forget_pauses(self) -> None:
@@ -84,7 +116,7 @@ class FencedSaver(ThreadReader):
 
     def seal(self) -> None:
         """The graph is over. Nodes that outlive it cannot write, and its state is read only to be shown."""
-        self.failure = self.failure or RuntimeError("The run has ended.")
+        self._sealed = True
         self.serde = cast(SerializerProtocol, self._checkpoints.lenient_serde)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -137,7 +169,7 @@ class FencedSaver(ThreadReader):
             if not (type(value) is str and len(value) > _INLINE_CHARACTERS) and _fits_jsonb(value):
                 inline[channel] = value
                 continue
-            if isinstance(value, _DeltaSnapshot):
+            if isinstance(value, DeltaSnapshot):
                 inline[channel] = True  # the stock saver's marker
             # The stock saver may have kept an unchanged scalar inline, and then there is no blob of it yet.
             if channel in new_versions or isinstance(value, str | int | float):
@@ -145,25 +177,23 @@ class FencedSaver(ThreadReader):
                 if self._blob_versions.get((namespace, channel)) != version:
                     blobs.append((channel, version, *self._serialize(channel, value)))
         self._check()
-        changes = self.lease.changes
+        changes = self.writer.changes
         for channel, version, kind, data in blobs:
             self._blob_versions[namespace, channel] = version
-            changes.put(
-                "blobs", (namespace, channel, version), (namespace, channel, version, kind, changes.attach(data))
-            )
+            changes.blobs[namespace, channel, version] = BlobRow(namespace, channel, version, kind, data)
         document = orjson.Fragment(orjson.dumps({**checkpoint, "channel_values": inline}))
-        labels = orjson.Fragment(orjson.dumps({**metadata, **self.labels}))
-        row = (namespace, checkpoint["id"], place.get("checkpoint_id"), document, labels)
-        changes.put("checkpoints", row[:2], row)
+        labels = orjson.Fragment(orjson.dumps({**metadata, **self._labels, **self._authority}))
+        row = CheckpointRow(namespace, checkpoint["id"], place.get("checkpoint_id"), document, labels)
+        changes.checkpoints[namespace, checkpoint["id"]] = row
         self._wrote()
         if self._results:
             self._count_result()
         if namespace:
-            await self.make_durable()  # a subgraph may run on another thread's loop, where the node gate cannot wait
+            self.mark_checkpoint()
+            await self.make_durable()
         else:
-            self.newest_id = checkpoint["id"]
-            changes.fields.update(self.on_first_checkpoint)
-            self.on_first_checkpoint = {}
+            self.newest_id, self._unmarked = checkpoint["id"], False
+            changes.stamp, self._stamp = changes.stamp or self._stamp, None
         return {
             "configurable": {"thread_id": self.thread_id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint["id"]}
         }
@@ -190,7 +220,8 @@ class FencedSaver(ThreadReader):
 
     async def adelete_thread(self, thread_id: str) -> None:
         self._own({"configurable": {"thread_id": thread_id}})
-        await self.lease.commit(erase=True)
+        self.writer.changes.erase = True
+        await self.writer.commit()
 
     async def _load_checkpoint_tuple(self, value: DictRow) -> CheckpointTuple:
         """Notes how the values are stored, for the checkpoints that follow."""
@@ -202,7 +233,7 @@ class FencedSaver(ThreadReader):
             self._inline = {
                 channel: (versions.get(channel), held)
                 for channel, held in (value["checkpoint"].get("channel_values") or {}).items()
-                if not channel.startswith(("__", "branch:"))
+                if is_state_field(channel)
             }
         return await super()._load_checkpoint_tuple(value)
 
@@ -223,23 +254,28 @@ class FencedSaver(ThreadReader):
                 for channel, value in writes
                 if channel not in (RESUME, NO_WRITES)
             ]
+        if any(channel != ERROR for channel, _ in writes):  # after a bare error, the gate is simply asked again
+            self.mark_checkpoint()
         self._queue_writes(namespace, checkpoint_id, task_id, task_path, writes)
         if task_id != NULL_TASK_ID and not task_path.endswith(START):
             self._count_result()
 
     def _count_result(self) -> None:
-        self._results = count = self._results + 1
-        self.lease.changes.after_commit.append(lambda: setattr(self, "_durable_results", count))
+        self._results += 1
+        self.writer.when_durable(functools.partial(self._note_durable, self._results))
+
+    def _note_durable(self, results: int) -> None:
+        self._durable_results = results
 
     def _queue_writes(self, namespace: str, checkpoint_id: str, task_id: str, task_path: str, writes: Writes) -> None:
         encoded = [(channel, *self._serialize(channel, value)) for channel, value in writes]
-        self.lease.check()
-        changes = self.lease.changes
-        table = "marks" if all(channel in WRITES_IDX_MAP for channel, _ in writes) else "writes"
+        self.writer.check()
+        changes = self.writer.changes
+        rows = changes.task_states if all(channel in WRITES_IDX_MAP for channel, _ in writes) else changes.writes
         for position, (channel, kind, data) in enumerate(encoded):
             index = WRITES_IDX_MAP.get(channel, position)
-            row = (namespace, checkpoint_id, task_id, task_path, index, channel, kind, changes.attach(data))
-            changes.put(table, (namespace, checkpoint_id, task_id, index), row)
+            row = WriteRow(namespace, checkpoint_id, task_id, task_path, index, channel, kind, data)
+            rows[namespace, checkpoint_id, task_id, index] = row
         self._wrote()
 
     def _serialize(self, channel: str, value: Any) -> tuple[str, bytes]:
@@ -255,26 +291,28 @@ class FencedSaver(ThreadReader):
     def _check(self) -> None:
         if self.failure:
             raise self.failure
-        self.lease.check()
+        if self._sealed:
+            raise RuntimeError("The run has ended.")
+        self.writer.check()
 
     async def _see_own_writes(self) -> None:
         if self.touched:
-            await self.lease.commit()
+            await self.writer.commit()
 
     def _wrote(self) -> None:
         self.touched = True
         self._activity += 1
-        self.lease.cancel_timer()
+        self.writer.cancel_timer()
         if self._timer is None:
             self._timer = self.loop.call_later(_LINGER_SECONDS, self._flush_when_quiet, self._activity)
 
     def _flush_when_quiet(self, activity_before: int) -> None:
         """Flushing right after a write could part it from its stream event, which is still on its way."""
         self._timer = None
-        if self.lease.lost:
+        if self.writer.lost:
             return
         if activity_before == self._activity:
-            self.lease.flush()
+            self.writer.flush()
         else:
             self._timer = self.loop.call_later(_LINGER_SECONDS, self._flush_when_quiet, self._activity)
 

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from langgraph._internal._serde import build_serde_allowlist
 from langgraph.checkpoint.serde.event_hooks import SerdeEvent, register_serde_event_listener
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.pregel import Pregel
@@ -17,6 +16,7 @@ from pydantic import BaseModel
 
 from threadgate.checkpoints import messages
 from threadgate.errors import ClassNotAllowed
+from threadgate.langgraph_adapter.internals import build_serde_allowlist
 
 ClassName = tuple[str, ...]
 _LIBRARIES = ("langchain", "langchain_core", "langgraph", "deepagents")

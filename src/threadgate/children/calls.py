@@ -11,14 +11,15 @@ import orjson
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
 
+from threadgate.approvals.authority import Authority
 from threadgate.auth.caller import Caller, Permission
 from threadgate.auth.claims import is_identifier
-from threadgate.db.pool import Database, Row
+from threadgate.db.pool import Database, Row, until_available
 from threadgate.encoding import dumps
 from threadgate.errors import ChildDepth, InvalidRequest
 from threadgate.graph.host import Call, ChildFailed
 from threadgate.logs import current_ids
-from threadgate.runs.admission import Admission
+from threadgate.runs.checking import ChildRun
 from threadgate.runs.following import NO_EVENTS, Follower, ShuttingDown
 from threadgate.runs.models import RunRequest
 from threadgate.runs.submission import RunSubmitter
@@ -35,12 +36,11 @@ class Children:
         self,
         db: Database,
         services: RunServices,
-        starter: RunSubmitter,
-        admission: Admission,
+        submitter: RunSubmitter,
         follower: Follower,
         states: States,
     ) -> None:
-        self._db, self._services, self._starter, self._admission = db, services, starter, admission
+        self._db, self._services, self._submitter = db, services, submitter
         self._follower, self._states = follower, states
 
     async def thread(self, parent: RunHandle, call: Call) -> str:
@@ -49,16 +49,15 @@ class Children:
             raise InvalidRequest("child_thread() needs an input, and a key of at most 256 printable characters.")
         self._services.policy.require_use(_caller(parent), call.graph_id)
         most = self._services.settings.max_child_depth
-        (row,) = await self._db.fetch(
-            "SELECT child_thread(%(parent)s, %(key)s, %(most)s) AS thread_id",
-            {"parent": parent.order.thread_id, "key": call.key, "most": most},
-        )
+        query = "SELECT child_thread(%(parent)s, %(key)s, %(most)s) AS thread_id"
+        wanted = {"parent": parent.spec.thread_id, "key": call.key, "most": most}
+        (row,) = await until_available(lambda: self._db.fetch(query, wanted))
         if row["thread_id"] is None:
             raise ChildDepth(f"Child threads nest at most {most} deep.")
         return str(row["thread_id"])
 
-    async def run(self, parent: RunHandle, thread_id: str, call: Call) -> str:
-        """The checkpoint at which the child finished."""
+    async def run(self, parent: RunHandle, thread_id: str, call: Call) -> tuple[str, Authority | None]:
+        """The checkpoint at which the child finished, and the authority of the decisions that it took to get there."""
         if thread_id in parent.awaited.values():
             _park(parent, thread_id)  # an earlier call waits for it, and new input would replace what that asked
         # The same call always names the same run, so a replay finds it and starts no other.
@@ -69,19 +68,22 @@ class Children:
         elif (
             not child["unsettled"]
             and child["failure"]
-            and (call.retry > 1 or child["started_by"] != parent.order.run_id)
+            and (call.retry > 1 or child["started_by"] != parent.spec.run_id)
         ):
             # It failed before this retry of its parent began.
-            again = uuid.uuid5(first, f"{parent.order.run_id} {call.retry}")
+            again = uuid.uuid5(first, f"{parent.spec.run_id} {call.retry}")
             await self._start(parent, thread_id, again, call, input_of=first if child["needs_input"] else None)
         child = await self._settled(parent, thread_id, first)
         if child["failure"]:
             raise ChildFailed(thread_id, child["failure"])
-        return str(child["checkpoint_id"])
+        authority = Authority.from_labels(child["labels"])
+        return str(child["checkpoint_id"]), Authority(
+            "work", authority.approved_by
+        ) if authority and authority.own else None
 
     async def values_at(self, parent: RunHandle, graph_id: str, thread_id: str, checkpoint_id: str) -> Any:
         access = await self._services.access.find(_caller(parent), thread_id)
-        snapshot = access and await self._states.snapshot(
+        snapshot = access and await self._states.as_stored(
             dataclasses.replace(access, graph_id=graph_id), {"checkpoint_id": checkpoint_id}
         )
         if not snapshot or not snapshot.created_at:
@@ -99,23 +101,16 @@ class Children:
 
         async def start() -> None:
             dataclasses.replace(current_ids()).bind()  # admission puts the new run's id there
-            order = parent.order
+            spec, authority = parent.spec, parent.door.authority
             request = RunRequest(
                 assistant_id=call.graph_id,
                 input=orjson.loads(dumps(call.input)) if input_of else None,
-                context=order.private.values,
-                metadata={"parent_run_id": order.run_id} | ({"parent_call_id": str(input_of)} if input_of else {}),
+                context=spec.request.values,
+                metadata={"parent_run_id": spec.run_id} | ({"parent_call_id": str(input_of)} if input_of else {}),
                 stream_mode=["values"],
             )
-            application = await self._starter.check(
-                _caller(parent), thread_id, request, child_run=(str(run_id), order.run_id)
-            )
-            fields = application.item.fields
-            fields["again"] = True
-            # The parent has been counted as a run, and would otherwise keep its own children out.
-            if limits := {name: most for name, most in fields.pop("limits", {}).items() if "tokens" in name}:
-                fields["limits"] = limits
-            await self._admission.admit(application)
+            child = ChildRun(str(run_id), spec.run_id, authority and authority.handed_down(spec.graph_id))
+            await until_available(lambda: self._submitter.start_for(child, _caller(parent), thread_id, request))
 
         starting = asyncio.create_task(start())
         try:
@@ -126,10 +121,10 @@ class Children:
     async def _settled(self, parent: RunHandle, thread_id: str, first: uuid.UUID) -> Row:
         patient_until = time.monotonic() + _PATIENCE_SECONDS
         while (child := await self._status(thread_id, first))["unsettled"]:
-            parent.lease.check()
+            parent.writer.check()
             if child["running"]:
                 patient_until = time.monotonic() + _PATIENCE_SECONDS
-            if not child["open_run"] or parent.control.drain_requested or time.monotonic() > patient_until:
+            if not child["open_run"] or parent.watchdog.control.drain_requested or time.monotonic() > patient_until:
                 _park(parent, thread_id)
             with suppress(ShuttingDown):
                 async with aclosing(self._follower.events(child["open_run"], NO_EVENTS)) as ticks:
@@ -137,9 +132,8 @@ class Children:
         return child
 
     async def _status(self, thread_id: str, first: uuid.UUID) -> Row:
-        row = await self._db.fetch_one(
-            "SELECT * FROM child_status(%(thread)s, %(first)s)", {"thread": thread_id, "first": first}
-        )
+        query = "SELECT * FROM child_status(%(thread)s, %(first)s)"
+        row = await until_available(lambda: self._db.fetch_one(query, {"thread": thread_id, "first": first}))
         if row is None:
             raise ChildFailed(thread_id, "deleted")
         return row
@@ -147,15 +141,15 @@ class Children:
 
 def _caller(parent: RunHandle) -> Caller:
     """Whom the parent works for. It may start and retry its children, and can decide nothing for them."""
-    private = parent.order.private
-    permissions = {*private.actor.permissions, Permission.RUN, Permission.RESUME} - {
+    actor = parent.spec.request.actor
+    permissions = {*actor.permissions, Permission.RUN, Permission.RESUME} - {
         Permission.APPROVE,
         Permission.ADMIN,
     }
     return dataclasses.replace(
-        private.caller,
-        user_id=private.actor.identity,
-        roles=frozenset(private.actor.roles),
+        parent.spec.caller,
+        user_id=actor.identity,
+        roles=frozenset(actor.roles),
         permissions=frozenset(permissions),
     )
 

@@ -17,21 +17,17 @@ $$;
 -- Where one call of a parent stands. Its first run has the id `call`, and each that brings its input names it.
 CREATE FUNCTION child_status(thread text, call uuid) RETURNS TABLE (
     needs_input boolean, unsettled boolean, running boolean, open_run text, started_by text, checkpoint_id text,
-    failure text
+    labels jsonb, failure text
 ) LANGUAGE sql STABLE AS $$
     SELECT threads.status = 'idle' OR asked.call_id IS DISTINCT FROM call::text
             OR NOT EXISTS (SELECT FROM runs WHERE run_id = head.run_id AND created_at >= asked.created_at),
         is_unsettled(thread), newest.status = 'running',
         CASE WHEN newest.status IN ('pending', 'running') THEN newest.run_id::text END,
-        (SELECT metadata ->> 'parent_run_id' FROM runs WHERE run_id = call), head.checkpoint_id,
+        (SELECT metadata ->> 'parent_run_id' FROM runs WHERE run_id = call), head.checkpoint_id, head.metadata,
         CASE
             WHEN asked.call_id IS DISTINCT FROM call::text THEN 'cancelled'
             WHEN newest.error IS NOT NULL THEN newest.error ->> 'code'
-            -- With no answer, a rejection has dropped the work. Erasing the reviewer takes their run, but not this.
-            WHEN EXISTS (
-                SELECT FROM approvals WHERE thread_id = thread AND approvals.status = 'rejected'
-                  AND decided_at >= newest.created_at AND coalesce(decision_value, 'null') = 'null'
-            ) THEN 'rejected'
+            WHEN head.metadata ? '__rejected__' THEN 'rejected'
             WHEN newest.status <> 'success' OR threads.status <> 'idle' THEN 'cancelled'
         END
     FROM threads LEFT JOIN LATERAL (
@@ -40,18 +36,10 @@ CREATE FUNCTION child_status(thread text, call uuid) RETURNS TABLE (
         SELECT metadata ->> 'parent_call_id' AS call_id, created_at FROM runs
         WHERE thread_id = thread AND metadata ? 'parent_call_id' ORDER BY created_at DESC LIMIT 1
     ) AS asked ON true LEFT JOIN LATERAL (
-        SELECT checkpoint_id, run_id FROM checkpoints WHERE thread_id = thread AND checkpoint_ns = ''
+        SELECT checkpoint_id, run_id, metadata FROM checkpoints WHERE thread_id = thread AND checkpoint_ns = ''
         ORDER BY checkpoint_id DESC LIMIT 1
     ) AS head ON true
     WHERE threads.thread_id = thread
-$$;
-
--- The graphs of the ancestors whose approved work a child thread is part of.
-CREATE FUNCTION approved_ancestors(thread text) RETURNS SETOF text LANGUAGE sql STABLE AS $$
-    SELECT newest.graph_id FROM threads, unnest(ancestors) AS ancestor, LATERAL (
-        SELECT graph_id, approved FROM runs WHERE thread_id = ancestor AND attempt > 0 ORDER BY created_at DESC LIMIT 1
-    ) AS newest
-    WHERE thread_id = thread AND newest.approved IS NOT NULL
 $$;
 
 -- A chore, not a trigger: a child that locked its parent's rows could deadlock with a cancel.
@@ -76,6 +64,7 @@ BEGIN
         ORDER BY thread_id
     LOOP
         PERFORM cancel_runs(child, NULL, 'interrupt');
-        PERFORM close_approvals(child, '[]');
+        PERFORM close_approvals(child, NULL);
+        DELETE FROM pauses WHERE thread_id = child;
     END LOOP;
 END $$;

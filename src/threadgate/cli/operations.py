@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from threadgate.approvals.records import Approvals
+from threadgate.approvals.inbox import Inbox
 from threadgate.auth.caller import Caller, Permission
 from threadgate.checkpoints.compaction import compact_all, expand_all
 from threadgate.cli.connecting import connected
@@ -66,8 +66,8 @@ async def run_export(config: Path, thread_id: str | None, owner: dict[str, Any])
         db = Database(settings)
         project = LoadedProject.from_config(db, config)
         control, states = AccessControl(db, project.policy), States(project.graphs, project.checkpoints)
-        approvals, archive = Approvals(db, project.policy), Archive(db, settings.archive_url)
-        exporter = Exporter(db, control, Threads(db), states, approvals, archive)
+        inbox, archive = Inbox(db, project.policy), Archive(db, settings.archive_url)
+        exporter = Exporter(db, control, Threads(db), states, inbox, archive)
         async with connected(db):
             project.memory.open()
             if thread_id:

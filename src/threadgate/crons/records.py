@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from threadgate.auth.caller import Caller, Permission
 from threadgate.crons.models import CronFilter, CronPatch, CronRequest, CronSearch, Timing
-from threadgate.db.idempotency import IdempotencyKey
+from threadgate.db.idempotency import IdempotencyKey, key_parameter
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
 from threadgate.errors import CronNotFound, InvalidRequest
@@ -47,26 +47,24 @@ def request_fields(row: Row) -> dict[str, Any]:
 
 
 class Crons:
-    def __init__(self, db: Database, starter: RunSubmitter, settings: Settings) -> None:
-        self._db, self._starter, self._limit = db, starter, settings.max_crons_per_user
+    def __init__(self, db: Database, submitter: RunSubmitter, settings: Settings) -> None:
+        self._db, self._submitter, self._limit = db, submitter, settings.max_crons_per_user
 
     async def create(
         self, caller: Caller, thread_id: str | None, wanted: CronRequest, key: IdempotencyKey | None
     ) -> Row:
+        cron_id = str(uuid.uuid4())
         row = await self._db.fetch_one(
             f"""
             WITH created AS (
                 INSERT INTO crons (cron_id, tenant_id, user_id, thread_id, {", ".join(_SAVED)})
                 SELECT %(cron_id)s, %(tenant_id)s, %(user_id)s, %(thread_id)s, {_VALUES}
                 WHERE (SELECT count(*) FROM crons WHERE {_OWN}) < %(limit)s RETURNING *
-            ), remembered AS (
-                INSERT INTO idempotency_keys SELECT tenant_id, user_id, %(key)s, %(digest)s, thread_id, cron_id
-                FROM created WHERE %(key)s::text IS NOT NULL
             )
-            SELECT {COLUMNS} FROM created
+            SELECT {COLUMNS} FROM created, remember_key(%(key)s::jsonb, thread_id)
             """,
-            await self._checked(caller, str(uuid.uuid4()), thread_id, wanted)
-            | (key.fields() if key else {"key": None, "digest": None})
+            await self._checked(caller, cron_id, thread_id, wanted)
+            | {"key": key_parameter(key, cron_id)}
             | {"limit": self._limit},
         )
         if row is None:
@@ -115,15 +113,15 @@ class Crons:
             wanted.input = {}
         # A schedule never decides or steers anything.
         caller = dataclasses.replace(caller, permissions=caller.permissions - {Permission.APPROVE, Permission.ADMIN})
-        order = (await self._starter.check(caller, thread_id, wanted.run_request(cron_id))).order
+        spec = (await self._submitter.check(caller, thread_id, wanted.run_request(cron_id))).spec
         return (
             caller.key()
             | {name: getattr(wanted, name) for name in Timing.model_fields}
             | {
                 "cron_id": cron_id,
-                "thread_id": thread_id and order.thread_id,
-                "assistant_id": order.assistant_id,
-                "graph_id": order.graph_id,
+                "thread_id": thread_id and spec.thread_id,
+                "assistant_id": spec.request.assistant_id,
+                "graph_id": spec.graph_id,
                 "metadata": dumps(wanted.metadata).decode(),
                 "payload": dumps(wanted.payload()),
                 "caller": dumps(caller).decode(),

@@ -9,14 +9,14 @@ from threadgate.crons.records import COLUMNS, request_fields
 from threadgate.db.pool import Database, Row
 from threadgate.errors import GatewayError, Unavailable
 from threadgate.logs import Ids, log
-from threadgate.runs.admission import Admission
+from threadgate.runs.admission import CronFiring
 from threadgate.runs.submission import RunSubmitter
 from threadgate.worker.services import RunServices
 
 
 class Scheduler:
-    def __init__(self, db: Database, services: RunServices, starter: RunSubmitter, admission: Admission) -> None:
-        self._db, self._services, self._starter, self._admission = db, services, starter, admission
+    def __init__(self, db: Database, services: RunServices, submitter: RunSubmitter) -> None:
+        self._db, self._services, self._submitter = db, services, submitter
 
     async def fire_once(self, batch: int = 100) -> int:
         due = await self._db.fetch(
@@ -34,12 +34,10 @@ class Scheduler:
         caller, wanted = Caller.from_json(cron["caller"]), CronRequest.model_validate(request_fields(cron))
         Ids(caller.tenant_id, caller.user_id, caller.session_id, cron["thread_id"], None, secrets.token_hex(16)).bind()
         # Counted from now: firings that were missed while no replica ran become this one.
-        tick = {"cron_id": cron["cron_id"], "due": cron["next_run_date"], "following": wanted.first_after(cron["now"])}
+        firing = CronFiring(cron["cron_id"], cron["next_run_date"], wanted.first_after(cron["now"]))
         try:
             await self._services.blocks.check(caller)
-            application = await self._starter.check(caller, cron["thread_id"], wanted.run_request(cron["cron_id"]))
-            application.item.fields["cron"] = tick
-            await self._admission.admit(application)
+            await self._submitter.start_for(firing, caller, cron["thread_id"], wanted.run_request(cron["cron_id"]))
             log.info("cron_fired", cron_id=cron["cron_id"])
         except Unavailable:
             raise
@@ -48,7 +46,7 @@ class Scheduler:
             skipped = await self._db.fetch(
                 "UPDATE crons SET next_run_date = %(following)s, last_error = %(detail)s"
                 " WHERE cron_id = %(cron_id)s AND enabled AND next_run_date = %(due)s RETURNING 1",
-                tick | {"detail": refusal.detail},
+                vars(firing) | {"detail": refusal.detail},
             )
             if skipped:  # otherwise another replica has fired it
                 cause = None if refusal is error else error

@@ -4,8 +4,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import orjson
 import psycopg
 
+from threadgate.db.changes import KeyRow
 from threadgate.db.pool import Database, Row
 from threadgate.errors import GatewayError, IdempotencyConflict
 
@@ -21,6 +23,15 @@ class IdempotencyKey:
 
     def fields(self) -> dict[str, Any]:
         return {"tenant_id": self.tenant_id, "user_id": self.user_id, "key": self.key, "digest": self.digest}
+
+    def row(self, created_id: str) -> KeyRow:
+        """For `remember_key`, in the statement that creates `created_id`."""
+        return KeyRow(self.tenant_id, self.user_id, self.key, self.digest, created_id)
+
+
+def key_parameter(key: IdempotencyKey | None, created_id: str) -> str | None:
+    """The first argument of `remember_key`."""
+    return orjson.dumps(key.row(created_id)).decode() if key else None
 
 
 async def at_most_once(

@@ -5,7 +5,6 @@ import select
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
-from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import orjson
@@ -36,26 +35,24 @@ _CONNECTION_DEFAULTS = {
 }
 _STARTUP_WAIT_SECONDS = 10
 _RETRY_SECONDS = 0.2
-_patient: ContextVar[bool] = ContextVar("threadgate_patient", default=False)
 
 
 class ConnectionLost(Unavailable):
     """The database connection broke during the request, which may or may not have been applied."""
 
 
-def wait_out_outages() -> None:
-    """From here on, this task's statements wait for the database to come back. Runs do; requests get a 503."""
-    _patient.set(True)
-
-
-async def retrying(attempt: Callable[[], Awaitable[T]]) -> T:
+async def until_available(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Try again until the database is back. Runs wait out an outage this way; a request gets a 503 instead."""
     while True:
         try:
             return await attempt()
         except Unavailable:
-            if not _patient.get():
-                raise
             await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def once(attempt: Callable[[], Awaitable[T]]) -> T:
+    """The counterpart of `until_available`, for code that serves both runs and requests."""
+    return await attempt()
 
 
 class Database:
@@ -100,7 +97,7 @@ class Database:
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
-        conn = await retrying(self._take)
+        conn = await self._take()
         try:
             yield conn
         except psycopg.Error as error:
@@ -113,13 +110,9 @@ class Database:
 
     async def fetch(self, query: str, params: Mapping[str, Any] | None = None) -> list[Row]:
         """Run one statement, which commits by itself."""
-
-        async def attempt() -> list[Row]:
-            async with self.connection() as conn:
-                cursor = await conn.execute(versioned(query), params, binary=True)
-                return await cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
-
-        return await retrying(attempt)
+        async with self.connection() as conn:
+            cursor = await conn.execute(versioned(query), params, binary=True)
+            return await cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 
     async def fetch_one(self, query: str, params: Mapping[str, Any] | None = None) -> Row | None:
         rows = await self.fetch(query, params)

@@ -1,30 +1,18 @@
 """The right to write to one thread, and the group commit that proves it with every write."""
 
 import asyncio
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from threadgate.db.batch import Batcher
-from threadgate.db.packing import Packed, pack
-from threadgate.db.pool import Database, wait_out_outages
+from threadgate.db.changes import Changes
+from threadgate.db.packing import Packed, as_parameters, pack
+from threadgate.db.pool import Database, Row, until_available
+from threadgate.waiting import Signal
 
 
-class LeaseLost(Exception):
+class FenceLost(Exception):
     """Another writer has the thread now, or it was deleted."""
-
-
-class Changes(Packed):
-    """What one lease will write in one statement: the keys of `commit_changes`."""
-
-    __slots__ = ("after_commit", "tables")
-
-    def __init__(self, **fields: Any) -> None:
-        super().__init__(**fields)
-        self.tables: dict[str, dict[Hashable, Sequence[Any]]] = {}
-        self.after_commit: list[Callable[[], None]] = []
-
-    def put(self, table: str, key: Hashable, row: Sequence[Any]) -> None:
-        self.tables.setdefault(table, {})[key] = row
 
 
 class ThreadWriter:
@@ -34,26 +22,37 @@ class ThreadWriter:
         self.thread_id, self.fence, self.run_id = thread_id, fence, run_id
         self.lost = False
         self.failure: Exception | None = None
+        # What the database last said of the run.
         self.cancel_action: str | None = None
-        self.others_wait = False
-        # Called when the lease is lost, a commit fails, or the run turns out to be cancelled.
-        self.on_trouble: Callable[[], None] = lambda: None
-        self.before_flush: list[Callable[[], None]] = []
+        self.begun = self.others_wait = False
+        # Fires when the fence is lost, a commit fails, or the run turns out to be cancelled.
+        self.trouble = Signal()
         self._committer = committer
         self._changes: Changes | None = None
+        self._when_durable: list[Callable[[], None]] = []
         self._newest: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._timer_delay = 0.0
 
     @property
     def changes(self) -> Changes:
+        """What the next flush sends."""
         if self._changes is None:
-            self._changes = Changes(thread_id=self.thread_id, fence=self.fence, run_id=self.run_id)
+            self._changes = Changes(self.thread_id, self.fence, self.run_id)
         return self._changes
+
+    def when_durable(self, callback: Callable[[], None]) -> None:
+        """Call it once the present `changes` have committed."""
+        self._when_durable.append(callback)
 
     def outside_its_run(self) -> "ThreadWriter":
         """The same right, for rows that a rollback of the run must leave."""
         return ThreadWriter(self._committer, self.thread_id, self.fence)
+
+    def probe_within(self, seconds: float) -> None:
+        """Send a commit, even an empty one, to learn whether the fence is still ours."""
+        self._changes = self.changes
+        self.flush_within(seconds)
 
     def flush_within(self, seconds: float) -> None:
         if self._timer:
@@ -69,17 +68,14 @@ class ThreadWriter:
 
     def flush(self) -> None:
         self.cancel_timer()
-        for contribute in self.before_flush:
-            contribute()
-        changes, self._changes = self._changes, None
+        changes, callbacks = self._changes, self._when_durable
+        self._changes, self._when_durable = None, []
         if changes is not None and not self.lost:
-            changes.fields.update({table: list(rows.values()) for table, rows in changes.tables.items()})
-            self._newest = self._committer.submit((self, changes), changes.size)
+            packed = pack(changes)
+            self._newest = self._committer.submit(_Commit(self, packed, callbacks), len(packed.payload))
 
-    async def commit(self, **fields: Any) -> None:
-        """Wait until everything so far, and `fields`, is durable."""
-        if fields:
-            self.changes.fields.update(fields)
+    async def commit(self) -> None:
+        """Wait until all changes so far are durable."""
         self.flush()
         if self._newest and not self._newest.done():
             await asyncio.shield(self._newest)
@@ -94,51 +90,66 @@ class ThreadWriter:
 
     def check(self) -> None:
         if self.lost:
-            raise LeaseLost
+            raise FenceLost
         if self.failure:
             raise self.failure
 
+    def note_cancel(self, action: str | None) -> None:
+        if action != self.cancel_action:
+            self.cancel_action = action
+            self.trouble.fire()
+
+    def note_failure(self, error: Exception) -> None:
+        self.failure = error
+        self.trouble.fire()
+
+    def note_commit(self, answer: Row) -> None:
+        self.others_wait, self.begun = answer["others_wait"], answer["has_begun"]
+        self.note_cancel(answer["cancel_action"])
+
     def lose(self) -> None:
         self.lost = True
-        self.on_trouble()
+        self.trouble.fire()
 
     def close(self) -> None:
         """Nodes that outlive their run write nothing more."""
-        self.lost, self.on_trouble, self._changes = True, lambda: None, None
-        self.before_flush.clear()
+        self.lost = True
         self.flush()
 
 
-class Committer(Batcher[tuple[ThreadWriter, Changes], None]):
+class _Commit(NamedTuple):
+    writer: ThreadWriter
+    packed: Packed
+    callbacks: list[Callable[[], None]]
+
+
+class Committer(Batcher[_Commit, None]):
+    """Sends the changes of all of this process's writers. It waits out a database outage."""
+
     def __init__(self, db: Database) -> None:
         super().__init__(self._commit)
         self._db = db
 
-    async def _commit(self, batch: Sequence[tuple[ThreadWriter, Changes]]) -> list[None]:
-        wait_out_outages()
+    async def _commit(self, batch: Sequence[_Commit]) -> list[None]:
         # Changes that follow a failed commit would leave a hole in the history.
-        live = [(lease, changes) for lease, changes in batch if not (lease.lost or lease.failure)]
+        live = [one for one in batch if not (one.writer.lost or one.writer.failure)]
         if not live:
             return [None] * len(batch)
+        query = "SELECT * FROM commit_changes(%(batch)s::jsonb, %(payload)b)"
+        parameters = as_parameters([one.packed for one in live])
         try:
-            rows = await self._db.fetch(
-                "SELECT * FROM commit_changes(%(batch)s::jsonb, %(payload)b)", pack([changes for _, changes in live])
-            )
+            rows = await until_available(lambda: self._db.fetch(query, parameters))
         except Exception as error:
             if len(batch) > 1:
                 raise  # the batcher now sends each by itself
             rows = []
-            batch[0][0].failure = error
-            batch[0][0].on_trouble()
+            batch[0].writer.note_failure(error)
         for row in rows:
-            lease, changes = live[row["number"] - 1]
+            writer, _, callbacks = live[row["number"] - 1]
             if not row["held"]:
-                lease.lose()
+                writer.lose()
                 continue
-            lease.others_wait = row["others_wait"]
-            for callback in changes.after_commit:
+            for callback in callbacks:
                 callback()
-            if row["cancel_action"] != lease.cancel_action:
-                lease.cancel_action = row["cancel_action"]
-                lease.on_trouble()
+            writer.note_commit(row)
         return [None] * len(batch)

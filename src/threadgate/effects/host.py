@@ -7,8 +7,11 @@ from typing import Any, TypeVar
 
 from threadgate.checkpoints.reader import Checkpoints
 from threadgate.children.calls import Children
+from threadgate.db.changes import EffectRow
+from threadgate.db.pool import until_available
 from threadgate.errors import NeedsCheckpoints, UnstorableValue
 from threadgate.graph.host import Call, Effect
+from threadgate.langgraph_adapter.door import NotApproved
 from threadgate.logs import current_ids
 from threadgate.worker.handle import RunHandle
 
@@ -23,19 +26,19 @@ class RunHost:
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def identity(self) -> dict[str, Any]:
-        order = self._run.order
-        actor, ids = order.private.actor, order.invocation().ids
+        spec = self._run.spec
+        actor, ids = spec.request.actor, spec.invocation(self._run.door.approved_by).ids
         return {name: ids.get(name) for name in ("session_id", "thread_id", "run_id", "approved_by")} | {
             "tenant_id": actor.tenant_id,
             "user_id": actor.identity,
             "request_id": current_ids().request_id or ids["request_id"],
             "roles": frozenset(actor.roles),
             "permissions": frozenset(actor.permissions),
-            "parent_thread_id": order.private.parents.get("parent_thread_id"),
+            "parent_thread_id": spec.parents.get("parent_thread_id"),
         }
 
     def answers(self) -> dict[str, Any]:
-        return {decision.interrupt_id: decision.answer for decision in self._run.order.private.decisions}
+        return self._run.answers
 
     def count_call(self, name: str, attempt: object) -> int:
         earlier, count = self._calls.get(name, (None, 0))
@@ -52,33 +55,38 @@ class RunHost:
     async def run_child(self, call: Call) -> Any:
         async def run() -> Any:
             async with self._turns[call.key]:
-                place = await self._finished_child(call)
-            return await self._children.values_at(self._run, call.graph_id, *place)
+                address = await self._finished_child(call)
+            return await until_available(lambda: self._children.values_at(self._run, call.graph_id, *address))
 
         return await self._on_own_loop(run())
 
     async def _finished_child(self, call: Call) -> tuple[str, str]:
-        """Its thread and checkpoint. Only the place is kept: the values grow with every turn of the child."""
+        """Its thread and checkpoint. Only their ids are kept: the values grow with every turn of the child."""
         effect_id = f"child:{call.id}"  # a copy of the thread leaves these out
-        thread_id, checkpoint_id = (await self._read(effect_id)).result or (None, None)
+        thread_id, checkpoint_id, *approved = (await self._read(effect_id)).result or (None, None)
+        if approved and self._run.door.authority is None:
+            raise NotApproved  # an earlier run has taken this approval on, and its work was rolled back
         if checkpoint_id is None:
-            await self._run.confirm()
+            await self._run.watchdog.confirm()
         if thread_id is None:  # recorded first, so that a child that is deleted is missed, and not made anew
             thread_id = await self._children.thread(self._run, call)
             await self._write(effect_id, Effect(done=True, result=[thread_id, None]))
         if checkpoint_id is None:
-            checkpoint_id = await self._children.run(self._run, thread_id, call)
-            await self._write(effect_id, Effect(done=True, result=[thread_id, checkpoint_id]))
+            checkpoint_id, authority = await self._children.run(self._run, thread_id, call)
+            if authority:
+                self._run.door.take_on(authority)
+            await self._write(
+                effect_id, Effect(done=True, result=[thread_id, checkpoint_id, *["approved"] * bool(authority)])
+            )
         return thread_id, checkpoint_id
 
     async def _read(self, effect_id: str) -> Effect:
         if not self._run.keeps_checkpoints:
             raise NeedsCheckpoints
-        await self._run.lease.commit()  # a task's id lasts only once its checkpoint does
-        row = await self._db.fetch_one(
-            "SELECT * FROM effects WHERE thread_id = %(thread_id)s AND effect_id = %(effect_id)s",
-            {"thread_id": self._run.order.thread_id, "effect_id": effect_id},
-        )
+        await self._run.writer.commit()  # a task's id lasts only once its checkpoint does
+        query = "SELECT * FROM effects WHERE thread_id = %(thread_id)s AND effect_id = %(effect_id)s"
+        key = {"thread_id": self._run.spec.thread_id, "effect_id": effect_id}
+        row = await until_available(lambda: self._db.fetch_one(query, key))
         if row is None or row["type"] is None:
             return Effect(row["tries"], row["in_doubt"], inherited=row["inherited"]) if row else Effect()
         return Effect(row["tries"], done=True, result=self._serde.loads_typed((row["type"], row["result"])))
@@ -89,10 +97,9 @@ class RunHost:
         except Exception as error:
             raise UnstorableValue("The result of once() cannot be stored.") from error
         if effect.in_doubt:
-            await self._run.confirm()
-        changes = self._run.lease.changes
-        changes.put("effects", effect_id, (effect_id, effect.tries, effect.in_doubt, kind, changes.attach(data)))
-        await self._run.lease.commit()
+            await self._run.watchdog.confirm()
+        self._run.writer.changes.effects[effect_id] = EffectRow(effect_id, effect.tries, effect.in_doubt, kind, data)
+        await self._run.writer.commit()
 
     async def _on_own_loop(self, work: Coroutine[Any, Any, T]) -> T:
         """A sync node may run a loop of its own."""

@@ -4,11 +4,11 @@ from collections.abc import Collection
 from typing import Any, TypedDict
 
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal._constants import CONFIG_KEY_READ, CONFIG_KEY_SEND
-from langgraph._internal._runnable import RunnableCallable
 from langgraph.channels import BinaryOperatorAggregate
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Send
+
+from threadgate.langgraph_adapter.internals import CONFIG_KEY_READ, CONFIG_KEY_SEND, RunnableCallable
 
 VISITS = "loop_visits"
 _LIMIT_LABEL = "loop limit"

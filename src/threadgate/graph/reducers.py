@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from langgraph.channels import DeltaChannel
-from langgraph.channels.binop import _get_overwrite
 from langgraph.checkpoint.base import PendingWrite
 from langgraph.errors import InvalidUpdateError
 from langgraph.types import Overwrite
 from pydantic import TypeAdapter, ValidationError
+
+from threadgate.langgraph_adapter.internals import get_overwrite
 
 
 def unique(item_type: Any, *, key: str | Callable[[Any], Hashable] | None = None) -> DeltaChannel[Any]:
@@ -88,7 +89,7 @@ class CheckedList(DeltaChannel[Any]):
         super().replay_writes(prepared)
 
     def _prepared(self, write: Any, read: Callable[[Any], Any]) -> Any:
-        replaces, replacement = _get_overwrite(write)
+        replaces, replacement = get_overwrite(write)
         if not replaces:
             return list(map(read, write if isinstance(write, list) else [write]))
         if self.reducer.append_only:

@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableLambda
-from langgraph.channels.binop import _get_overwrite
 from langgraph.errors import ParentCommand
 from pydantic import BaseModel, ValidationError
+
+from threadgate.langgraph_adapter.internals import get_overwrite
 
 
 class InvalidResult(ValueError):
@@ -58,6 +59,6 @@ def _update_from(result: Any, returns: type[BaseModel]) -> dict[str, Any]:
     except ValidationError as error:
         raise InvalidResult(f"The worker's result does not fit: {error}") from error
     update = {name: getattr(checked, name) for name in returns.model_fields if name in checked.model_fields_set}
-    if any(_get_overwrite(value)[0] for value in update.values()):
+    if any(get_overwrite(value)[0] for value in update.values()):
         raise InvalidResult("A scoped worker cannot bypass its parent's reducers with an Overwrite.")
     return update

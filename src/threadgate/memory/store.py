@@ -13,7 +13,7 @@ from langgraph.store.postgres.base import Migration
 from psycopg import AsyncCursor
 from psycopg.rows import DictRow
 
-from threadgate.db.pool import Connection, Database, retrying
+from threadgate.db.pool import Connection, Database, once, until_available
 
 Namespace = tuple[str, ...]
 _NEVER = float("-inf")
@@ -59,8 +59,9 @@ class Memory:
     async def create_tables(self, conn: Connection) -> None:
         await _ExactStore(conn, **self._options).setup()
 
-    def of(self, tenant_id: str, user_id: str) -> "ScopedStore":
-        return ScopedStore(self, tenant_id, user_id)
+    def of(self, tenant_id: str, user_id: str, *, patient: bool = False) -> "ScopedStore":
+        """A `patient` store waits out a database outage."""
+        return ScopedStore(self, tenant_id, user_id, patient)
 
     async def expire_once(self) -> int:
         return await self.backend.sweep_ttl()
@@ -77,8 +78,9 @@ class ScopedStore(BaseStore):
     supports_ttl = True
     _DEPTH = 2
 
-    def __init__(self, memory: Memory, tenant_id: str, user_id: str) -> None:
+    def __init__(self, memory: Memory, tenant_id: str, user_id: str, patient: bool) -> None:
         self._memory, self._tenant_id, self._user_id = memory, tenant_id, user_id
+        self._attempt = until_available if patient else once
         self.ttl_config = memory.backend.ttl_config
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
@@ -143,7 +145,7 @@ class ScopedStore(BaseStore):
         return item
 
     async def _run(self, op: Op) -> Any:
-        return (await retrying(lambda: self._memory.backend.abatch([op])))[0]
+        return (await self._attempt(lambda: self._memory.backend.abatch([op])))[0]
 
 
 def _storable(value: Any) -> Any:

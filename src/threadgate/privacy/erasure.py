@@ -21,6 +21,12 @@ from threadgate.threads.access import AccessControl, ThreadAccess
 _Doomed = tuple[str, str]
 _BATCH = 100
 _CANCEL_WAIT_SECONDS = 20
+_UNFINISHED = """
+    SELECT thread_id, run_id FROM runs
+    WHERE tenant_id = %(tenant_id)s AND %(user_id)s IN (user_id, on_behalf_of)
+      AND (status = 'pending' OR status = 'running')
+"""
+_KEPT_RECORDS = "approvals WHERE deleted_thread_id IS NOT NULL AND tenant_id = %(tenant_id)s"
 
 
 class Eraser:
@@ -37,7 +43,7 @@ class Eraser:
 
     async def erase_one(self, caller: Caller, thread_id: str) -> None:
         doomed = await self._find(caller, thread_id)
-        if not doomed:
+        if not doomed and not await self._erase_kept_records(caller, [thread_id]):
             raise ThreadNotFound
         await self._erase(caller, doomed)
 
@@ -79,6 +85,8 @@ class Eraser:
                 await self._archive.forget_guest(admin.tenant_id, user_id)
             await self._archive.remove_unlisted(admin.tenant_id, user_id)
         finally:
+            whose = "AND %(user_id)s IN (owner_id, requested_by)" if user_id else ""
+            await self._db.fetch(f"DELETE FROM {_KEPT_RECORDS} {whose}", people)
             for table in OF_A_USER:
                 await self._db.fetch(f"DELETE FROM {table} WHERE {theirs}", people)
             if running["count"]:
@@ -88,6 +96,20 @@ class Eraser:
         entry = audit.entries("user_erased", erased=user_id) if user_id else audit.entries("tenant_erased")
         await self._db.fetch("SELECT record_audit(%(entry)s::jsonb)", {"entry": entry})
         return erased
+
+    async def _erase_kept_records(self, caller: Caller, thread_ids: list[str]) -> bool:
+        """Reviewers' records outlive a thread that its owner deletes. Only an administrator's deletion takes them."""
+        if Permission.ADMIN not in caller.permissions:
+            return False
+        rows = await self._db.fetch(
+            f"""
+            WITH erased AS (DELETE FROM {_KEPT_RECORDS} AND deleted_thread_id = ANY (%(ids)s) RETURNING 1)
+            SELECT record_audit(%(audit)s::jsonb) WHERE EXISTS (SELECT FROM erased)
+            """,
+            caller.key()
+            | {"ids": [canonical_uuid(one) or one for one in thread_ids], "audit": audit.entries("approvals_erased")},
+        )
+        return bool(rows)
 
     async def _open(self, caller: Caller, thread_id: str) -> ThreadAccess | None:
         access = await self._access.find(caller, thread_id, erasing=True)
@@ -130,8 +152,9 @@ class Eraser:
         for start in range(0, len(doomed), _BATCH):
             try:
                 (row,) = await self._db.fetch(
-                    "SELECT * FROM erase_threads(%(tenant_id)s, %(doomed)s::jsonb, %(entry)s::jsonb)",
+                    "SELECT * FROM erase_threads(%(tenant_id)s, %(doomed)s::jsonb, %(entry)s::jsonb, %(admin)s)",
                     {
+                        "admin": Permission.ADMIN in caller.permissions,
                         "tenant_id": caller.tenant_id,
                         "doomed": dumps(doomed[start : start + _BATCH]).decode(),
                         "entry": dumps(audit.entry("thread_deleted")).decode(),
@@ -150,30 +173,26 @@ class Eraser:
         return erased
 
     async def _leave_others_threads(self, user: Row) -> None:
-        """Their runs on shared threads, and their comments on approvals. A thread on hold keeps both."""
+        """Take a user's requests, runs and comments off shared threads. A thread on hold keeps the last two."""
         deadline = time.monotonic() + _CANCEL_WAIT_SECONDS
-        while unfinished := await self._db.fetch(
-            f"SELECT thread_id, run_id FROM runs WHERE {THEIRS} AND (status = 'pending' OR status = 'running')", user
-        ):
+        while True:
+            # First, so that no more of their work is decided.
+            await self._db.fetch("SELECT withdraw_requests(%(tenant_id)s, %(user_id)s)", user)
+            if not (unfinished := await self._db.fetch(_UNFINISHED, user)):
+                break
             if time.monotonic() > deadline:
                 raise ThreadBusy("A run of this user has not stopped yet. Block the user, and send this again.")
             for run in unfinished:
                 await self._db.fetch("SELECT cancel_runs(%(thread_id)s, ARRAY[%(run_id)s], 'interrupt')", run)
             self._wake()
             await asyncio.sleep(0.1)
-        await self._db.fetch(  # what they asked for would go on as them, with their config
-            """
-            UPDATE approvals SET open = false, pinned = NULL, status = 'superseded'
-            WHERE tenant_id = %(tenant_id)s AND requested_by = %(user_id)s AND status = 'pending'
-              AND NOT is_held(thread_id)
-            """,
-            user,
-        )
+        await self._db.fetch("SELECT withdraw_requests(%(tenant_id)s, %(user_id)s)", user)  # a cancel leaves a pause
         await self._db.fetch(
             f"""
             WITH forgotten AS (
                 UPDATE approvals SET comment = NULL, decision_value = NULL
-                WHERE tenant_id = %(tenant_id)s AND decided_by = %(user_id)s AND NOT is_held(thread_id)
+                WHERE tenant_id = %(tenant_id)s AND (decided_by = %(user_id)s OR %(user_id)s = ANY (approved_by))
+                  AND (thread_id IS NULL OR NOT is_held(thread_id))
             )
             DELETE FROM runs WHERE {THEIRS} AND status NOT IN ('pending', 'running') AND NOT is_held(thread_id)
             """,

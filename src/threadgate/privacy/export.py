@@ -5,7 +5,7 @@ from typing import Any
 
 import orjson
 
-from threadgate.approvals.records import Approvals, InboxFilter
+from threadgate.approvals.inbox import Inbox, InboxFilter
 from threadgate.auth.caller import Caller, Permission
 from threadgate.crons import records as crons
 from threadgate.db.pool import Database, Row
@@ -43,11 +43,11 @@ class Exporter:
         access: AccessControl,
         threads: Threads,
         states: States,
-        approvals: Approvals,
+        inbox: Inbox,
         archive: Archive,
     ) -> None:
         self._db, self._access, self._threads, self._states = db, access, threads, states
-        self._approvals, self._archive, self._runs = approvals, archive, Runs(db)
+        self._inbox, self._archive, self._runs = inbox, archive, Runs(db)
 
     async def thread(self, access: ThreadAccess) -> AsyncIterator[Line]:
         yield {"type": "thread", **thread_json(await self._threads.get(access))}
@@ -94,7 +94,7 @@ class Exporter:
             yield {"type": "cron", **crons.cron_json(row)}
 
     def _approvals_in(self, caller: Caller, wanted: InboxFilter) -> AsyncIterator[Row]:
-        return _paged(lambda offset: self._approvals.inbox(caller, wanted.model_copy(update={"offset": offset})))
+        return _paged(lambda offset: self._inbox.search(caller, wanted.model_copy(update={"offset": offset})))
 
     async def _memory(self, caller: Caller) -> AsyncIterator[Row]:
         after = {"prefix": "", "key": ""}

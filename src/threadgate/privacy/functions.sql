@@ -1,6 +1,8 @@
 -- Deletes threads, given as [thread_id, owner] pairs, and gives up what the archive has under the same ids.
-CREATE FUNCTION erase_threads(tenant text, wanted jsonb, entry jsonb, OUT erased integer, OUT busy boolean, OUT objects text[])
-LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+-- The records of reviewers' decisions go too only `with_records`.
+CREATE FUNCTION erase_threads(
+    tenant text, wanted jsonb, entry jsonb, with_records boolean, OUT erased integer, OUT busy boolean, OUT objects text[]
+) LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     item record;
     family text[] := ARRAY(SELECT unnest(family_of(pair ->> 0)) FROM jsonb_array_elements(wanted) AS pair);
@@ -30,5 +32,22 @@ BEGIN
             ));
         END IF;
     END LOOP;
+    IF with_records THEN
+        DELETE FROM approvals WHERE deleted_thread_id = ANY (family) AND tenant_id || '' = tenant;
+    END IF;
     erased := record_audit(to_jsonb(entries));
+END $$;
+
+-- Closes what a user has asked for on other people's threads, which would go on as them and with their config.
+CREATE FUNCTION withdraw_requests(tenant text, person text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    thread text;
+BEGIN
+    FOR thread IN SELECT thread_id FROM pauses WHERE tenant_id = tenant AND user_id = person ORDER BY thread_id LOOP
+        PERFORM FROM threads WHERE thread_id = thread FOR NO KEY UPDATE;
+        DELETE FROM pauses WHERE thread_id = thread AND user_id = person;
+        IF FOUND THEN
+            PERFORM close_approvals(thread, NULL);
+        END IF;
+    END LOOP;
 END $$;

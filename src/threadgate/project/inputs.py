@@ -4,12 +4,12 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-from langgraph._internal._typing import MISSING
 from langgraph.channels import BaseChannel, LastValue
 from pydantic import BaseModel, ValidationError
 
 from threadgate.errors import InvalidRequest
 from threadgate.fields import describe
+from threadgate.langgraph_adapter.internals import MISSING
 from threadgate.project.graphs import Graph
 
 

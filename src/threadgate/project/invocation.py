@@ -4,11 +4,12 @@ import dataclasses
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
 from threadgate.auth.caller import Caller
+from threadgate.encoding import dumps
 from threadgate.errors import InvalidRequest
 from threadgate.fields import Limit, Name, RequestModel, describe
 
@@ -98,6 +99,35 @@ class User:
 
 def user_of(caller: Caller) -> User:
     return User(caller.user_id, caller.tenant_id, sorted(caller.permissions), sorted(caller.roles), caller.user_id)
+
+
+@dataclass(frozen=True, slots=True)
+class GraphRequest:
+    """Whom a graph works for, and with which config. A pause keeps this, so that its work goes on as it was asked."""
+
+    graph_id: str
+    assistant_id: str
+    actor: User
+    session_id: str | None = None
+    # The assistant's and the client's `context` and `config.configurable`, and the rest of their `config`.
+    values: dict[str, Any] = field(default_factory=dict)
+    config: dict[str, Any] = field(default_factory=dict)
+    interrupt_before: Any = None
+    interrupt_after: Any = None
+
+    @classmethod
+    def blank(cls, caller: Caller, graph_id: str, assistant_id: str) -> Self:
+        return cls(graph_id, assistant_id, user_of(caller), caller.session_id)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any], graph_id: str, assistant_id: str) -> Self:
+        """Keys that another release adds are passed over."""
+        known: dict[str, Any] = {name: stored[name] for name in cls.__slots__ if name in stored}
+        known.update(graph_id=graph_id, assistant_id=assistant_id, actor=User(**stored["actor"]))
+        return cls(**known)
+
+    def encoded(self) -> bytes:
+        return dumps(self)
 
 
 @dataclass(slots=True)

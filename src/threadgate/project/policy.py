@@ -14,6 +14,7 @@ from threadgate.fields import describe
 FILE_NAME = "threadgate.toml"
 Count = Annotated[int, Field(ge=0, lt=2**62, strict=True)]
 Amount = Annotated[float, Field(gt=0, strict=True)]  # inf is "no limit"
+People = Annotated[int, Field(ge=1, le=100, strict=True)]
 _OURS = frozenset(Permission)
 
 
@@ -45,9 +46,19 @@ class StateMigration(_Section):
     drop: frozenset[str] = frozenset()
 
 
+class ApprovalRule(_Section):
+    """A request whose `field` is over `above`, or is missing or not a number, takes this many people."""
+
+    field: Annotated[str, Field(min_length=1)]
+    above: Annotated[float, Field(strict=True, allow_inf_nan=False)]
+    approvals_required: People
+
+
 class GraphPolicy(_Section):
     retention: Retention = Retention()
     reviewers: Annotated[frozenset[str], Field(min_length=1)] = frozenset()
+    approvals_required: People = 1
+    approval_rules: tuple[ApprovalRule, ...] = ()
     questions: frozenset[str] = frozenset()
     roles: frozenset[str] | None = None
     tenants: frozenset[str] | None = None
@@ -56,6 +67,15 @@ class GraphPolicy(_Section):
     repeat_approved_work: bool = False
     state_version: Annotated[int, Field(ge=1, lt=2**31, strict=True)] = 1
     migrations: dict[int, StateMigration] = {}
+
+    @property
+    def needs_other_people(self) -> bool:
+        """Whether a requester is barred from deciding their own request."""
+        return bool(self.reviewers or self.approval_rules or "approvals_required" in self.model_fields_set)
+
+    @property
+    def most_approvals_required(self) -> int:
+        return max([self.approvals_required, *(rule.approvals_required for rule in self.approval_rules)])
 
 
 class Limits(_Section):

@@ -9,7 +9,9 @@ BEGIN
     INTO active_at, kept_for FROM threads WHERE thread_id = ANY (family);
     IF kept_for IS NULL AND EXISTS (
         SELECT FROM approvals WHERE thread_id = ANY (family) AND open
-          AND approval_status(status, expires_at) = 'pending' AND (kind <> 'question' OR carries IS NOT NULL)
+          AND approval_status(status, expires_at) = 'pending' AND (
+            kind <> 'question' OR EXISTS (SELECT FROM pauses WHERE thread_id = approvals.thread_id AND ticket_id IS NOT NULL)
+          )
     ) THEN
         kept_for := 'approval';
     ELSIF kept_for IS NULL AND EXISTS (

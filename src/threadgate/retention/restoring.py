@@ -26,7 +26,13 @@ async def restore(db: Database, archive: Archive, name: str) -> str:
             await _claim(conn, name, snapshot)
             note = await _give_up_taken_task(conn, snapshot)
             snapshot.thread.update(marked_at=None, marked_for=None, mark_reason=None, arrived_at="now")
+            kept = [approval["approval_id"] for approval in snapshot.tables.get("approvals", ())]
+            await conn.execute(
+                "DELETE FROM approvals WHERE approval_id = ANY (%s::uuid[]) AND thread_id IS NULL", [kept]
+            )
             await snapshot.insert(conn, schema)
+            if snapshot.format == 1:
+                await conn.execute(versioned("SELECT upgrade_threads_of_0_1(family_of(%(thread_id)s))"), key)
             # Inserting an open approval announces it, and these were announced when they were made.
             await conn.execute(
                 versioned("DELETE FROM webhook_deliveries WHERE thread_id = ANY (family_of(%(thread_id)s))"), key

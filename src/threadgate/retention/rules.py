@@ -30,6 +30,11 @@ DUE = """CASE
         WHEN rule.strategy = 'delete' THEN 'idle' WHEN pruned_for IS DISTINCT FROM active_at THEN 'keep_latest'
     END
 END"""
+# For a row of `approvals` whose thread has been deleted: whether policy has stopped keeping it. A thread's own TTL is
+# its owner's to set, and so has no say.
+RECORD_IS_DUE = f"""coalesce(decided_at, created_at) + make_interval(secs => coalesce(
+    CASE WHEN {_rule("strategy")} = 'delete' THEN {_rule("idle")} END, {_rule("closed")}
+)::float8) <= now()"""
 
 
 class Rules:

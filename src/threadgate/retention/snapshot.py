@@ -14,7 +14,7 @@ from psycopg import sql
 from threadgate.db.pool import Connection, Database
 from threadgate.retention.tables import thread_tables
 
-FORMAT = 1
+FORMAT = 2
 Record = dict[str, str | None]
 
 
@@ -26,6 +26,8 @@ class UnreadableSnapshot(Exception):
 class Snapshot:
     # The first record of "threads" is the thread itself, and a child comes after its parent.
     tables: dict[str, list[Record]]
+    # In format 1, which 0.1 wrote, approvals are not labelled as they are now. Restoring it does that.
+    format: int = FORMAT
 
     @property
     def thread(self) -> Record:
@@ -35,7 +37,7 @@ class Snapshot:
         return {name: str(self.thread[name]) for name in ("thread_id", "tenant_id", "user_id")}
 
     def encode(self) -> bytes:
-        document = orjson.dumps({"format": FORMAT, "tables": self.tables})
+        document = orjson.dumps({"format": self.format, "tables": self.tables})
         return zstandard.ZstdCompressor(write_checksum=True).compress(document)
 
     @classmethod
@@ -44,9 +46,11 @@ class Snapshot:
             document = orjson.loads(zstandard.decompress(data))
         except (zstandard.ZstdError, ValueError) as error:
             raise UnreadableSnapshot(f"it is damaged ({error})") from None
-        if document["format"] != FORMAT:
-            raise UnreadableSnapshot(f"it has format {document['format']}, and this version reads format {FORMAT}")
-        return cls(document["tables"])
+        if document["format"] not in range(1, FORMAT + 1):
+            raise UnreadableSnapshot(f"it has format {document['format']}, and this version reads up to {FORMAT}")
+        if document["format"] == 1:
+            _move_columns_of_format_1(document["tables"])
+        return cls(document["tables"], document["format"])
 
     def guests(self) -> list[str]:
         names = {
@@ -64,7 +68,7 @@ class Snapshot:
                 records[:] = [record for record in records if record.get("user_id") != user_id]
         for approval in self.tables.get("approvals", ()):
             if approval["requested_by"] == user_id and approval["status"] == "pending":
-                approval.update(open="false", pinned=None, status="superseded")
+                approval.update(open="false", status="superseded")
             if approval["decided_by"] == user_id:
                 approval.update(comment=None, decision_value=None)
 
@@ -85,6 +89,25 @@ class Snapshot:
 
     def _records(self) -> Iterator[Record]:
         return (record for records in self.tables.values() for record in records)
+
+
+def _move_columns_of_format_1(tables: dict[str, list[Record]]) -> None:
+    for run in tables.get("runs", ()):
+        run.pop("approved", None)
+    pauses: dict[str | None, Record] = {}
+    for approval in tables.get("approvals", ()):
+        approval.pop("carries", None)
+        if request := approval.pop("pinned", None):
+            shared = {
+                name: approval[name] for name in ("thread_id", "tenant_id", "graph_id", "assistant_id", "checkpoint_id")
+            }
+            pauses[approval["thread_id"]] = shared | {
+                "user_id": approval["requested_by"],
+                "request": request,
+                "sealed": "true",
+            }
+    if pauses:
+        tables["pauses"] = list(pauses.values())
 
 
 async def take_snapshots(db: Database, thread_ids: Sequence[str]) -> list[Snapshot]:

@@ -15,7 +15,7 @@ from threadgate.errors import ArchiveUnavailable
 from threadgate.logs import log
 from threadgate.retention.archive import Archive, explain
 from threadgate.retention.marking import Findings, Marker
-from threadgate.retention.rules import Rules
+from threadgate.retention.rules import RECORD_IS_DUE, Rules
 from threadgate.retention.snapshot import take_snapshots
 from threadgate.settings import Settings
 from threadgate.threads.queries import UNMARK
@@ -61,6 +61,7 @@ class Sweeper:
         self._rate = rate = settings.sweep_threads_per_second
         self._batch = max(1, min(_LARGEST_BATCH, int(rate / _BATCHES_PER_SECOND))) if rate else _LARGEST_BATCH
         self._marker = Marker(db, rules, settings.sweep_grace_seconds, _MARKING_PAUSE_SECONDS if rate else 0)
+        self._rules = rules
         self._id = str(uuid.uuid4())
         self._scheduled = False
 
@@ -120,6 +121,9 @@ class Sweeper:
             watcher.handled(len(threads))
             if self._rate:
                 await asyncio.sleep(started + len(threads) / self._rate - time.monotonic())
+        if self._rules and self._rules.cover_all_threads:
+            query = f"DELETE FROM approvals WHERE deleted_thread_id IS NOT NULL AND {RECORD_IS_DUE}"
+            await self._db.fetch(query, self._rules.parameter)
         return report
 
     async def _batches(self) -> AsyncIterator[list[Row]]:

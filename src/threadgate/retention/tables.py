@@ -5,7 +5,7 @@ from threadgate.memory.store import scope_label
 
 _CHECKPOINT_TABLES = ["checkpoints", "checkpoint_blobs", "checkpoint_writes"]
 # Notes about work under way, which would mislead once restored.
-NOT_ARCHIVED = ["idempotency_keys", "webhook_deliveries", "compactions"]
+NOT_ARCHIVED = ["idempotency_keys", "webhook_deliveries", "compactions", "tickets"]
 # Rows with a tenant_id and a user_id, which erasure deletes whichever thread they belong to.
 OF_A_USER = ["crons", "webhook_deliveries", "idempotency_keys", "grants", "assistants", "rate_windows"]
 THEIRS = "tenant_id = %(tenant_id)s AND user_id = %(user_id)s"

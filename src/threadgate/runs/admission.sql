@@ -44,7 +44,8 @@ CREATE FUNCTION count_against_rate(tenant text, person text, limits jsonb) RETUR
         started_at = CASE WHEN old.started_at > now() - interval '1 minute' THEN old.started_at ELSE now() END
 $$;
 
--- Accepts a run, and starts it on worker_id if one is given and the thread is free. A refusal changes nothing.
+-- Accepts an Admission (admission.py), and starts it on its worker if it has one and the thread is free. A refusal
+-- changes nothing.
 CREATE FUNCTION admit_run(item jsonb, payload bytea) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     run_key uuid := item ->> 'run_id';
@@ -53,6 +54,7 @@ DECLARE
     person text := item ->> 'user_id';
     strategy text := item ->> 'strategy';
     worker uuid := item ->> 'worker_id';
+    graph text := item -> 'stamp' ->> 'graph_id';
     thread record;
     earlier record;
     found_thread boolean;
@@ -65,13 +67,13 @@ BEGIN
     FROM threads WHERE thread_id = thread_key FOR NO KEY UPDATE;
     found_thread := FOUND;
 
-    -- The connection broke during an earlier try, which may have committed.
-    IF item ? 'again' AND EXISTS (SELECT FROM runs WHERE run_id = run_key) THEN
+    IF item ? 'may_exist' AND EXISTS (SELECT FROM runs WHERE run_id = run_key) THEN
         RETURN jsonb_build_object('created_at', (SELECT created_at FROM runs WHERE run_id = run_key));
     END IF;
     IF item ? 'key' THEN
-        PERFORM pg_advisory_xact_lock(hashtextextended(jsonb_build_array(tenant, person, item -> 'key')::text, 1));
-        IF EXISTS (SELECT FROM idempotency_keys WHERE (tenant_id, user_id, key) = (tenant, person, item ->> 'key')) THEN
+        PERFORM pg_advisory_xact_lock(hashtextextended(jsonb_build_array(tenant, person, item -> 'key' -> 'key')::text, 1));
+        PERFORM FROM idempotency_keys WHERE (tenant_id, user_id, key) = (tenant, person, item -> 'key' ->> 'key');
+        IF FOUND THEN
             RETURN '{"refused": "repeated"}';
         END IF;
     END IF;
@@ -87,12 +89,10 @@ BEGIN
        OR found_thread AND (thread.tenant_id, thread.user_id) <> (tenant, item ->> 'owner_id') THEN
         RETURN '{"refused": "no_thread"}';
     END IF;
-    IF item ? 'decisions' AND jsonb_array_length(item -> 'decisions') <> (
-        SELECT count(*) FROM jsonb_array_elements(item -> 'decisions') AS decision
-        JOIN approvals ON approval_id = (decision ->> 'approval_id')::uuid
-        WHERE thread_id = thread_key AND open AND approval_status(status, expires_at) = 'pending'
-    ) THEN
-        RETURN '{"refused": "approval_closed"}';
+    IF item ? 'votes' THEN
+        IF NOT may_cast_votes(thread_key, item -> 'votes', payload) THEN
+            RETURN '{"refused": "approval_closed"}';
+        END IF;
     END IF;
     IF thread.open_runs > 0 THEN
         IF strategy = 'reject' THEN
@@ -138,30 +138,25 @@ BEGIN
     UPDATE threads SET
         open_runs = open_runs + 1,
         fence = CASE WHEN worker IS NULL THEN fence ELSE nextval('fences') END,
-        graph_id = coalesce(graph_id, item ->> 'graph_id'),
-        stamp = CASE WHEN graph_id IS NULL THEN item ->> 'stamp' ELSE stamp END,
-        state_version = CASE WHEN graph_id IS NULL THEN (item ->> 'state_version')::integer ELSE state_version END,
-        metadata = metadata || jsonb_build_object('graph_id', item -> 'graph_id', 'assistant_id', item -> 'assistant_id'),
+        graph_id = coalesce(graph_id, graph),
+        stamp = CASE WHEN graph_id IS NULL THEN item -> 'stamp' ->> 'stamp' ELSE stamp END,
+        state_version = CASE WHEN graph_id IS NULL THEN (item -> 'stamp' ->> 'state_version')::integer ELSE state_version END,
+        metadata = metadata || jsonb_build_object('graph_id', graph, 'assistant_id', item -> 'assistant_id'),
         updated_at = accepted_at
     WHERE thread_id = thread_key RETURNING fence, stamp INTO new_fence, new_stamp;
     INSERT INTO runs (
-        run_id, thread_id, tenant_id, user_id, graph_id, assistant_id, strategy, metadata, kwargs, private, webhook,
-        status, worker_id, attempt, started_at, start_at, created_at, updated_at
+        run_id, thread_id, tenant_id, user_id, on_behalf_of, graph_id, assistant_id, strategy, metadata, format, kwargs,
+        private, webhook, status, worker_id, attempt, started_at, start_at, created_at, updated_at
     ) VALUES (
-        run_key, thread_key, tenant, person, item ->> 'graph_id', (item ->> 'assistant_id')::uuid, strategy,
-        item -> 'metadata', slice(payload, (item ->> 'base')::integer, item -> 'kwargs'),
-        slice(payload, (item ->> 'base')::integer, item -> 'private'), item ->> 'webhook',
+        run_key, thread_key, tenant, person, item ->> 'on_behalf_of', graph, (item ->> 'assistant_id')::uuid, strategy,
+        item -> 'metadata', (item ->> 'format')::smallint, slice(payload, item -> 'kwargs'),
+        slice(payload, item -> 'private'), item ->> 'webhook',
         CASE WHEN worker IS NULL THEN 'pending' ELSE 'running' END, worker, (worker IS NOT NULL)::integer,
         CASE WHEN worker IS NOT NULL THEN accepted_at END,
         accepted_at + make_interval(secs => (item ->> 'delay')::float8), accepted_at, accepted_at
     );
-    IF item ? 'decisions' THEN
-        UPDATE approvals SET
-            status = decision ->> 'status', comment = decision ->> 'comment', run_id = run_key,
-            decision_value = slice(payload, (item ->> 'base')::integer, decision -> 'value'),
-            decided_by = person, decided_at = accepted_at
-        FROM jsonb_array_elements(item -> 'decisions') AS decision
-        WHERE approval_id = (decision ->> 'approval_id')::uuid;
+    IF item ? 'votes' THEN
+        PERFORM cast_votes(thread_key, run_key, item -> 'votes', payload);
     END IF;
     IF item ? 'cron' THEN
         UPDATE crons SET next_run_date = (item -> 'cron' ->> 'following')::timestamptz, last_error = NULL
@@ -171,7 +166,7 @@ BEGIN
         PERFORM record_audit(item -> 'audit');
     END IF;
     IF item ? 'key' THEN
-        INSERT INTO idempotency_keys VALUES (tenant, person, item ->> 'key', item ->> 'digest', thread_key, run_key);
+        PERFORM remember_key(item -> 'key', thread_key);
     END IF;
     RETURN jsonb_build_object(
         'created_at', accepted_at, 'fence', CASE WHEN worker IS NOT NULL THEN new_fence END,
@@ -192,7 +187,7 @@ BEGIN
     FOR item, number IN
         SELECT value, ordinality FROM jsonb_array_elements(batch) WITH ORDINALITY ORDER BY value ->> 'thread_id', 2
     LOOP
-        result := admit_run(item, payload);
+        result := admit_run(item, slice(payload, item -> 'part'));
         RETURN NEXT;
     END LOOP;
 END $$;

@@ -1,27 +1,34 @@
-"""State edits. An edit takes the thread's fence as a run does, and counts as steering."""
+"""State edits. An edit takes the thread's fence as a run does, and is steering unless new input could do as much."""
 
-import dataclasses
+import copy
 import traceback
 from typing import Any
 
+from langgraph.constants import START
 from langgraph.errors import InvalidUpdateError
 from langgraph.types import Command, StateUpdate
 
-from threadgate.approvals.decisions import require_steering
-from threadgate.approvals.gates import Position, gates_of_halt, locate
+from threadgate.approvals.authority import AS_INPUT, STEERED
+from threadgate.approvals.decisions import may_steer, require_steering
+from threadgate.approvals.edits import settle_edit
+from threadgate.approvals.position import Position, locate
 from threadgate.approvals.records import Approval
-from threadgate.approvals.settling import Origin, Settlement
+from threadgate.approvals.settling import Settlement
 from threadgate.assistants.defaults import default_assistant_id
+from threadgate.auth.caller import Permission
+from threadgate.checkpoints.reader import ThreadReader
 from threadgate.checkpoints.saver import FencedSaver
+from threadgate.db.changes import Begin
 from threadgate.db.idempotency import IdempotencyKey
-from threadgate.db.writer import LeaseLost, ThreadWriter
+from threadgate.db.writer import FenceLost, ThreadWriter
 from threadgate.encoding import dumps
 from threadgate.errors import CheckpointNotFound, GatewayError, InvalidUpdate, ThreadBusy
+from threadgate.langgraph_adapter.pending_work import ClearedBeforeUpdate
 from threadgate.logs import log
 from threadgate.observability import audit
 from threadgate.project.graphs import Graph
 from threadgate.project.inputs import check_values
-from threadgate.project.invocation import user_of
+from threadgate.project.invocation import GraphRequest
 from threadgate.threads.access import ThreadAccess
 from threadgate.threads.models import Update
 from threadgate.threads.queries import Threads
@@ -29,122 +36,142 @@ from threadgate.threads.state import checkpoint_json, config_at, reading_as
 from threadgate.worker.services import RunServices
 
 Steps = list[list[Update]]
+# An edit as this or as START takes only the input's keys, and starts the graph from the top.
+_INPUT = "__input__"
 
 
 class Editor:
     def __init__(self, services: RunServices, threads: Threads) -> None:
         self._services, self._threads = services, threads
 
-    def require_editing(self, access: ThreadAccess) -> str:
+    def require_editing(self, access: ThreadAccess, *, as_input: bool = False) -> str:
         """Returns the graph that the thread would be edited through."""
         services = self._services
+        access.require(*([Permission.RUN, Permission.APPROVE] if as_input else [Permission.APPROVE]))
         access.require_independence()
         graph_id = access.graph_id or access.labelled_graph_id
         if graph_id is None or graph_id not in services.graphs:
             raise InvalidUpdate("The thread has no graph yet. Run one on it, or name one in its metadata.graph_id.")
-        require_steering(access, services.policy, [graph_id], [])
+        if not (as_input and access.may(Permission.RUN)):
+            require_steering(access, services.policy, [graph_id], [])
         services.policy.require_use(access.caller, graph_id)
         return graph_id
 
     async def edit(
-        self, access: ThreadAccess, steps: Steps, place: dict[str, Any], key: IdempotencyKey | None = None
+        self, access: ThreadAccess, steps: Steps, address: dict[str, Any], key: IdempotencyKey | None = None
     ) -> dict[str, Any]:
         """Returns the new checkpoint."""
-        services, graph_id = self._services, self.require_editing(access)
+        services, steps = self._services, await self._at_turn_start(access, steps, address)
+        as_input = _only_update(steps, address, START, _INPUT) is not None
+        graph_id = self.require_editing(access, as_input=as_input)
         fence = await self._threads.take_fence(access)
         if fence is None:
             raise ThreadBusy
-        lease = ThreadWriter(services.committer, access.thread_id, fence)
-        saver = FencedSaver(
-            services.checkpoints, lease, services.drift.labels(graph_id) | {"user_id": access.caller.user_id}
-        )
+        writer = ThreadWriter(services.committer, access.thread_id, fence)
+        labels = services.drift.labels(graph_id) | {"user_id": access.caller.user_id}
+        labels |= {AS_INPUT: True} if as_input else {}
+        saver = FencedSaver(services.checkpoints, writer, labels, patient=False)
+        saver.carry({} if as_input else STEERED.labels())
         try:
             async with services.graphs.open(graph_id, reading_as(access, graph_id), "threads.update", saver) as graph:
-                await services.drift.check(access.thread_id, graph_id, graph, place, lease=lease)
+                await services.drift.check(access.thread_id, graph_id, graph, address, writer=writer)
                 records = await services.approvals.of_thread(access.thread_id)
-                checkpoint = await self._apply(access, graph, graph_id, steps, place, records)
-                entry = audit.entry("steered", graph_id=graph_id, checkpoint_id=checkpoint["checkpoint_id"])
-                if key:
-                    lease.changes.fields["key"] = key.fields() | {"created_id": dumps(checkpoint).decode()}
-                await lease.commit(audit=[entry], begin={"supersede": True}, **services.drift.writer(graph_id))
-                await self._settle(access, graph, graph_id, saver, records)
+                start = await self._check(access, graph, steps, address, None if as_input else records)
+                config = config_at(access.thread_id, reading_as(access, graph_id).configurable() | address)
+                checkpoint = await _apply(
+                    _starting_afresh(graph, saver) if as_input and start else graph, config, steps
+                )
+                changes = writer.changes
+                changes.begin, changes.stamp = Begin(supersede=True), services.drift.stamp(graph_id)
+                changes.key = key.row(dumps(checkpoint).decode()) if key else None
+                if not as_input:
+                    changes.audit.append(
+                        audit.entry("steered", graph_id=graph_id, checkpoint_id=checkpoint["checkpoint_id"])
+                    )
+                await writer.commit()
+                await self._settle(access, graph, graph_id, saver, None if as_input else records)
                 return checkpoint
-        except LeaseLost:
+        except FenceLost:
             raise ThreadBusy("A run or another edit took the thread first.") from None
         finally:
-            lease.close()
+            writer.close()
 
-    async def _apply(
-        self,
-        access: ThreadAccess,
-        graph: Graph,
-        graph_id: str,
-        steps: Steps,
-        place: dict[str, Any],
-        records: list[Approval],
-    ) -> dict[str, Any]:
-        start = await locate(graph, access.thread_id, place)
-        if start is None and (place.get("checkpoint_id") or place["checkpoint_ns"]):
+    async def _at_turn_start(self, access: ThreadAccess, steps: Steps, address: dict[str, Any]) -> Steps:
+        """From someone who may not steer, an edit of a turn's first checkpoint that names no node acts as input."""
+        update = _only_update(steps, address, None)
+        if update and "checkpoint_id" in address and not may_steer(access, self._services.policy, access.graph_id):
+            reader = ThreadReader(self._services.checkpoints, access.thread_id)
+            saved = await reader.aget_tuple(config_at(access.thread_id, address))
+            if saved and saved.metadata.get("source") == "input":
+                return [[update.model_copy(update={"as_node": START})]]
+        return steps
+
+    async def _check(
+        self, access: ThreadAccess, graph: Graph, steps: Steps, address: dict[str, Any], steered: list[Approval] | None
+    ) -> Position | None:
+        """Returns the checkpoint that is edited. `steered` are the open approvals, if the edit steers."""
+        newest = await locate(graph, access.thread_id)
+        start = (
+            await locate(graph, access.thread_id, address) if len(address) > 1 or address["checkpoint_ns"] else newest
+        )
+        if start is None and (address.get("checkpoint_id") or address["checkpoint_ns"]):
             raise CheckpointNotFound
-        newest = await locate(graph, access.thread_id) if len(place) > 1 or place["checkpoint_ns"] else start
-        written_by = {position.metadata.get("graph_id") for position in (start, newest) if position}
-        require_steering(access, self._services.policy, written_by, records)
+        if steered is not None:
+            require_steering(access, self._services.policy, {one.graph_id for one in (start, newest) if one}, steered)
         for update in steps[0]:
-            if isinstance(update.values, dict) and not place["checkpoint_ns"]:
+            if isinstance(update.values, dict) and not address["checkpoint_ns"]:
                 check_values(graph, "values", update.values, start.snapshot.values if start else None)
-        config = config_at(access.thread_id, reading_as(access, graph_id).configurable() | place)
-        try:
-            return (
-                checkpoint_json(await graph.abulk_update_state(config, [list(map(_for_graph, step)) for step in steps]))
-                or {}
-            )
-        except (GatewayError, LeaseLost):
-            raise
-        except InvalidUpdateError as error:
-            about_node = str(error).startswith(("Node ", "Ambiguous"))  # the others quote the values
-            raise InvalidUpdate(f"{error}." if about_node else "values does not fit the graph's state.") from error
-        except Exception as error:
-            stack = "".join(traceback.format_tb(error.__traceback__))  # the error's own text may quote the values
-            log.warning("state_edit_failed", error=type(error).__name__, stack=stack)
-            raise InvalidUpdate(f"The graph refused the edit with {type(error).__name__}.") from error
+        return start
 
     async def _settle(
-        self, access: ThreadAccess, graph: Graph, graph_id: str, saver: FencedSaver, records: list[Approval]
+        self, access: ThreadAccess, graph: Graph, graph_id: str, saver: FencedSaver, steered: list[Approval] | None
     ) -> None:
-        lease = saver.lease
         try:
             await saver.settle_fork()
             position = await locate(graph, access.thread_id)
             assert position is not None
-            status = "interrupted" if position.has_work else "idle"
-            settlement = Settlement(status, dumps(position.snapshot.values), position.checkpoint_id, graph_id)
-            await self._find_gates(access, settlement, position, records)
-            await lease.commit(state=settlement.fields(lease.changes, self._services.policy))
-        except LeaseLost:
+            if steered is None:
+                settlement = Settlement.at(position)
+            else:
+                editor = GraphRequest.blank(access.caller, graph_id, default_assistant_id(graph_id))
+                settlement = settle_edit(
+                    position, editor, await self._services.approvals.pause_of(access.thread_id), steered
+                )
+            saver.writer.changes.state = settlement.thread_state(self._services.policy)
+            await saver.writer.commit()
+        except FenceLost:
             return  # the edit is stored, and the run that took over settles the thread
 
-    async def _find_gates(
-        self, access: ThreadAccess, settlement: Settlement, position: Position, records: list[Approval]
-    ) -> None:
-        graph_id, caller = settlement.graph_id or "", access.caller
-        pinned = {
-            "actor": user_of(caller),
-            "values": {},
-            "config": {},
-            "interrupt_before": None,
-            "interrupt_after": None,
-        }
-        origin = Origin(graph_id, default_assistant_id(graph_id), caller.user_id, pinned, None)
-        for one in records[:1]:  # the edit changes what is asked, not who asked or with which config
-            origin = dataclasses.replace(
-                origin, assistant_id=one.assistant_id, requested_by=one.requested_by, pinned=one.pinned
-            )
-        questions = self._services.policy.graph(graph_id).questions
-        settlement.origin = origin
-        settlement.gates = await gates_of_halt(position, questions, None, origin.pinned["interrupt_before"], None)
-        blocked = next((one for one in records if one.blocks), None)
-        if blocked and blocked.node in position.snapshot.next and not settlement.gates:
-            settlement.gates = [position.blocking_gate(blocked.kind, list(position.snapshot.next))]
+
+def _only_update(steps: Steps, address: dict[str, Any], *as_nodes: str | None) -> Update | None:
+    """The edit's update, if it is a single one of plain values to the root graph, made as one of these nodes."""
+    match steps:
+        case [[update]] if update.as_node in as_nodes and update.command is None and not address["checkpoint_ns"]:
+            return update
+    return None
+
+
+def _starting_afresh(graph: Graph, saver: FencedSaver) -> Graph:
+    afresh = copy.copy(graph)
+    afresh.checkpointer = ClearedBeforeUpdate(saver)
+    return afresh
+
+
+async def _apply(graph: Graph, config: Any, steps: Steps) -> dict[str, Any]:
+    try:
+        return (
+            checkpoint_json(await graph.abulk_update_state(config, [list(map(_for_graph, step)) for step in steps]))
+            or {}
+        )
+    except (GatewayError, FenceLost):
+        raise
+    except InvalidUpdateError as error:
+        about_node = str(error).startswith(("Node ", "Ambiguous"))  # the others quote the values
+        raise InvalidUpdate(f"{error}." if about_node else "values does not fit the graph's state.") from error
+    except Exception as error:
+        stack = "".join(traceback.format_tb(error.__traceback__))  # the error's own text may quote the values
+        log.warning("state_edit_failed", error=type(error).__name__, stack=stack)
+        raise InvalidUpdate(f"The graph refused the edit with {type(error).__name__}.") from error
 
 
 def _for_graph(update: Update) -> StateUpdate:

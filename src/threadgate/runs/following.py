@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 import orjson
 
 from threadgate.approvals.settling import result_body
-from threadgate.db.pool import wait_out_outages
+from threadgate.db.pool import until_available
 from threadgate.encoding import dumps
 from threadgate.errors import RunNotFound, Unavailable
 from threadgate.runs.queries import Runs
@@ -75,7 +75,9 @@ class Follower:
         """The outcome of a run that has ended."""
         if feed and feed.result is not None:
             return feed.result
-        wait_out_outages()  # the 200 has been sent
+        return await until_available(lambda: self._stored_result(access, run_id))  # the 200 has been sent
+
+    async def _stored_result(self, access: ThreadAccess, run_id: str) -> bytes:
         run = await self._runs.outcome(access, run_id)
         if run is None:
             return dumps({"__error__": error_json(RunNotFound("The run was rolled back or deleted."), None)})
@@ -83,7 +85,7 @@ class Follower:
             return dumps({"__error__": run["error"]})
         values, interrupts = run["state_values"], orjson.loads(run["interrupts"] or b"{}")
         if not run["is_newest"]:
-            snapshot = await self._states.snapshot(access, {"checkpoint_id": run["checkpoint_id"]})
+            snapshot = await self._states.as_stored(access, {"checkpoint_id": run["checkpoint_id"]})
             values, interrupts = (
                 dumps(snapshot.values),
                 {t.id: list(t.interrupts) for t in snapshot.tasks if t.interrupts},

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, Text
+from threadgate.langgraph_adapter.internals import CONFIG_KEY_RESUME_MAP, CONFIG_KEY_RESUMING
 from threadgate.project.invocation import ConfigRequest
 from threadgate.threads.models import AtCheckpoint
 
@@ -71,7 +72,7 @@ class RunRequest(AtCheckpoint):
         if not (self.config and "langgraph_checkpoint_ns" in (self.config.metadata or {})) or self.command:
             return {}
         given = self.config.configurable
-        answers = given.get("__pregel_resuming") and given.get("__pregel_resume_map")
+        answers = given.get(CONFIG_KEY_RESUMING) and given.get(CONFIG_KEY_RESUME_MAP)
         return answers if isinstance(answers, dict) else {}
 
 

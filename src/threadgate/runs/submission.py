@@ -10,15 +10,25 @@ from threadgate.db.idempotency import IdempotencyKey, at_most_once, find_earlier
 from threadgate.db.pool import Database, Row
 from threadgate.errors import ApprovalNotFound, AssistantNotFound, GraphUnavailable, ThreadNotFound
 from threadgate.logs import current_ids
-from threadgate.runs.admission import Accepted, Admission, CheckedRun
+from threadgate.runs.admission import Accepted, CheckedRun, RunQueue
+from threadgate.runs.checking import Cause, RunChecker
 from threadgate.runs.models import BatchedRun, RunRequest
+from threadgate.runs.resuming import Verdict
 from threadgate.threads.access import ThreadAccess
 from threadgate.worker.services import RunServices
 
 
 class RunSubmitter:
-    def __init__(self, db: Database, services: RunServices, assistants: Assistants, admission: Admission) -> None:
-        self._db, self._services, self._assistants, self._admission = db, services, assistants, admission
+    def __init__(
+        self, db: Database, services: RunServices, assistants: Assistants, checker: RunChecker, queue: RunQueue
+    ) -> None:
+        self._db, self._services, self._assistants, self._checker, self._queue = (
+            db,
+            services,
+            assistants,
+            checker,
+            queue,
+        )
 
     async def start(
         self, caller: Caller, thread_id: str | None, request: RunRequest, key: IdempotencyKey | None = None
@@ -27,7 +37,7 @@ class RunSubmitter:
 
         async def accept() -> Accepted:
             await self._services.turnstile.enter(caller.tenant_id)
-            return await self._admission.admit(await self.check(caller, thread_id, request, key))
+            return await self._queue.admit(await self.check(caller, thread_id, request, key))
 
         return await at_most_once(self._db, key, accept, lambda earlier: self._recall(caller, earlier))
 
@@ -37,12 +47,14 @@ class RunSubmitter:
         thread_id: str | None,
         request: RunRequest,
         key: IdempotencyKey | None = None,
-        child_run: tuple[str, str] | None = None,
+        cause: Cause = None,
     ) -> CheckedRun:
         access = await self._open(caller, thread_id, request)
-        return await self._admission.check(
-            access, await self._assistant(access, request), request, key, child_run=child_run
-        )
+        return await self._checker.check(access, await self._assistant(access, request), request, key, cause)
+
+    async def start_for(self, cause: Cause, caller: Caller, thread_id: str | None, request: RunRequest) -> None:
+        """Start a run that a cron or a parent thread asks for."""
+        await self._queue.admit(await self.check(caller, thread_id, request, cause=cause))
 
     async def start_all(self, caller: Caller, requests: list[BatchedRun], key: IdempotencyKey | None) -> list[Accepted]:
         # No client's key has a control character.
@@ -50,9 +62,7 @@ class RunSubmitter:
 
         async def accept() -> list[Accepted]:
             pairs = zip(requests, [key, *keys], strict=True)
-            return await self._admission.admit_all(
-                [await self.check(caller, one.thread_id, one, k) for one, k in pairs]
-            )
+            return await self._queue.admit_all([await self.check(caller, one.thread_id, one, k) for one, k in pairs])
 
         async def recall(first: Row) -> list[Accepted]:
             others = [await find_earlier(self._db, one) for one in keys if one]
@@ -69,20 +79,11 @@ class RunSubmitter:
                 raise GraphUnavailable(
                     f"This approval belongs to the graph {approval.graph_id}, which the server lacks."
                 )
-            pinned = approval.pinned or {}
-            request = RunRequest(
-                assistant_id=approval.graph_id,
-                stream_mode=["values"],
-                interrupt_before=pinned.get("interrupt_before"),
-                interrupt_after=pinned.get("interrupt_after"),
+            request = RunRequest(assistant_id=approval.graph_id, stream_mode=["values"])
+            assistant = Assistant(approval.assistant_id, approval.graph_id)
+            return await self._queue.admit(
+                await self._checker.check(access, assistant, request, key, Verdict(approval, decision))
             )
-            # An answer goes on as whoever gives it, who must not come by the requester's config.
-            own = pinned if approval.requested_by == caller.user_id else {}
-            assistant = Assistant(
-                approval.assistant_id, approval.graph_id, own.get("values", {}), own.get("config", {})
-            )
-            application = await self._admission.check(access, assistant, request, key, (approval, decision))
-            return await self._admission.admit(application)
 
         return await at_most_once(self._db, key, accept, lambda earlier: self._recall(caller, earlier))
 

@@ -4,11 +4,12 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from langgraph._internal._constants import TASKS
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.types import Send
 
 from threadgate.checkpoints.fidelity import holds_data, problems_in
+from threadgate.langgraph_adapter.internals import TASKS
+from threadgate.langgraph_adapter.pending_work import JOIN_CHANNEL, NODE_CHANNEL, is_state_field
 from threadgate.project.graphs import Graph
 
 DELTA_COUNTERS = "counters_since_delta_snapshot"
@@ -36,8 +37,7 @@ def differences(graph: Graph, saved: CheckpointTuple, dropped: Collection[str]) 
         for node in _nodes_waiting(graph, channel, value):
             if node not in graph.nodes and node not in dropped:
                 yield Difference(f"the node {node} is pending, and no longer exists", channel)
-        is_field = not channel.startswith(("__", "branch:", "join:"))
-        if is_field and channel not in graph.channels:
+        if is_state_field(channel) and channel not in graph.channels:
             if holds_data(value) and channel not in dropped:
                 yield Difference(f"the field {channel} holds data, and no longer exists", channel)
         else:
@@ -47,9 +47,9 @@ def differences(graph: Graph, saved: CheckpointTuple, dropped: Collection[str]) 
 def _nodes_waiting(graph: Graph, channel: str, value: Any) -> list[str]:
     if channel == TASKS:
         return [send.node for send in (value if isinstance(value, list) else [value]) if isinstance(send, Send)]
-    if channel.startswith("branch:to:"):
-        return [channel.removeprefix("branch:to:")]
-    if channel.startswith("join:") and channel not in graph.channels and holds_data(value):
-        sources, _, target = channel.removeprefix("join:").rpartition(":")
+    if channel.startswith(NODE_CHANNEL):
+        return [channel.removeprefix(NODE_CHANNEL)]
+    if channel.startswith(JOIN_CHANNEL) and channel not in graph.channels and holds_data(value):
+        sources, _, target = channel.removeprefix(JOIN_CHANNEL).rpartition(":")
         return [*sources.split("+"), target]
     return []

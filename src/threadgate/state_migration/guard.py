@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Mapping
 from typing import Any, cast
 
-from langgraph._internal._config import recast_checkpoint_ns
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.pregel import Pregel
@@ -11,8 +10,11 @@ from langgraph.pregel import Pregel
 from threadgate.checkpoints.fidelity import FaithfulLoader
 from threadgate.checkpoints.reader import Checkpoints, ThreadReader
 from threadgate.checkpoints.saver import FencedSaver
+from threadgate.db.changes import GraphStamp
 from threadgate.db.writer import ThreadWriter
 from threadgate.errors import SchemaDrift
+from threadgate.langgraph_adapter.internals import recast_checkpoint_ns
+from threadgate.langgraph_adapter.pending_work import due_nodes
 from threadgate.logs import log
 from threadgate.project.graphs import Graph, Graphs
 from threadgate.project.manifest import Manifest
@@ -29,13 +31,9 @@ class DriftGuard:
         self._migrations = {name: Migrations(name, policy.graph(name), manifest) for name in graphs.ids}
         self.stamps = stamps_of(graphs, policy, manifest)
 
-    def writer(self, graph_id: str) -> dict[str, Any]:
+    def stamp(self, graph_id: str) -> GraphStamp:
         """What a thread records of the graph that writes to it."""
-        return {
-            "graph_id": graph_id,
-            "stamp": self.stamps[graph_id],
-            "state_version": self._migrations[graph_id].version,
-        }
+        return GraphStamp(graph_id, self.stamps[graph_id], self._migrations[graph_id].version)
 
     def labels(self, graph_id: str) -> dict[str, Any]:
         """What a checkpoint records of it."""
@@ -50,9 +48,9 @@ class DriftGuard:
         place: Mapping[str, Any] | None = None,
         *,
         resuming: bool = False,
-        lease: ThreadWriter | None = None,
+        writer: ThreadWriter | None = None,
     ) -> None:
-        """Raises SchemaDrift. With a `lease`, a checkpoint that had to be migrated is stored so."""
+        """Raises SchemaDrift. With a `writer`, a checkpoint that had to be migrated is stored so."""
         reader = ThreadReader(self._checkpoints, thread_id)
         reader.serde = cast(SerializerProtocol, FaithfulLoader(self._checkpoints.serde))
         place = place or {}
@@ -61,12 +59,12 @@ class DriftGuard:
         if stored is None:
             return
         if stored.metadata.get("graph_id", graph_id) != graph_id:
-            await self._migrate_anothers(stored, graph_id, lease)
+            await self._migrate_anothers(stored, graph_id, writer)
             return
         migrations = self._migrations[graph_id]
         saved = migrations.applied_to(stored)
         # Dropping a node abandons its work, which an approval must not seem to carry out.
-        dropped = migrations.dropped - _pending_nodes(saved) if resuming else migrations.dropped
+        dropped = migrations.dropped - due_nodes(saved.checkpoint) if resuming else migrations.dropped
         found = [
             one.text
             for one in differences(graph, saved, dropped)
@@ -79,10 +77,10 @@ class DriftGuard:
                 f"The graph {graph_id} has changed since this thread was written: {'; '.join(sorted(set(found))[:5])}."
                 " Roll the deploy back, or register a migration."
             )
-        if lease and saved is not stored:
-            await self._store(lease, stored, saved)
+        if writer and saved is not stored:
+            await self._store(writer, stored, saved)
 
-    async def _migrate_anothers(self, stored: CheckpointTuple, graph_id: str, lease: ThreadWriter | None) -> None:
+    async def _migrate_anothers(self, stored: CheckpointTuple, graph_id: str, writer: ThreadWriter | None) -> None:
         """Another graph wrote this checkpoint, and has carried this one's fields along as they were."""
         migrations = self._migrations[graph_id]
         if migrations.version == 1:
@@ -108,15 +106,15 @@ class DriftGuard:
             "state_version": labels.get("state_version", 1),
             "migrated": labels.get("migrated", {}) | {graph_id: migrations.version},
         }
-        if lease:
-            await self._store(lease, stored, saved._replace(metadata=saved.metadata | marks))
+        if writer:
+            await self._store(writer, stored, saved._replace(metadata=saved.metadata | marks))
 
-    async def _store(self, lease: ThreadWriter, stored: CheckpointTuple, saved: CheckpointTuple) -> None:
-        saver = FencedSaver(self._checkpoints, lease.outside_its_run(), {})
+    async def _store(self, writer: ThreadWriter, stored: CheckpointTuple, saved: CheckpointTuple) -> None:
+        saver = FencedSaver(self._checkpoints, writer.outside_its_run(), {})
         before, after = stored.checkpoint["channel_versions"], saved.checkpoint["channel_versions"]
         changed = {name: version for name, version in after.items() if version != before.get(name)}
-        await saver.aput(saved.parent_config or config_at(lease.thread_id), saved.checkpoint, saved.metadata, changed)
-        await saver.lease.commit()
+        await saver.aput(saved.parent_config or config_at(writer.thread_id), saved.checkpoint, saved.metadata, changed)
+        await saver.writer.commit()
         log.info("state_migrated", state_version=saved.metadata.get("state_version"))
 
     async def _is_another_graphs(self, saved: CheckpointTuple, channel: str, graph_id: str) -> bool:
@@ -135,12 +133,6 @@ class DriftGuard:
             },
         )
         return row is not None and row["graph_id"] not in (None, graph_id)
-
-
-def _pending_nodes(saved: CheckpointTuple) -> set[str]:
-    return {
-        name.removeprefix("branch:to:") for name in saved.checkpoint["channel_values"] if name.startswith("branch:")
-    }
 
 
 async def _subgraph_checkpoints(

@@ -8,6 +8,7 @@ from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple
 from langgraph.checkpoint.postgres.base import BasePostgresSaver
 
 from threadgate.errors import SchemaDrift, StartupError
+from threadgate.langgraph_adapter.pending_work import is_state_field
 from threadgate.logs import log
 from threadgate.project.imports import import_target
 from threadgate.project.manifest import Manifest
@@ -38,11 +39,7 @@ class Migrations:
         if stored == self.version:
             return saved
         held = saved.checkpoint["channel_values"]
-        internal = {
-            name
-            for name in held
-            if name.startswith(("__", "branch:", "join:")) or name in metadata.get(DELTA_COUNTERS, ())
-        }
+        internal = {name for name in held if not is_state_field(name) or name in metadata.get(DELTA_COUNTERS, ())}
         values, dropped = (
             {name: copy.deepcopy(value) for name, value in held.items() if name not in internal},
             set[str](),

@@ -1,7 +1,10 @@
 """The events of a run that this process is executing: from memory to local listeners, and in batches to the log."""
 
+import functools
 from typing import Any
 
+from threadgate.db.changes import EventRow
+from threadgate.db.packing import Chunks
 from threadgate.db.writer import ThreadWriter
 from threadgate.streams.frames import frame
 from threadgate.waiting import Pacer, Signal
@@ -16,7 +19,7 @@ _KEPT_BYTES = 64 * 1024
 
 
 class Feed:
-    def __init__(self, lease: ThreadWriter, logged_id: int, first_id: int) -> None:
+    def __init__(self, writer: ThreadWriter, logged_id: int, first_id: int) -> None:
         self.changed = Signal()
         self._pacer = Pacer(self.changed, burst=4, seconds=_WRITE_SECONDS)
         self.closed = False
@@ -27,11 +30,10 @@ class Feed:
         self.floor = logged_id
         self.visible_id = logged_id
         self.last_id = first_id - 1
-        self._lease = lease
+        self._writer = writer
         self._frames: list[bytes] = []
         self._bytes = 0
-        self._flushed_id, self._logged_id, self._held_id = self.last_id, logged_id, 0
-        lease.before_flush.append(self._contribute)
+        self._logged_id, self._held_id = logged_id, 0
 
     def add(self, event: str, data: Any, *, hold: bool = False) -> None:
         """A held event, and all that follow it, are shown only once it is in the log."""
@@ -42,12 +44,13 @@ class Feed:
         self._frames.append(encoded)
         self._bytes += len(encoded)
         self.backlog_bytes += len(encoded)
+        self._log(encoded)
         if hold:
             self._held_id = self.last_id
         elif self._held_id <= self._logged_id:
             self.visible_id = self.last_id
             self._pacer.fire()
-        self._lease.flush_within(_HELD_DELAY_SECONDS if hold else _LOG_DELAY_SECONDS)
+        self._writer.flush_within(_HELD_DELAY_SECONDS if hold else _LOG_DELAY_SECONDS)
 
     def read(self, after_id: int) -> tuple[bytes, int]:
         """The visible frames after an id that is at least `floor`, and the id to go on from."""
@@ -62,20 +65,17 @@ class Feed:
         self.closed, self.result = True, result
         self.changed.fire()
 
-    def _contribute(self) -> None:
-        while self._flushed_id < self.last_id:
-            start = len(self._frames) - (self.last_id - self._flushed_id)
-            count = _fitting(self._frames, start, len(self._frames))
-            self._flushed_id += count
-            self._add_row(self._flushed_id, b"".join(self._frames[start : start + count]))
+    def _log(self, encoded: bytes) -> None:
+        rows = self._writer.changes.events
+        if not rows or len(rows[-1].frames) >= _ROW_BYTES:
+            rows.append(EventRow(self.last_id, Chunks()))
+            self._writer.when_durable(functools.partial(self._logged, rows[-1], self._logged_id))
+        rows[-1].last_id = self.last_id
+        rows[-1].frames.append(encoded)
 
-    def _add_row(self, last_id: int, frames: bytes) -> None:
-        changes, size, earlier_id = self._lease.changes, len(frames), self._logged_id
-        changes.put("events", last_id, (last_id, changes.attach(frames)))
-        changes.after_commit.append(lambda: self._logged(last_id, size, earlier_id))
-
-    def _logged(self, last_id: int, size: int, earlier_id: int) -> None:
-        self.backlog_bytes -= size
+    def _logged(self, row: EventRow, earlier_id: int) -> None:
+        last_id = row.last_id
+        self.backlog_bytes -= len(row.frames)
         # Only what an earlier commit logged is dropped: listeners have not had the chance to read this one's yet.
         if self._bytes > _KEPT_BYTES and (count := earlier_id - (self.last_id - len(self._frames))) > 0:
             self._bytes -= sum(map(len, self._frames[:count]))
@@ -87,7 +87,7 @@ class Feed:
 
 
 def _fitting(frames: list[bytes], start: int, end: int) -> int:
-    """How many frames from `start` make one row or one write. At least one."""
+    """How many frames from `start` make one write. At least one."""
     size = 0
     for position in range(start, end):
         size += len(frames[position])

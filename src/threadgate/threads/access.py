@@ -10,7 +10,7 @@ import orjson
 from threadgate.auth.caller import THREAD_PERMISSIONS, Caller, Permission
 from threadgate.auth.claims import is_identifier
 from threadgate.db.batch import Batcher, in_order
-from threadgate.db.pool import Database, Row, retrying
+from threadgate.db.pool import Database, Row
 from threadgate.errors import InvalidRequest, NotAllowed, ThreadNotFound
 from threadgate.fields import canonical_uuid
 from threadgate.logs import current_ids
@@ -104,7 +104,7 @@ class AccessControl:
         row = None
         if canonical or is_identifier(thread_id):  # an adopted thread keeps whatever id it had
             key = canonical or thread_id, caller.tenant_id, caller.user_id
-            row = await retrying(lambda: self._lookups.submit(key))
+            row = await self._lookups.submit(key)
         if row and (run_id or not row["discarded"]):
             allowed = await self._relation(caller, row, run_id, interrupt_ids)
             if erasing and Permission.ADMIN in caller.permissions:
@@ -127,6 +127,11 @@ class AccessControl:
             raise InvalidRequest(_NOT_A_UUID)
         return None
 
+    async def is_related(self, access: ThreadAccess, user_id: str) -> bool:
+        """Whether another user of the tenant owns this thread, or has a grant to it."""
+        row = await self._lookups.submit((access.thread_id, access.caller.tenant_id, user_id))
+        return row is not None and (row["user_id"] == user_id or row["granted"] is not None)
+
     def to_create(self, caller: Caller, thread_id: str | None, *, temporary: bool = False) -> ThreadAccess:
         """For a thread that the statement which uses this will create, or else refuse."""
         caller.require(Permission.RUN)
@@ -148,7 +153,8 @@ class AccessControl:
             SELECT bool_or(approval_status(status, expires_at) = 'pending'
                            OR decided_by = %(user_id)s AND run_id::text = %(run_id)s) AS may_read,
                    bool_or(interrupt_id = ANY (%(interrupt_ids)s)) AS named_one
-            FROM approvals WHERE thread_id = %(thread_id)s AND graph_id = ANY (%(graphs)s) AND kind <> 'question'
+            FROM approvals
+            WHERE thread_id = %(thread_id)s AND NOT inherited AND graph_id = ANY (%(graphs)s) AND kind <> 'question'
             """,
             {
                 "thread_id": thread["thread_id"],

@@ -1,11 +1,11 @@
 """Copying a thread with its whole history."""
 
-from threadgate.db.idempotency import IdempotencyKey
+from threadgate.db.idempotency import IdempotencyKey, key_parameter
 from threadgate.db.pool import Database
 from threadgate.encoding import dumps
 from threadgate.errors import NotAllowed, ThreadBusy, ThreadNotFound
 from threadgate.observability import audit
-from threadgate.project.invocation import user_of
+from threadgate.project.invocation import GraphRequest
 from threadgate.threads.access import ThreadAccess
 
 
@@ -14,21 +14,19 @@ async def copy_thread(db: Database, original: ThreadAccess, copy: ThreadAccess, 
     (row,) = await db.fetch(
         """
         WITH attempt AS MATERIALIZED (
-            SELECT copy_thread(%(thread_id)s, %(tenant_id)s, %(owner_id)s, %(user_id)s, %(copy_id)s, %(pin)s::jsonb)
+            SELECT copy_thread(%(thread_id)s, %(tenant_id)s, %(owner_id)s, %(user_id)s, %(copy_id)s, %(request)s)
                 AS refusal
-        ), remembered AS (
-            INSERT INTO idempotency_keys
-            SELECT %(tenant_id)s, %(user_id)s, %(key)s, %(digest)s, %(copy_id)s, %(copy_id)s
-            FROM attempt WHERE refusal IS NULL AND %(key)s::text IS NOT NULL
         )
-        SELECT refusal, CASE WHEN refusal IS NULL THEN record_audit(%(audit)s::jsonb) END FROM attempt
+        SELECT refusal, CASE WHEN refusal IS NULL THEN record_audit(%(audit)s::jsonb) END,
+            CASE WHEN refusal IS NULL THEN remember_key(%(key)s::jsonb, %(copy_id)s) END
+        FROM attempt
         """,
         original.key()
-        | (key.fields() if key else {"key": None, "digest": None})
         | {
             "user_id": copy.owner_id,
             "copy_id": copy.thread_id,
-            "pin": dumps({"actor": user_of(copy.caller), "values": {}, "config": {}}).decode(),
+            "request": GraphRequest.blank(copy.caller, "", "").encoded(),
+            "key": key_parameter(key, copy.thread_id),
             "audit": dumps([entry]).decode(),
         },
     )

@@ -23,12 +23,11 @@ BEGIN
     RETURN family;
 END $$;
 
--- Returns why nothing was copied, or NULL. The copy belongs to `person`, and inherits no decision.
-CREATE FUNCTION copy_thread(original text, tenant text, owner text, person text, target text, own_pin jsonb)
+-- Returns why nothing was copied, or NULL. The copy belongs to `person`, and asks its pending approvals anew.
+CREATE FUNCTION copy_thread(original text, tenant text, owner text, person text, target text, blank_request bytea)
 RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     source threads;
-    newest text;
 BEGIN
     SELECT * INTO source FROM threads WHERE thread_id = original FOR NO KEY UPDATE;
     IF NOT FOUND OR (source.tenant_id, source.user_id) <> (tenant, owner) OR source.temporary THEN
@@ -58,31 +57,20 @@ BEGIN
     INSERT INTO effects SELECT target, effect_id, tries, in_doubt, type, result, true FROM effects
     WHERE thread_id = original AND NOT starts_with(effect_id, 'child:');
 
-    -- Open gates are asked anew. Closed ones are kept out of sight, because they mark work that may not be replayed.
+    -- Open approvals are asked anew. Closed ones are kept out of sight, to say which interrupts have been answered.
     INSERT INTO approvals (
         thread_id, tenant_id, owner_id, graph_id, assistant_id, kind, node, checkpoint_id, interrupt_id, value,
-        response_schema, carries, status, open, inherited, requested_by, expires_at, webhook, pinned
+        response_schema, source, approvals_required, status, open, inherited, requested_by, expires_at, webhook
     )
     SELECT target, tenant, person, graph_id, assistant_id, kind, node, checkpoint_id, interrupt_id, value,
-        response_schema, carries, status, open, NOT open, person, expires_at, webhook,
-        -- Someone else's config may hold their secrets, and names their memory.
-        CASE WHEN requested_by = person THEN pinned ELSE convert_to((
-            replace(convert_from(pinned, 'UTF8'), '\u0000', '\ufffd')::jsonb || own_pin
-        )::text, 'UTF8') END
+        response_schema, approvals.source, approvals_required, status, open, NOT open, person, expires_at, webhook
     FROM approvals WHERE thread_id = original ORDER BY created_at;
 
-    -- A state edit is good for one continuation, which stays with the original.
-    SELECT max(checkpoint_id) INTO newest FROM checkpoints WHERE thread_id = original AND checkpoint_ns = '';
-    IF source.status <> 'idle' AND EXISTS (
-        SELECT FROM checkpoints WHERE thread_id = original AND checkpoint_id >= newest AND metadata ->> 'source' = 'update'
-    ) THEN
-        INSERT INTO approvals (
-            thread_id, tenant_id, owner_id, graph_id, assistant_id, kind, node, checkpoint_id, interrupt_id, value,
-            status, open, inherited, requested_by
-        ) VALUES (
-            target, tenant, person, source.graph_id, gen_random_uuid(), 'retry', '', newest, '', 'null',
-            'superseded', false, true, person
-        );
-    END IF;
+    -- The requester's copies compete with the original for its ticket. Anyone else's gets neither that nor the
+    -- requester's config. A state edit is good for one continuation, which stays with the original.
+    INSERT INTO pauses (thread_id, tenant_id, user_id, graph_id, assistant_id, checkpoint_id, sealed, request, ticket_id)
+    SELECT target, tenant, person, graph_id, assistant_id, checkpoint_id, sealed,
+        CASE WHEN user_id = person THEN request ELSE blank_request END, CASE WHEN user_id = person THEN ticket_id END
+    FROM pauses WHERE thread_id = original AND edit IS NULL;
     RETURN NULL;
 END $$;

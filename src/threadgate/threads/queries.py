@@ -48,7 +48,7 @@ class Threads:
     ) -> Row | None:
         """None if the id is taken."""
         thread = access.key() | {"metadata": metadata} | (ttl.columns() if ttl else {})
-        return await self._creator.submit(thread | (key.fields() if key else {}))
+        return await self._creator.submit(thread | {"key": key and key.row(access.thread_id)})
 
     async def for_task(self, caller: Caller, business_type: str, task_id: str) -> Row:
         task = caller.key() | {"business_type": business_type, "task_id": task_id}
@@ -132,7 +132,7 @@ class Threads:
             WITH wanted AS (
                 SELECT DISTINCT ON (thread_id) * FROM ROWS FROM (
                     jsonb_to_recordset(%(batch)s::jsonb)
-                    AS (thread_id text, tenant_id text, owner_id text, metadata jsonb, key text, digest text,
+                    AS (thread_id text, tenant_id text, owner_id text, metadata jsonb, key jsonb,
                         ttl_minutes float8, ttl_strategy text)
                 ) WITH ORDINALITY ORDER BY thread_id, ordinality
             ), created AS (
@@ -140,11 +140,9 @@ class Threads:
                 SELECT thread_id, tenant_id, owner_id, metadata, ttl_minutes, ttl_strategy
                 FROM wanted WHERE NOT has_checkpoints(thread_id)
                 ON CONFLICT DO NOTHING RETURNING {SUMMARY}
-            ), remembered AS (
-                INSERT INTO idempotency_keys SELECT tenant_id, owner_id, key, digest, thread_id, thread_id
-                FROM wanted JOIN created USING (thread_id) WHERE key IS NOT NULL
             )
-            SELECT created.*, ordinality AS number FROM created JOIN wanted USING (thread_id)
+            SELECT created.*, ordinality AS number, CASE WHEN key IS NOT NULL THEN remember_key(key, thread_id) END
+            FROM created JOIN wanted USING (thread_id)
             """,
             {"batch": orjson.dumps(batch).decode()},
         )

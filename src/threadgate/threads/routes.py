@@ -245,13 +245,16 @@ async def get_state_at(
 
 @state_router.post("/threads/{thread_id}/state", response_model=EditedState)
 async def edit_state(
-    access: Annotated[ThreadAccess, requires(Permission.APPROVE)],
+    access: Annotated[ThreadAccess, requires(Permission.APPROVE, Permission.RUN)],
     body: StateEdit,
     key: OptionalIdempotencyKey,
     db: Provided[Database],
     editor: Provided[Editor],
 ) -> Response:
-    """An edit can step around any gate, so it takes what deciding the graph's approvals takes."""
+    """An edit can step around any gate, so it takes what deciding the graph's approvals takes.
+
+    One with `as_node: "__start__"` can do no more than new input, and takes `thread:run`.
+    """
 
     async def recall(earlier: Row) -> Any:
         return orjson.loads(earlier["created_id"])

@@ -57,6 +57,11 @@ class States:
         return self._graphs.open(graph_id, reading_as(access, graph_id), "threads.read", reader)
 
     async def snapshot(self, access: ThreadAccess, place: Mapping[str, Any], subgraphs: bool = False) -> StateSnapshot:
+        (snapshot,) = await self._without_answered(access, [await self.as_stored(access, place, subgraphs)])
+        return snapshot
+
+    async def as_stored(self, access: ThreadAccess, place: Mapping[str, Any], subgraphs: bool = False) -> StateSnapshot:
+        """A snapshot with every interrupt that its tasks raised, answered or not."""
         if access.graph_id is None:
             return _EMPTY
         async with self.open(access, access.graph_id) as graph:
@@ -70,7 +75,34 @@ class States:
             history = graph.aget_state_history(
                 config_at(access.thread_id, query.place()), filter=query.metadata, before=before, limit=query.limit
             )
-            return [snapshot async for snapshot in history]
+            snapshots = [snapshot async for snapshot in history]
+        return await self._without_answered(access, snapshots)
+
+    async def _without_answered(self, access: ThreadAccess, snapshots: list[StateSnapshot]) -> list[StateSnapshot]:
+        """LangGraph keeps an interrupt on its task for ever, and a frontend would offer to answer it again."""
+        if not (asked := [one.id for snapshot in snapshots for one in snapshot.interrupts]):
+            return snapshots
+        rows = await self._checkpoints.db.fetch(
+            """
+            SELECT interrupt_id FROM approvals WHERE thread_id = %(thread_id)s AND interrupt_id = ANY (%(asked)s)
+            GROUP BY 1
+            HAVING bool_or(status IN ('approved', 'rejected', 'answered')) AND NOT bool_or(status = 'pending')
+            """,
+            {"thread_id": access.thread_id, "asked": asked},
+        )
+        answered = {row["interrupt_id"] for row in rows}
+        return [_without(answered, snapshot) for snapshot in snapshots]
+
+
+def _without(answered: set[str], snapshot: StateSnapshot) -> StateSnapshot:
+    tasks = tuple(
+        task._replace(
+            interrupts=tuple(one for one in task.interrupts if one.id not in answered and task.result is None),
+            state=_without(answered, task.state) if isinstance(task.state, StateSnapshot) else task.state,
+        )
+        for task in snapshot.tasks
+    )
+    return snapshot._replace(tasks=tasks, interrupts=tuple(one for task in tasks for one in task.interrupts))
 
 
 def checkpoint_json(config: Mapping[str, Any] | None) -> dict[str, Any] | None:

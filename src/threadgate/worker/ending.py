@@ -1,35 +1,26 @@
 """Records how a run ended, and where that leaves its thread, in one fenced commit."""
 
-import dataclasses
-from dataclasses import dataclass
 from typing import Any
 
-from langgraph.errors import GraphRecursionError
-
-from threadgate.approvals.decisions import widest
-from threadgate.approvals.gates import Position, gate_of, gates_of_halt, gates_of_pause, locate
-from threadgate.approvals.settling import Origin, Settlement
-from threadgate.encoding import dumps, raw
+from threadgate.approvals.gates import gate_of, gates_stored, retry_gate
+from threadgate.approvals.position import Position, locate
+from threadgate.approvals.settling import Settlement, new_pause
+from threadgate.checkpoints.saver import FencedSaver
+from threadgate.db.changes import Finish
+from threadgate.db.pool import until_available
+from threadgate.db.writer import FenceLost
+from threadgate.encoding import dumps
 from threadgate.errors import GatewayError, StepLimit
 from threadgate.graph.host import ChildFailed
-from threadgate.project.graphs import Graph
 from threadgate.streams.feed import Feed
-from threadgate.threads.state import config_at
+from threadgate.worker.outcomes import Halted, Progress, Settled
 from threadgate.worker.services import RunServices
-from threadgate.worker.work import Work
+from threadgate.worker.spec import Attempt, RunSpec
 
 
-@dataclass(frozen=True, slots=True)
-class Ending:
-    status: str
-    error: BaseException | None = None
-
-
-def error_json(error: BaseException, request_id: str | None, step_limit: int = 0) -> dict[str, Any]:
-    """A graph's own exception text may hold anything, so only its class is shown."""
-    name = type(error).__name__
-    if isinstance(error, GraphRecursionError):
-        error = StepLimit(f"The run reached its limit of {step_limit} steps.")
+def error_json(error: BaseException, request_id: str | None) -> dict[str, Any]:
+    """What clients are told of an error. A graph's own exception text may hold anything, so only its class is shown."""
+    name = type(error.__cause__ if isinstance(error, StepLimit) else error).__name__  # clients know LangGraph's
     if isinstance(error, ChildFailed):
         return {"error": name, "message": str(error), "code": "child_failed", "request_id": request_id}
     if isinstance(error, GatewayError):
@@ -38,105 +29,115 @@ def error_json(error: BaseException, request_id: str | None, step_limit: int = 0
     return {"error": name, "message": message, "code": "graph_failed", "request_id": request_id}
 
 
-class Finisher:
-    def __init__(self, services: RunServices, work: Work, feed: Feed) -> None:
-        self._services, self._work, self._feed = services, work, feed
+class Recorder:
+    def __init__(self, services: RunServices, spec: RunSpec, attempt: Attempt, saver: FencedSaver, feed: Feed) -> None:
+        self._services, self._spec, self._attempt, self._saver, self._feed = services, spec, attempt, saver, feed
+        self._writer = saver.writer
 
-    async def finish(self, ending: Ending, *, inspect: bool = True) -> bytes:
-        """Returns what /wait answers with. Without `inspect`, the graph is not asked where the thread stands."""
-        work, lease = self._work, self._work.lease
-        rolling_back = lease.cancel_action == "rollback"
-        if rolling_back:
-            work.saver.forget_pauses()
-            await lease.commit(roll_back=True)
-        await work.saver.settle_fork(taken_over=work.attempt.attempt > 1)
-        if rolling_back or ending.status in ("interrupted", "timeout"):
+    async def record(self, outcome: Settled | Halted, progress: Progress) -> tuple[Settled | Halted, bytes | None]:
+        """Returns the outcome that was stored, and what /wait answers with if the run knows that.
+
+        If storing one outcome fails, that failure is stored instead: at the last try, without reading the thread.
+        """
+        failures = 0
+        while True:
+            if self._writer.failure:
+                await self._writer.recover()
+                self._saver.forget_pauses()
+            rolls_back = self._writer.cancel_action == "rollback"
+            if rolls_back:
+                outcome = Halted("interrupted")
+            try:
+                await self._prepare(outcome, rolls_back)
+                if isinstance(outcome, Settled):
+                    result: bytes | None = await self._store_settled(outcome)
+                else:
+                    result = await self._store_halted(outcome, progress, rolls_back, inspect=failures < 2)
+            except FenceLost:
+                raise
+            except Exception as error:
+                if (failures := failures + 1) > 2:
+                    raise
+                outcome = Halted("error", (isinstance(outcome, Halted) and outcome.error) or error)
+            else:
+                if rolls_back or self._writer.cancel_action != "rollback":  # else the database has refused this ending
+                    return outcome, result
+
+    async def _prepare(self, outcome: Settled | Halted, rolls_back: bool) -> None:
+        writer = self._writer
+        if rolls_back:
+            self._saver.forget_pauses()
+            writer.changes.roll_back = True
+            await writer.commit()
+        await self._saver.settle_fork(taken_over=self._attempt.attempt > 1)
+        if isinstance(outcome, Halted) and outcome.status != "error":
             query = "SELECT cancel_children(%(thread_id)s, %(fence)s)"
-            await self._services.checkpoints.db.fetch(query, {"thread_id": lease.thread_id, "fence": lease.fence})
-        error = None
-        if ending.error is not None:
-            error = error_json(ending.error, work.order.private.request_id, work.step_limit)
-        moved_thread = work.begun or work.asking_again is not None or work.attempt.attempt > 1
-        settlement = None
-        if inspect and (moved_thread or not error):
-            settlement = await self._settle(None if rolling_back else ending, error)
-        if settlement and ending.status == "success":
-            if settlement.gates:
-                work.publisher.publish_pause(settlement)
-            elif not work.publisher.saw_values and "values" in work.order.kwargs.stream_mode:
-                self._feed.add("values", raw(settlement.values), hold=True)
+            key = {"thread_id": writer.thread_id, "fence": writer.fence}
+            await until_available(lambda: self._services.checkpoints.db.fetch(query, key))
+
+    async def _store_settled(self, outcome: Settled) -> bytes:
+        for event, data in outcome.events:
+            self._feed.add(event, data, hold=True)
+        await self._finish("success", None, outcome.settlement)
+        return outcome.settlement.result()
+
+    async def _store_halted(
+        self, outcome: Halted, progress: Progress, rolls_back: bool, *, inspect: bool
+    ) -> bytes | None:
+        error = None if outcome.error is None else error_json(outcome.error, self._spec.request_id)
+        settlement = await self._settle(progress, error, rolls_back) if progress.begun and inspect else None
         if error:
             self._feed.add("error", error, hold=True)
-        work.saver.write_pauses()
-        finish: dict[str, Any] = {
-            "status": ending.status,
-            "error": error,
-            "last_event_id": self._feed.last_id,
-            "linger": work.order.private.linger_seconds,
-        }
-        if settlement:
-            finish["checkpoint_id"] = settlement.checkpoint_id
-            finish["state"] = settlement.fields(lease.changes, self._services.policy)
-        elif moved_thread or (work.attempt.thread_status == "idle" and not isinstance(ending.error, GatewayError)):
-            finish["thread_status"] = "error"
-        if rolling_back:
-            finish["delete"] = True
-        await lease.commit(finish=finish)
-        if lease.cancel_action == "rollback" and not rolling_back:
-            return await self.finish(Ending("interrupted"), inspect=inspect)
-        if error or settlement is None:
-            return dumps({"__error__": error} if error else {})
-        return settlement.result() if ending.status == "success" else settlement.values or b"{}"
+        was_refused = isinstance(outcome.error, GatewayError) or self._attempt.thread_status != "idle"
+        failed = settlement is None and (progress.begun or (error is not None and not was_refused))
+        await self._finish(outcome.status, error, settlement, marks_thread_failed=failed, delete=rolls_back)
+        if error:
+            return dumps({"__error__": error})
+        return (settlement.values or b"{}") if settlement else None
 
-    async def _settle(self, ending: Ending | None, error: dict[str, Any] | None) -> Settlement:
-        """`ending` is None after a rollback."""
-        work, order, publisher = self._work, self._work.order, self._work.publisher
-        if ending and ending.status == "success" and publisher.saw_values and not publisher.paused:
-            graph_id = order.graph_id if work.saver.touched else None
-            return Settlement("idle", dumps(publisher.values), work.saver.newest_id, graph_id)
-        saved = await work.saver.aget_tuple(config_at(order.thread_id))
-        if saved is None:
-            return Settlement("error" if error else "idle", None, None, None, error=error)
-        graph_id = str(saved.metadata.get("graph_id", order.graph_id))
-        graphs = self._services.graphs
-        if work.graph and (graph_id == order.graph_id or graph_id not in graphs):
-            return await self._inspect(work.graph, graph_id, ending, error)
-        async with graphs.open(graph_id, order.invocation(), "threads.read", work.saver) as graph:
-            return await self._inspect(graph, graph_id, ending, error)
+    async def _finish(
+        self, status: str, error: dict[str, Any] | None, settlement: Settlement | None, **more: bool
+    ) -> None:
+        self._saver.write_pauses()
+        checkpoint_id = settlement.checkpoint_id if settlement else None
+        state = settlement.thread_state(self._services.policy) if settlement else None
+        linger = self._spec.linger_seconds
+        self._writer.changes.finish = Finish(status, error, self._feed.last_id, linger, checkpoint_id, state, **more)
+        await self._writer.commit()
 
-    async def _inspect(
-        self, graph: Graph, graph_id: str, ending: Ending | None, error: dict[str, Any] | None
+    async def _settle(self, progress: Progress, error: dict[str, Any] | None, rolled_back: bool) -> Settlement:
+        async with self._services.open_last_writer(self._spec, self._saver) as graph:
+            position = await locate(graph, self._spec.thread_id)
+        if position is None:
+            return Settlement("error" if error else "idle", None, None, None, error)
+        if not position.has_work:
+            return Settlement.at(position, error=error)
+        return await until_available(lambda: self._settle_unfinished(position, progress, error, rolled_back))
+
+    async def _settle_unfinished(
+        self, position: Position, progress: Progress, error: dict[str, Any] | None, rolled_back: bool
     ) -> Settlement:
-        work, order = self._work, self._work.order
-        position = await locate(graph, order.thread_id)
-        assert position is not None
-        status = "error" if error else "interrupted" if position.has_work else "idle"
-        settlement = Settlement(status, dumps(position.snapshot.values), position.checkpoint_id, graph_id, error=error)
-        if position.has_work:
-            paused = ending is not None and ending.status == "success" and work.asking_again is None
-            await self._find_gates(settlement, position, paused)
-        return settlement
-
-    async def _find_gates(self, settlement: Settlement, position: Position, paused: bool) -> None:
-        work, order, kwargs = self._work, self._work.order, self._work.order.kwargs
-        questions = self._services.policy.graph(settlement.graph_id).questions
-        carries = work.approved if position.unfinished(work.approved) else None
-        # The request that was shown stays bound to its gate, and the gate to the graph that wrote the checkpoint.
-        origin = dataclasses.replace(order.origin(carries), graph_id=settlement.graph_id or order.graph_id)
-        if paused:
-            settlement.gates = gates_of_pause(position, questions, work.saver.raised_interrupts)
-            settlement.origin = origin
-            return
-        records = await self._services.approvals.of_thread(order.thread_id, position.checkpoint_id)
-        standing = [one for one in records if one.open and one.checkpoint_id == position.checkpoint_id]
-        if standing and not work.begun:
-            first = standing[0]
-            settlement.gates = [gate_of(one, position) for one in standing]
-            settlement.origin = Origin(
-                first.graph_id, first.assistant_id, first.requested_by, first.pinned, first.carries
-            )
-            return
-        approved = widest([work.approved, position.approved_work(records)])
-        before, after = kwargs.interrupt_before, kwargs.interrupt_after
-        settlement.gates = await gates_of_halt(position, questions, approved, before, after)
-        settlement.origin = dataclasses.replace(origin, carries=position.approved_work())
+        """No ticket is issued here: approved work that did not stop cleanly goes on only after a new approval."""
+        spec, approvals = self._spec, self._services.approvals
+        records = await approvals.of_thread(spec.thread_id, position.checkpoint_id)
+        records = [one for one in records if one.checkpoint_id == position.checkpoint_id]
+        gates = [gate_of(one, position) for one in records if one.open]
+        gates += [] if rolled_back else list(progress.gates)
+        authority = position.authority()
+        if authority is None:  # nothing approved is stored, so whatever was decided here is simply asked again
+            gates += gates_stored(position, self._services.policy.graph(position.graph_id).questions, records)
+        asks_again = any(not gate.is_question for gate in gates)
+        in_doubt = authority.own if authority else progress.held_authority and not asks_again
+        if in_doubt and not any(gate.is_retry for gate in gates):
+            gates.append(retry_gate(position))
+        request, earlier = spec.request, await approvals.pause_of(spec.thread_id)
+        if (
+            earlier
+            and earlier.checkpoint_id == position.checkpoint_id
+            and (rolled_back or spec.kwargs.input is not None)
+        ):
+            request = earlier.request  # the thread is back at someone's request
+        if not gates or position.graph_id not in (None, request.graph_id):
+            return Settlement.at(position, error=error)
+        pause = new_pause(request, position, gates, with_ticket=False, in_child=bool(spec.parents))
+        return Settlement.at(position, gates, pause, error=error)

@@ -8,12 +8,12 @@ BEGIN
 END $$;
 
 -- Starts up to `room` waiting runs on a worker. The tenant with the fewest running runs goes first.
-CREATE FUNCTION claim_runs(worker uuid, graphs text[], room integer, last_try integer)
+CREATE FUNCTION claim_runs(worker uuid, graphs text[], room integer, last_try integer, newest_format integer)
 RETURNS TABLE (
-    run_id uuid, thread_id text, graph_id text, assistant_id uuid, metadata jsonb, kwargs bytea, private bytea,
-    attempt integer, crashes integer, breaks integer, broken boolean, begun boolean, approved text, cancel text,
-    seconds_used float8, seconds_waited float8, last_event_id bigint, fence bigint, thread_status text,
-    thread_stamp text
+    run_id uuid, thread_id text, graph_id text, assistant_id uuid, metadata jsonb, format smallint, kwargs bytea,
+    private bytea, attempt integer, crashes integer, breaks integer, broken boolean, begun boolean, authority jsonb,
+    cancel text, seconds_used float8, seconds_waited float8, last_event_id bigint, fence bigint,
+    thread_status text, thread_stamp text
 ) LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_column
 DECLARE
@@ -34,6 +34,7 @@ BEGIN
         SELECT due.* FROM load, LATERAL (
             SELECT run_id, thread_id, start_at, crashes FROM runs
             WHERE status = 'pending' AND tenant_id = load.tenant_id AND start_at <= now() AND graph_id = ANY (graphs)
+              AND format <= newest_format  -- a later release's run waits for a replica of that release
               AND (waiting_for IS NULL OR cancel IS NOT NULL) AND is_next_on_its_thread(run_id, thread_id, start_at)
               AND (crashes <> last_try OR cancel IS NOT NULL OR (SELECT has_room_for_suspect(worker, last_try)))
             ORDER BY start_at LIMIT room
@@ -56,8 +57,8 @@ BEGIN
             UPDATE threads SET fence = nextval('fences')
             WHERE thread_id = candidate.thread_id AND EXISTS (SELECT FROM taken) RETURNING fence
         )
-        SELECT run_id, thread_id, graph_id, assistant_id, metadata, kwargs, private,
-            attempt, crashes, breaks, broken, begun, approved, cancel,
+        SELECT run_id, thread_id, graph_id, assistant_id, metadata, format, kwargs, private,
+            attempt, crashes, breaks, broken, begun, authority, cancel,
             extract(epoch FROM now() - started_at)::float8, extract(epoch FROM now() - start_at)::float8,
             (SELECT coalesce(max(last_id), 0) FROM run_events WHERE run_id = taken.run_id),
             fenced.fence, thread.status, thread.stamp

@@ -1,21 +1,21 @@
 """What the code that serves a running graph may know of its run."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
-
-from langgraph.runtime import RunControl
+from dataclasses import dataclass
 
 from threadgate.db.writer import ThreadWriter
+from threadgate.worker.door import RunDoor
 from threadgate.worker.spec import RunSpec
+from threadgate.worker.watchdog import Watchdog
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class RunHandle:
-    order: RunSpec
-    lease: ThreadWriter
-    control: RunControl
-    # Returns when the run is known to be still ours, and not cancelled.
-    confirm: Callable[[], Awaitable[None]]
-    keeps_checkpoints: bool = True
+    spec: RunSpec
+    writer: ThreadWriter
+    watchdog: Watchdog
+    door: RunDoor
+    keeps_checkpoints: bool
+    # The decisions that the run carries, by interrupt id.
+    answers: dict[str, object]
     # The child threads that nodes have stopped for, by the id of the interrupt that they stopped with.
-    awaited: dict[str, str] = field(default_factory=dict)
+    awaited: dict[str, str]

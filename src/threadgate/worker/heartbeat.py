@@ -30,10 +30,10 @@ class WorkerLease:
 
 
 class Heartbeat:
-    """`on_change` is called from the thread, when the tenure has expired or runs have been put back in the queue."""
+    """`on_change` is called from the thread, when the lease has expired or runs have been put back in the queue."""
 
     def __init__(self, db: Database, lease_seconds: float, on_change: Callable[[], None]) -> None:
-        self.tenure = WorkerLease()
+        self.lease = WorkerLease()
         self._db, self._lease_seconds, self._on_change = db, lease_seconds, on_change
         self._registered = self._failing = False
         self._beat_started: float | None = None
@@ -70,33 +70,33 @@ class Heartbeat:
                 failures, self._failing = 0, False
         if self._conn:
             with suppress(psycopg.Error):
-                self._conn.execute("DELETE FROM workers WHERE worker_id = %s", [self.tenure.worker_id])
+                self._conn.execute("DELETE FROM workers WHERE worker_id = %s", [self.lease.worker_id])
         self._disconnect()
 
     def _beat(self) -> None:
         self._beat_started = started = time.monotonic()
         try:
             self._conn = conn = self._conn or self._db.connect_blocking()
-            tenure = self.tenure
+            lease = self.lease
             if not self._registered:
                 conn.execute(
                     "INSERT INTO workers (worker_id, lease, function_version)"
                     " VALUES (%s, make_interval(secs => %s), %s) ON CONFLICT DO NOTHING",
-                    [tenure.worker_id, self._lease_seconds, VERSION],
+                    [lease.worker_id, self._lease_seconds, VERSION],
                 )
                 self._registered = True
             row = conn.execute(
-                versioned("SELECT * FROM heartbeat(%s, %s)"), [tenure.worker_id, MAX_TRIES - 1]
+                versioned("SELECT * FROM heartbeat(%s, %s)"), [lease.worker_id, MAX_TRIES - 1]
             ).fetchone()
         finally:
             self._beat_started = None
         if row is None:
-            log.warning("worker_expired", worker_id=tenure.worker_id)
-            tenure.expired, self.tenure, self._registered = True, WorkerLease(), False
+            log.warning("worker_expired", worker_id=lease.worker_id)
+            lease.expired, self.lease, self._registered = True, WorkerLease(), False
             self._on_change()
             self._beat()
             return
-        tenure.safe_until = started + self._lease_seconds
+        lease.safe_until = started + self._lease_seconds
         if row["requeued"]:
             log.warning("runs_taken_back", count=row["requeued"])
             self._on_change()

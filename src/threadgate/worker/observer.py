@@ -1,50 +1,49 @@
-"""Watches a run through LangChain's callbacks: holds each node at its gate, and logs nodes, models and tools."""
+"""Logs a run's tasks, model calls and tool calls, and counts its tokens."""
 
 import asyncio
 import dataclasses
 import functools
 import time
 import uuid
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.outputs import LLMResult
-from langgraph.constants import START
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
+from threadgate.db.changes import Usage
+from threadgate.db.writer import ThreadWriter
 from threadgate.logs import Ids, current_ids, log
+from threadgate.worker.spec import RunSpec
+
+
+def log_task(name: str, started: float, error: BaseException | None, ids: Ids) -> None:
+    log.info("node_finished", node=name, **_ending(started, error), _ids=ids)
+
+
+def add_usage(
+    writer: ThreadWriter, spec: RunSpec, runs: int = 0, input_tokens: int = 0, output_tokens: int = 0
+) -> None:
+    """Count it with the writer's next commit."""
+    actor, changes = spec.request.actor, writer.changes
+    usage = changes.usage = changes.usage or Usage(actor.tenant_id, actor.identity, spec.graph_id)
+    usage.runs += runs
+    usage.input_tokens += input_tokens
+    usage.output_tokens += output_tokens
 
 
 class Observer(BaseCallbackHandler):
+    """A LangChain callback handler. Sync nodes call it from their own threads."""
+
     run_inline = True
     raise_error = True
+    ignore_chain = True
 
-    def __init__(self, before_node: Callable[[], Awaitable[None]], ids: Ids) -> None:
-        self._before_node, self._ids = before_node, ids
-        self._loop = asyncio.get_running_loop()
-        self._nodes: dict[uuid.UUID, tuple[str, float]] = {}
-        self._calls: dict[uuid.UUID, tuple[Ids, Ids, dict[str, Any], float]] = {}
-        # Input and output tokens of each model call. Sync nodes append from their own threads.
-        self.tokens: list[tuple[int, int]] = []
+    def __init__(self, spec: RunSpec, writer: ThreadWriter, ids: Ids) -> None:
         self.first_token_at: float | None = None
-
-    async def on_chain_start(
-        self, serialized: Any, inputs: Any, *, run_id: uuid.UUID, tags: list[str] | None = None, **details: Any
-    ) -> None:
-        node = details.get("name")
-        if not node or node == START or not any(tag.startswith("graph:step:") for tag in tags or ()):
-            return
-        if asyncio.get_running_loop() is self._loop:
-            await self._before_node()
-        self._nodes[run_id] = node, time.perf_counter()
-
-    def on_chain_end(self, outputs: Any, *, run_id: uuid.UUID, **_: Any) -> None:
-        self.on_chain_error(None, run_id=run_id)
-
-    def on_chain_error(self, error: BaseException | None, *, run_id: uuid.UUID, **_: Any) -> None:
-        if started := self._nodes.pop(run_id, None):
-            log.info("node_finished", node=started[0], **_ending(started[1], error), _ids=self._ids)
+        self._spec, self._writer, self._ids = spec, writer, ids
+        self._loop = asyncio.get_running_loop()
+        self._calls: dict[uuid.UUID, tuple[Ids, Ids, dict[str, Any], float]] = {}
 
     def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: uuid.UUID, **details: Any) -> None:
         model = (details.get("metadata") or {}).get("ls_model_name") or (serialized or {}).get("name")
@@ -60,7 +59,10 @@ class Observer(BaseCallbackHandler):
         used = _tokens_of(response)
         if not any(used) and (call := self._calls.get(run_id)):
             _warn_once_of_uncounted(str(call[2]["model"]))
-        self.tokens.append(used)
+        if asyncio._get_running_loop() is self._loop:
+            add_usage(self._writer, self._spec, 0, *used)
+        else:
+            self._loop.call_soon_threadsafe(add_usage, self._writer, self._spec, 0, *used)
         self._end_call(run_id, None, input_tokens=used[0], output_tokens=used[1])
 
     def on_llm_error(self, error: BaseException, *, run_id: uuid.UUID, **_: Any) -> None:
@@ -81,10 +83,6 @@ class Observer(BaseCallbackHandler):
         for run_id in list(self._calls):
             self._end_call(run_id, asyncio.CancelledError())
 
-    def let_go(self) -> None:
-        """The run is over. LangGraph keeps this object in a cycle of its own, which must not keep the run too."""
-        self._before_node = _refuse
-
     def _start_call(self, run_id: uuid.UUID, **fields: Any) -> None:
         outer = current_ids()
         if outer.run_id != self._ids.run_id:
@@ -98,10 +96,6 @@ class Observer(BaseCallbackHandler):
             ids, outer, fields, started = call
             log.info(**fields | _ending(started, error) | more, _ids=ids)
             ids.after_end = outer
-
-
-async def _refuse() -> None:
-    raise asyncio.CancelledError
 
 
 def _ending(started: float, error: BaseException | None) -> dict[str, Any]:

@@ -1,32 +1,28 @@
 """An accepted run, as its row holds it: all that any replica needs to execute it."""
 
-import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import orjson
 from langgraph.constants import END
-from pydantic import ValidationError
 
+from threadgate.approvals.authority import Authority
 from threadgate.approvals.decisions import Decision
-from threadgate.approvals.records import Approval, Approved
-from threadgate.approvals.settling import Origin
-from threadgate.assistants.records import Assistant
 from threadgate.auth.caller import Caller
 from threadgate.db.pool import Row
 from threadgate.encoding import dumps
-from threadgate.errors import InvalidRequest
-from threadgate.fields import describe
-from threadgate.logs import Ids, current_ids
-from threadgate.project.invocation import Invocation, User, secrets_in, user_of
-from threadgate.runs.models import RunRequest
-from threadgate.threads.access import ThreadAccess
-from threadgate.threads.models import CheckpointRef
+from threadgate.logs import Ids
+from threadgate.project.invocation import GraphRequest, Invocation, secrets_in
+
+# The version of the JSON in `runs.kwargs` and `runs.private`. Raise it when an earlier release would misread a run: a
+# replica claims only the formats that it knows.
+FORMAT = 2
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Kwargs:
-    """The part that anyone who can read the thread may see."""
+    """The part of a run that anyone who can read the thread may see."""
 
     input: Any = None
     command: dict[str, Any] | None = None
@@ -40,85 +36,49 @@ class Kwargs:
     temporary: bool = False
 
 
-@dataclass(slots=True)
-class Private:
-    """The part that is never shown, and is erased when the run ends."""
-
-    caller: Caller
-    request_id: str | None
-    # Whom the graph works for: the caller, or, after a decision, the requester.
-    actor: User
-    values: dict[str, Any]
-    config: dict[str, Any]
-    decisions: list[Decision] = field(default_factory=list)
-    linger_seconds: float = 0
-    traceparent: str | None = None
-    # On a child thread, for the log.
-    parents: dict[str, str] = field(default_factory=dict)
-
-
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class RunSpec:
     run_id: str
     thread_id: str
-    graph_id: str
-    assistant_id: str
     metadata: dict[str, Any]
     kwargs: Kwargs
-    private: Private
-
-    @classmethod
-    def from_request(cls, access: ThreadAccess, assistant: Assistant, request: RunRequest) -> Self:
-        config = request.config.model_dump(exclude_none=True) if request.config else {}
-        given = (request.config.configurable if request.config else {}) | (request.context or {})
-        config.pop("configurable", None)
-        command = _command(request)
-        kwargs = Kwargs(
-            input=None if command else request.input,
-            command=command,
-            checkpoint=_checkpoint(request),
-            stream_mode=list(dict.fromkeys(request.stream_mode or ())),
-            subgraphs=request.stream_subgraphs,
-            resumable=request.stream_resumable,
-            interrupt_before=request.interrupt_before,
-            interrupt_after=request.interrupt_after,
-            durability=request.durability or ("exit" if request.checkpoint_during is False else "sync"),
-            temporary=access.temporary,
-        )
-        caller = access.caller
-        private = Private(
-            caller, current_ids().request_id, user_of(caller), assistant.values | given, assistant.options | config
-        )
-        private.traceparent = current_ids().traceparent
-        if access.parent_id:
-            private.parents = {"parent_thread_id": access.parent_id}
-        return cls(
-            str(uuid.uuid4()),
-            access.thread_id,
-            assistant.graph_id,
-            assistant.assistant_id,
-            request.metadata,
-            kwargs,
-            private,
-        )
+    # The rest is never shown, and is erased when the run ends.
+    caller: Caller
+    request_id: str | None
+    # Whom the graph works for: the caller or, after a decision, the requester.
+    request: GraphRequest
+    decisions: Sequence[Decision] = ()
+    # After a state edit: its ticket, and by node the answers for the gates that it replaced.
+    edit_ticket_id: str | None = None
+    answers_after_edit: dict[str, Any] = field(default_factory=dict)
+    # On a child thread: the parent's authority, and its ids for the log.
+    inherited: Authority | None = None
+    parents: dict[str, str] = field(default_factory=dict)
+    linger_seconds: float = 0
+    traceparent: str | None = None
 
     @classmethod
     def from_row(cls, row: Row) -> Self:
-        private = orjson.loads(row["private"])
+        kwargs, private = Kwargs(**orjson.loads(row["kwargs"])), orjson.loads(row["private"])
+        if row["format"] == 1:  # the request's keys lay among the others
+            request = {name: private.pop(name) for name in ("actor", "values", "config")}
+            breakpoints = {"interrupt_before": kwargs.interrupt_before, "interrupt_after": kwargs.interrupt_after}
+            private |= {"request": request | breakpoints, "inherited": None}
         private |= {
             "caller": Caller.from_json(private["caller"]),
-            "actor": User(**private["actor"]),
+            "request": GraphRequest.from_json(private["request"], row["graph_id"], str(row["assistant_id"])),
             "decisions": [Decision(**decision) for decision in private["decisions"]],
+            "inherited": Authority.from_labels(private["inherited"]),
         }
-        return cls(
-            str(row["run_id"]),
-            row["thread_id"],
-            row["graph_id"],
-            str(row["assistant_id"]),
-            row["metadata"],
-            Kwargs(**orjson.loads(row["kwargs"])),
-            Private(**private),
-        )
+        return cls(str(row["run_id"]), row["thread_id"], row["metadata"], kwargs, **private)
+
+    def private_json(self) -> bytes:
+        private = {name: getattr(self, name) for name in _PRIVATE}
+        return dumps(private | {"inherited": self.inherited and self.inherited.labels()})
+
+    @property
+    def graph_id(self) -> str:
+        return self.request.graph_id
 
     @property
     def resume(self) -> Any:
@@ -134,55 +94,50 @@ class RunSpec:
 
     @property
     def abandons(self) -> bool:
-        """`goto: "__end__"` alone, as a frontend's "mark as resolved" sends."""
+        """Whether it is `goto: "__end__"` alone, as a frontend's "mark as resolved" sends."""
         return bool(self.kwargs.command) and self.resume is None and not (self.update or self.goto)
 
-    def pin_to(self, approval: Approval) -> None:
-        """Go on with the request that was shown, whatever config this one came with."""
-        self.assistant_id = approval.assistant_id
-        self.private.actor = User(**approval.pinned["actor"])
-        self.private.values, self.private.config = approval.pinned["values"], approval.pinned["config"]
+    @property
+    def is_plain_input(self) -> bool:
+        """Whether it is new input at the newest checkpoint, which takes `thread:run` however the thread stands."""
+        kwargs = self.kwargs
+        return kwargs.input is not None and not (kwargs.checkpoint or kwargs.interrupt_before or kwargs.interrupt_after)
 
-    def origin(self, carries: Approved) -> Origin:
-        pinned = {
-            "actor": self.private.actor,
-            "values": self.private.values,
-            "config": self.private.config,
-            "interrupt_before": self.kwargs.interrupt_before,
-            "interrupt_after": self.kwargs.interrupt_after,
-        }
-        return Origin(self.graph_id, self.assistant_id, self.private.actor.identity, pinned, carries)
+    @property
+    def on_behalf_of(self) -> str | None:
+        """The requester, if that is not the caller."""
+        actor = self.request.actor.identity
+        return None if actor == self.caller.user_id else actor
 
-    def invocation(self) -> Invocation:
-        private = self.private
+    def invocation(self, approved_by: str | None = None) -> Invocation:
         ids = {
             "thread_id": self.thread_id,
             "run_id": self.run_id,
-            "session_id": private.caller.session_id,
-            "request_id": private.request_id,
+            "session_id": self.caller.session_id,
+            "request_id": self.request_id,
             "graph_id": self.graph_id,
-            "assistant_id": self.assistant_id,
+            "assistant_id": self.request.assistant_id,
         }
-        if any(decision.status == "approved" for decision in private.decisions):
-            ids["approved_by"] = private.caller.user_id
-        return Invocation(private.actor, ids, private.values)
+        if approved_by:
+            ids["approved_by"] = approved_by
+        return Invocation(self.request.actor, ids, self.request.values)
 
     def log_ids(self) -> Ids:
-        caller, actor = self.private.caller, self.private.actor.identity
+        caller, requester = self.caller, self.on_behalf_of
         return Ids(
             caller.tenant_id,
             caller.user_id,
             caller.session_id,
             self.thread_id,
             self.run_id,
-            self.private.request_id,
-            extra=self.private.parents | ({} if actor == caller.user_id else {"on_behalf_of": actor}),
-            secrets=tuple(secrets_in([self.private.values, self.private.config])),
-            traceparent=self.private.traceparent,
+            self.request_id,
+            extra=self.parents | ({"on_behalf_of": requester} if requester else {}),
+            secrets=tuple(secrets_in([self.request.values, self.request.config])),
+            traceparent=self.traceparent,
         )
 
-    def encoded(self) -> tuple[bytes, bytes]:
-        return dumps(self.kwargs), dumps(self.private)
+
+_PRIVATE = RunSpec.__slots__[RunSpec.__slots__.index("caller") :]
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,10 +149,12 @@ class Attempt:
     thread_stamp: str | None
     attempt: int = 1
     crashes: int = 0
+    # How many attempts ended inside a node, and whether one has since the run got its authority.
     breaks: int = 0
     broken: bool = False
+    # Whether the run has used up its decisions, and the labels of the authority that it got then.
     begun: bool = False
-    approved: Approved = None
+    authority: dict[str, Any] | None = None
     cancel: str | None = None
     seconds_used: float = 0
     seconds_waited: float = 0
@@ -207,23 +164,3 @@ class Attempt:
     @classmethod
     def from_row(cls, row: Row) -> Self:
         return cls(**{name: row[name] for name in cls.__slots__ if name in row}, queued=True)
-
-
-def _command(request: RunRequest) -> dict[str, Any] | None:
-    command = request.command
-    if command is None:
-        return None
-    if command.resume is None and not command.update and not command.goto:
-        return None
-    goto = [target if isinstance(target, str) else vars(target) for target in command.goto]
-    return {"resume": command.resume, "update": command.update, "goto": goto}
-
-
-def _checkpoint(request: RunRequest) -> dict[str, Any] | None:
-    place = request.place()
-    if "checkpoint_id" not in place and request.config and "checkpoint_id" in request.config.configurable:
-        try:
-            place = CheckpointRef.model_validate(request.config.configurable).configurable()
-        except ValidationError as error:
-            raise InvalidRequest(f"config.configurable.{describe(error.errors())}.") from None
-    return place if "checkpoint_id" in place else None

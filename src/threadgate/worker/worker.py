@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from threadgate.db.pool import Database
 from threadgate.errors import Unavailable
+from threadgate.langgraph_adapter.install import install_door
 from threadgate.logs import log
 from threadgate.streams.feed import Feed
 from threadgate.streams.log import EventLog
@@ -13,7 +14,7 @@ from threadgate.waiting import PollingPace, Signal, detached, stop
 from threadgate.worker.execution import Execution
 from threadgate.worker.heartbeat import MAX_TRIES, Heartbeat, WorkerLease
 from threadgate.worker.services import RunServices
-from threadgate.worker.spec import Attempt, RunSpec
+from threadgate.worker.spec import FORMAT, Attempt, RunSpec
 
 POLL_SECONDS = 0.25
 _CLAIM_BATCH = 100
@@ -35,10 +36,11 @@ class Worker:
         self._pace = PollingPace(POLL_SECONDS)
 
     async def start(self) -> None:
+        await install_door()
         loop = asyncio.get_running_loop()
 
         def on_change() -> None:
-            loop.call_soon_threadsafe(self._tenure_changed)
+            loop.call_soon_threadsafe(self._lease_changed)
 
         self._heartbeat = Heartbeat(self._db, self._services.settings.lease_seconds, on_change)
         await asyncio.to_thread(self._heartbeat.start)
@@ -64,28 +66,28 @@ class Worker:
 
     def reserve(self, run_id: str, tenant_id: str) -> WorkerLease | None:
         """Hold room for a run that is being accepted, so that it can start here with no trip through the queue."""
-        tenure = self._heartbeat.tenure
+        lease = self._heartbeat.lease
         full = self._backlog or self._room() <= 0
-        if (full and not self._has_spare_room_for(tenant_id)) or time.monotonic() > tenure.safe_until:
+        if (full and not self._has_spare_room_for(tenant_id)) or time.monotonic() > lease.safe_until:
             return None
         self._reserved[run_id] = tenant_id
-        return tenure
+        return lease
 
     def unreserve(self, run_id: str) -> None:
         self._reserved.pop(run_id, None)
 
-    def launch(self, order: RunSpec, attempt: Attempt, tenure: WorkerLease) -> Feed:
-        if stale := self.executions.get(order.run_id):
-            stale.lease.lose()
-        execution = self.executions[order.run_id] = Execution(self._services, order, attempt, tenure)
+    def launch(self, spec: RunSpec, attempt: Attempt, lease: WorkerLease) -> Feed:
+        if stale := self.executions.get(spec.run_id):
+            stale.writer.lose()
+        execution = self.executions[spec.run_id] = Execution(self._services, spec, attempt, lease)
         if self.draining:
             execution.hand_over()
-        if tenure.expired:
-            execution.lease.lose()
+        if lease.expired:
+            execution.writer.lose()
         task = detached(execution.run())
         self._tasks.add(task)
         task.add_done_callback(lambda _: self._ended(execution, task))
-        self._event_log.wake(order.run_id)
+        self._event_log.wake(spec.run_id)
         return execution.feed
 
     def wake(self) -> None:
@@ -95,9 +97,9 @@ class Worker:
 
     def _ended(self, execution: Execution, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
-        if self.executions.get(execution.order.run_id) is execution:
-            del self.executions[execution.order.run_id]
-        if self._backlog or execution.lease.others_wait:
+        if self.executions.get(execution.spec.run_id) is execution:
+            del self.executions[execution.spec.run_id]
+        if self._backlog or execution.writer.others_wait:
             self.wake()
 
     def _room(self) -> int:
@@ -108,13 +110,13 @@ class Worker:
     def _has_spare_room_for(self, tenant_id: str) -> bool:
         """A tenth more, for tenants with few runs: those that fill the process may take an hour to end."""
         spare = 0 if self.draining else self._services.settings.max_runs_per_process // 10
-        tenants = [*self._reserved.values(), *(one.order.private.caller.tenant_id for one in self.executions.values())]
+        tenants = [*self._reserved.values(), *(one.spec.caller.tenant_id for one in self.executions.values())]
         return self._room() + spare > 0 and tenants.count(tenant_id) < spare / 10
 
-    def _tenure_changed(self) -> None:
+    def _lease_changed(self) -> None:
         for execution in self.executions.values():
-            if execution.tenure.expired:
-                execution.lease.lose()
+            if execution.lease.expired:
+                execution.writer.lose()
         self.wake()
 
     async def _until_idle(self, seconds: float) -> None:
@@ -135,23 +137,29 @@ class Worker:
                 await self._wake.wait(self._pace.pause_after(started_at))
 
     async def _claim(self) -> None:
-        tenure, room = self._heartbeat.tenure, min(self._room(), _CLAIM_BATCH)
+        lease, room = self._heartbeat.lease, min(self._room(), _CLAIM_BATCH)
         self._backlog = self._backlog or room <= 0
-        if room <= 0 or time.monotonic() > tenure.safe_until:
+        if room <= 0 or time.monotonic() > lease.safe_until:
             return
         rows = await self._db.fetch(
-            "SELECT * FROM claim_runs(%(worker)s, %(graphs)s, %(room)s, %(last_try)s)",
-            {"worker": tenure.worker_id, "graphs": self._services.graphs.ids, "room": room, "last_try": MAX_TRIES - 1},
+            "SELECT * FROM claim_runs(%(worker)s, %(graphs)s, %(room)s, %(last_try)s, %(format)s)",
+            {
+                "worker": lease.worker_id,
+                "graphs": self._services.graphs.ids,
+                "room": room,
+                "last_try": MAX_TRIES - 1,
+                "format": FORMAT,
+            },
         )
         for row in rows:
             self._pace.saw_news()
-            self.launch(RunSpec.from_row(row), Attempt.from_row(row), tenure)
+            self.launch(RunSpec.from_row(row), Attempt.from_row(row), lease)
         self._backlog = len(rows) == room
         self._wanted |= self._backlog
 
     async def _reconcile(self) -> None:
         """Compare the runs that the database says are ours with the ones that are."""
-        worker_id, before = self._heartbeat.tenure.worker_id, dict(self.executions)
+        worker_id, before = self._heartbeat.lease.worker_id, dict(self.executions)
         (row,) = await self._db.fetch(
             "SELECT jsonb_object_agg(run_id, cancel) AS runs FROM runs"
             " WHERE status = 'running' AND worker_id = %(worker)s",
@@ -162,10 +170,9 @@ class Worker:
             if execution.feed.closed:
                 continue
             if run_id not in ours:  # just finished, or deleted: a fenced write tells which
-                execution.lease.changes.fields["probe"] = True
-                execution.lease.flush_within(POLL_SECONDS)
+                execution.writer.probe_within(POLL_SECONDS)
             elif action := ours[run_id]:
-                execution.cancel(action)
+                execution.writer.note_cancel(action)
         # The answer to a claim or an admission was lost, or the run could not record its ending.
         for run_id in ours.keys() - before.keys() - self.executions.keys() - self._reserved.keys():
             await self._db.fetch(

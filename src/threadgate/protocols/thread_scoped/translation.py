@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from threadgate.langgraph_adapter.internals import INTERRUPT
 from threadgate.protocols.thread_scoped.messages import Data, NodeMessages
 from threadgate.runs.timeline import TimelineRun
 from threadgate.streams.frames import IDS_PER_ATTEMPT, Event, parse
-from threadgate.worker.streaming import INTERRUPT
 
 Namespace = tuple[str, ...]
 _SEQ_PER_ATTEMPT = 100_000

@@ -1,7 +1,9 @@
 """Turns LangGraph's stream into the events of the wire protocol."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
 from typing import Any, cast
 
 from langchain_core.messages import BaseMessageChunk, message_chunk_to_message
@@ -10,57 +12,85 @@ from langchain_core.runnables import RunnableConfig
 from threadgate.approvals.settling import Settlement
 from threadgate.checkpoints.saver import FencedSaver
 from threadgate.encoding import raw
+from threadgate.errors import EventBacklog
+from threadgate.langgraph_adapter.internals import INTERRUPT
 from threadgate.project.graphs import Graph
 from threadgate.streams.feed import Feed
 from threadgate.threads.state import checkpoint_json
 from threadgate.worker.spec import Kwargs
 
-INTERRUPT = "__interrupt__"
 # These come from a node that is still running, so no commit could make them final.
 _TRANSIENT = {"messages", "custom", "tools", "events"}
+_COMFORTABLE_BACKLOG_BYTES = 4 * 1024 * 1024
+_PATIENCE_SECONDS = 1
+
+
+@dataclass(frozen=True, slots=True)
+class StreamEnd:
+    """What the graph's stream had shown when it ended."""
+
+    paused: bool = False
+    saw_values: bool = False
+    values: Any = None
+    # The events in which subgraphs announced their interrupts. They are held back with the root graph's.
+    nested_pauses: Sequence[tuple[str, Any]] = ()
+
+
+def closing_events(kwargs: Kwargs, settlement: Settlement, end: StreamEnd) -> list[tuple[str, Any]]:
+    """The last events of a run that has finished or paused."""
+    by_task = settlement.interrupts()
+    events = list(end.nested_pauses) if settlement.gates else []
+    if settlement.gates and "updates" in kwargs.stream_mode:
+        events += [("updates", {INTERRUPT: interrupts}) for interrupts in by_task.values() or [[]]]
+    if "values" in kwargs.stream_mode and (by_task or not end.saw_values):
+        events.append(("values", raw(settlement.result() if settlement.gates else settlement.values)))
+    return events
 
 
 class Publisher:
-    def __init__(self, feed: Feed, saver: FencedSaver, kwargs: Kwargs) -> None:
-        self.values: Any = None
-        self.saw_values = False
-        self.paused = False
-        # After a takeover LangGraph begins by repeating what the last attempt has already published.
-        self.continuing = False
+    def __init__(self, feed: Feed, saver: FencedSaver, kwargs: Kwargs, max_backlog_bytes: int, repeats: bool) -> None:
+        """With `repeats`, LangGraph begins with what has been published already, as it does after a takeover."""
         self._feed, self._saver, self._kwargs = feed, saver, kwargs
+        self._max_backlog_bytes, self._repeats = max_backlog_bytes, repeats
         self._modes = set(kwargs.stream_mode)
+        self._values: Any = None
+        self._saw_values = self._paused = False
         self._partial: dict[str | None, Any] = {}
         self._nested_pauses: list[tuple[str, Any]] = []
+        self._eased_at = self._patient_until = float("-inf")
 
-    async def parts(self, graph: Graph, run_input: Any, config: RunnableConfig, **options: Any) -> AsyncGenerator[None]:
-        """Run the graph, yielding after each part that has been published."""
+    async def stream(self, graph: Graph, run_input: Any, config: RunnableConfig, **options: Any) -> StreamEnd:
+        """Run the graph, and publish what it streams."""
         modes = {"values", "updates", *("messages" if mode == "messages-tuple" else mode for mode in self._modes)}
         options |= {"stream_mode": list(modes - {"events"}), "subgraphs": self._kwargs.subgraphs}
-        if "events" not in modes:
-            async with aclosing(cast(AsyncGenerator[Any], graph.astream(run_input, config, **options))) as parts:
-                async for part in parts:
+        as_events = "events" in modes
+        if as_events:
+            parts = cast(AsyncGenerator[Any], graph.astream_events(run_input, config, version="v2", **options))
+        else:
+            parts = cast(AsyncGenerator[Any], graph.astream(run_input, config, **options))
+        async with aclosing(parts):
+            async for part in parts:
+                if not as_events:
                     self._publish(part)
-                    yield
-            return
-        events = cast(AsyncGenerator[Any], graph.astream_events(run_input, config, version="v2", **options))
-        async with aclosing(events):
-            async for event in events:
-                if event["event"] == "on_chain_stream" and not event["parent_ids"]:
-                    self._publish(event["data"]["chunk"])
+                elif part["event"] == "on_chain_stream" and not part["parent_ids"]:
+                    self._publish(part["data"]["chunk"])
                 else:
-                    self._feed.add("events", event)
-                yield
+                    self._feed.add("events", part)
+                if self._feed.backlog_bytes > _COMFORTABLE_BACKLOG_BYTES:
+                    await self._ease_backlog()
+        return StreamEnd(self._paused, self._saw_values, self._values, self._nested_pauses)
 
-    def publish_pause(self, settlement: Settlement) -> None:
-        """Interrupts are announced with the commit that records them, so a client can answer at once."""
-        for event, data in self._nested_pauses:
-            self._feed.add(event, data, hold=True)
-        by_task = settlement.interrupts()
-        if "updates" in self._modes:
-            for interrupts in by_task.values() or [[]]:
-                self._feed.add("updates", {INTERRUPT: interrupts}, hold=True)
-        if "values" in self._modes and (by_task or not self.saw_values):
-            self._feed.add("values", raw(settlement.result()), hold=True)
+    async def _ease_backlog(self) -> None:
+        """Waiting rides out a burst. It cannot slow a node down, whose events then pile up unseen in LangGraph."""
+        now = asyncio.get_running_loop().time
+        if now() - self._eased_at > _PATIENCE_SECONDS:
+            self._patient_until = now() + _PATIENCE_SECONDS
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(self._patient_until):
+                await self._saver.writer.commit()
+        self._eased_at = now()
+        if self._feed.backlog_bytes > self._max_backlog_bytes:
+            raise EventBacklog
 
     def _publish(self, part: Sequence[Any]) -> None:
         namespace, mode, data = part[0] if self._kwargs.subgraphs else (), part[-2], part[-1]
@@ -70,15 +100,15 @@ class Publisher:
             return
         if mode in ("values", "updates"):
             if isinstance(data, dict) and INTERRUPT in data:
-                self.paused = self.paused or not namespace
+                self._paused = self._paused or not namespace
                 if namespace and mode in self._modes:
                     self._nested_pauses.append((event, data))
                 return
             repeated = mode == "values" or (isinstance(data, dict) and "__metadata__" in data)
             if mode == "values" and not namespace:
-                repeated = not self.saw_values
-                self.values, self.saw_values = data, True
-            if self.continuing and repeated and not (mode == "values" and namespace and self._saver.has_results):
+                repeated = not self._saw_values
+                self._values, self._saw_values = data, True
+            if self._repeats and repeated and not (mode == "values" and namespace and self._saver.has_results):
                 return
         if mode in self._modes:
             hold = mode not in _TRANSIENT and self._saver.has_results

@@ -1,0 +1,118 @@
+"""The approvals that a caller may see."""
+
+from datetime import datetime
+from typing import Any, get_args
+
+from threadgate.approvals.records import IN_TENANT, STATUS, Kind, Status
+from threadgate.auth.caller import Caller, Permission
+from threadgate.db.pool import Database, Row, until_available
+from threadgate.encoding import raw
+from threadgate.fields import Limit, Name, Offset, RequestModel
+from threadgate.project.policy import Policy
+from threadgate.threads.paging import FIRST_ROWS, TENANT, USER, unestimated, unseen
+
+_SHOWN = f"""
+    approval_id::text, coalesce(thread_id, deleted_thread_id) AS thread_id, graph_id, assistant_id::text, kind, node,
+    checkpoint_id, interrupt_id, value, response_schema, {STATUS} AS status, requested_by, requested_run_id::text,
+    approvals_required, approved_by, decided_by, decided_at, decision_value, comment, run_id::text, created_at,
+    expires_at
+"""
+_SHARED = f"SELECT unnest(family_of(thread_id)) FROM grants WHERE tenant_id = {TENANT} AND user_id = {USER}"
+_TO_REVIEW = f"status = 'pending' AND kind <> 'question' AND coalesce({STATUS} = 'pending', false)"
+# Those who approved before the one who completed it. Written as its index is.
+_SHARED_DECISION = "cardinality(approved_by) > CASE WHEN status = 'approved' THEN 1 ELSE 0 END"
+# A caller sees those of threads that they own or have been granted, those they decided, and those they may decide.
+_VISIBLE = f"""
+    {IN_TENANT} AND NOT inherited AND (
+        %(user_id)s IN (owner_id, decided_by) OR %(user_id)s = ANY (approved_by)
+        OR graph_id = ANY (%(reviewed)s) AND {_TO_REVIEW}
+        OR (SELECT true FROM grants WHERE user_id = %(user_id)s AND thread_id IN (
+            approvals.thread_id, (SELECT ancestors[1] FROM threads WHERE thread_id = approvals.thread_id)
+        ) LIMIT 1)
+    )
+"""
+_OF_THREAD = "(thread_id = %(thread_id)s OR deleted_thread_id = %(thread_id)s)"
+
+
+class InboxFilter(RequestModel):
+    status: Status | None = None
+    kind: Kind | None = None
+    graph_id: Name | None = None
+    thread_id: Name | None = None
+    requested_by: Name | None = None
+    before: datetime | None = None
+    limit: Limit = 100
+    offset: Offset = 0
+
+
+class Inbox:
+    def __init__(self, db: Database, policy: Policy) -> None:
+        self._db, self._policy = db, policy
+
+    async def show(self, caller: Caller, approval_id: str) -> Row | None:
+        row = await self._db.fetch_one(
+            f"SELECT {_SHOWN} FROM approvals WHERE approval_id = %(approval_id)s AND {_VISIBLE}",
+            self._viewer(caller) | {"approval_id": approval_id},
+        )
+        return row and _shown(row)
+
+    async def as_decided(self, approval_id: str) -> Row | None:
+        """For whoever has just decided it. It waits out an outage, since a 503 would deny the decision."""
+        query = f"SELECT {_SHOWN} FROM approvals WHERE approval_id = %(id)s"
+        row = await until_available(lambda: self._db.fetch_one(query, {"id": approval_id}))
+        return row and _shown(row)
+
+    async def search(self, caller: Caller, wanted: InboxFilter) -> list[Row]:
+        """One more than `limit`, if there are more."""
+        exact = wanted.model_dump(exclude_none=True, include={"kind", "graph_id", "requested_by"})
+        filters = ["NOT inherited", *(f"{column} = %({column})s" for column in exact)]
+        if wanted.status:
+            filters.append(f"{STATUS} = %(status)s")
+        # With a constant, the planner would rewrite the comparison, which then no longer matches the indexes.
+        clause = f"{unestimated(filters)} AND (kind = 'question') = {unseen('questions', 'boolean')}"
+        if wanted.before:
+            clause += " AND created_at < %(before)s"
+        found = f"{_OF_THREAD} AND {clause}" if wanted.thread_id else _among_newest(clause)
+        rows = await self._db.fetch(
+            f"""
+            SELECT {_SHOWN} FROM approvals WHERE {found} AND {_VISIBLE}
+            ORDER BY created_at DESC, approval_id LIMIT %(limit)s + 1 OFFSET %(offset)s
+            """,
+            wanted.model_dump()
+            | self._viewer(caller)
+            | {"questions": wanted.kind == "question", "end": wanted.offset + wanted.limit + 1}
+            | {"stored": _stored_as(wanted.status)},
+        )
+        return [_shown(row) for row in rows]
+
+    def _viewer(self, caller: Caller) -> dict[str, Any]:
+        reviewed = self._policy.reviewed_by(caller) if Permission.APPROVE in caller.permissions else []
+        return caller.key() | {"reviewed": reviewed}
+
+
+def _shown(row: Row) -> Row:
+    return row | {name: raw(row[name]) for name in ("value", "response_schema", "decision_value")}
+
+
+def _stored_as(status: Status | None) -> list[str]:
+    return ["pending", status] if status == "expired" else [status] if status else list(get_args(Status))
+
+
+def _among_newest(clause: str) -> str:
+    """A page from each range of an index that can hold approvals for the caller."""
+
+    def newest(reason: str) -> str:
+        return f"(SELECT approval_id FROM approvals WHERE {reason} AND {clause} ORDER BY created_at DESC {FIRST_ROWS})"
+
+    ours, stored, reviewed = f"tenant_id = {TENANT}", unseen("stored", "text[]"), unseen("reviewed", "text[]")
+    return f"""approval_id = ANY (ARRAY(
+        SELECT approval_id FROM unnest({stored}) AS stored, LATERAL (
+            {newest(f"{ours} AND owner_id = {USER} AND status = stored")}
+            UNION ALL {newest(f"{ours} AND decided_by = {USER} AND status = stored")}
+        ) AS own
+        UNION ALL SELECT approval_id FROM unnest({reviewed}) AS reviewed,
+            LATERAL {newest(f"{ours} AND graph_id = reviewed AND {_TO_REVIEW}")} AS to_review
+        WHERE 'pending' = coalesce({unseen("status")}, 'pending') AND NOT {unseen("questions", "boolean")}
+        UNION ALL {newest(f"thread_id = ANY (ARRAY({_SHARED}))")}
+        UNION ALL {newest(f"{ours} AND {_SHARED_DECISION} AND {USER} = ANY (approved_by)")}
+    ))"""

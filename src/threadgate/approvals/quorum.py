@@ -1,0 +1,47 @@
+"""How many people an approval takes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from threadgate.project.policy import ApprovalRule, GraphPolicy
+
+
+def people_required(rules: GraphPolicy, asked: Any, *, reviews_tools: bool, answer: Any = True) -> int:
+    """The strictest rule that applies to what was asked, or to what the answer would make of it."""
+    stricter = [
+        rule.approvals_required
+        for rule in rules.approval_rules
+        if not all(_is_within(rule, amount) for amount in _amounts(rule.field, asked, reviews_tools, answer))
+    ]
+    return max([rules.approvals_required, *stricter])
+
+
+def _is_within(rule: ApprovalRule, amount: Any) -> bool:
+    return isinstance(amount, int | float) and not isinstance(amount, bool) and amount <= rule.above
+
+
+def _amounts(field: str, asked: Any, reviews_tools: bool, answer: Any) -> Iterator[Any]:
+    subjects = [asked]
+    if reviews_tools:
+        edits = list(_values_of("edited_action", answer))
+        subjects = [call.get("args") for call in (*asked.get("action_requests", [asked]), *edits) if call]
+    elif _could_be_an_amount(answer):
+        yield answer
+    else:
+        yield from _values_of(field, answer)
+    yield from (subject.get(field) if isinstance(subject, dict) else None for subject in subjects)
+
+
+def _could_be_an_amount(answer: Any) -> bool:
+    """A graph may take a bare answer, such as 90 or "1,100", as the amount."""
+    if isinstance(answer, list):
+        return any(map(_could_be_an_amount, answer))
+    return any(map(str.isdigit, str(answer))) if isinstance(answer, str | int | float) else False
+
+
+def _values_of(field: str, answer: Any) -> Iterator[Any]:
+    """At any depth, since only the graph knows where it looks."""
+    if isinstance(answer, dict) and field in answer:
+        yield answer[field]
+    for part in answer.values() if isinstance(answer, dict) else answer if isinstance(answer, list) else ():
+        yield from _values_of(field, part)

@@ -1,0 +1,206 @@
+"""Everything that a run or a state edit can write, as `commit_changes` in commit.sql reads it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import orjson
+
+from threadgate.db.packing import Chunks, Rows
+
+ThreadStatus = Literal["idle", "interrupted", "error"]
+
+
+@dataclass
+class BlobRow:
+    checkpoint_ns: str
+    channel: str
+    version: str
+    type: str
+    blob: bytes | None
+
+
+@dataclass
+class WriteRow:
+    checkpoint_ns: str
+    checkpoint_id: str
+    task_id: str
+    task_path: str
+    idx: int
+    channel: str
+    type: str
+    blob: bytes
+
+
+@dataclass
+class CheckpointRow:
+    checkpoint_ns: str
+    checkpoint_id: str
+    parent_checkpoint_id: str | None
+    checkpoint: orjson.Fragment
+    metadata: orjson.Fragment
+
+
+@dataclass
+class EffectRow:
+    effect_id: str
+    tries: int
+    in_doubt: bool
+    type: str | None
+    result: bytes | None
+
+
+@dataclass
+class EventRow:
+    """Consecutive server-sent events, up to and including `last_id`."""
+
+    last_id: int
+    frames: Chunks
+
+
+@dataclass
+class Usage:
+    tenant_id: str
+    user_id: str
+    graph_id: str
+    runs: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class GraphStamp:
+    """The graph that writes to a thread, as this deploy has it: see state_migration/stamps.py."""
+
+    graph_id: str
+    stamp: str
+    state_version: int
+
+
+@dataclass(frozen=True)
+class KeyRow:
+    """An Idempotency-Key, and what its request made."""
+
+    tenant_id: str
+    user_id: str
+    key: str
+    digest: str
+    created_id: str
+
+
+@dataclass(frozen=True)
+class Begin:
+    """A run leaves the thread's pause and uses up its decisions."""
+
+    # Close the approvals that this run does not decide, too.
+    supersede: bool = False
+    ticket_id: str | None = None
+    # Unless the ticket can be spent, nothing of this happens.
+    needs_ticket: bool = False
+    authority: Any = None
+
+
+@dataclass(frozen=True)
+class ApprovalRow:
+    kind: str
+    node: str
+    interrupt_id: str
+    value: bytes
+    response_schema: bytes
+    source: Any
+    approvals_required: int
+    lifetime: float | None
+    webhook: str | None
+
+
+@dataclass(frozen=True)
+class PauseRow:
+    graph_id: str
+    assistant_id: str
+    user_id: str
+    checkpoint_id: str
+    request: bytes
+    sealed: bool
+    ticket_id: str | None
+    edit: Any
+    approvals: list[ApprovalRow]
+
+
+@dataclass(frozen=True)
+class ThreadState:
+    """Where a run or an edit leaves its thread."""
+
+    status: ThreadStatus
+    graph_id: str | None
+    values: bytes | None
+    interrupts: bytes | None = None
+    error: dict[str, Any] | None = None
+    pause: PauseRow | None = None
+    # A new ticket for `pause`. The thread's earlier ones are void either way, unless the pause keeps one.
+    new_ticket_id: str | None = None
+
+
+@dataclass(frozen=True)
+class VoteRow:
+    """One person's decision. The approval is decided once `required` people have given this same answer."""
+
+    interrupt_id: str
+    approval_id: str | None
+    user_id: str
+    status: str
+    answer: bytes
+    comment: str | None
+    required: int
+    # Whether the record outlives its thread.
+    kept: bool
+
+
+@dataclass(frozen=True)
+class Finish:
+    status: str
+    error: dict[str, Any] | None
+    last_event_id: int
+    # How long a stateless run's thread is kept.
+    linger: float
+    checkpoint_id: str | None = None
+    # None if the run did not touch the thread, or the graph could not say where it stands.
+    state: ThreadState | None = None
+    marks_thread_failed: bool = False
+    delete: bool = False
+
+
+@dataclass(frozen=True)
+class Release:
+    """The run goes back to the queue."""
+
+    mid_node: bool = False
+    waiting_for: list[str] | None = None
+
+
+@dataclass
+class Changes:
+    """What one writer sends in one statement. It is applied in the order of these fields."""
+
+    thread_id: str
+    fence: int
+    run_id: str | None
+    # Approvals that the run opens, and decides with `votes`, without ending.
+    ask: PauseRow | None = None
+    votes: list[VoteRow] | None = None
+    begin: Begin | None = None
+    blobs: Rows = field(default_factory=Rows)
+    writes: Rows = field(default_factory=Rows)
+    # A task's interrupt, answers or error, which replace its earlier ones.
+    task_states: Rows = field(default_factory=Rows)
+    checkpoints: Rows = field(default_factory=Rows)
+    stamp: GraphStamp | None = None
+    effects: Rows = field(default_factory=Rows)
+    roll_back: bool = False
+    erase: bool = False
+    events: list[EventRow] = field(default_factory=list)
+    audit: list[dict[str, Any]] = field(default_factory=list)
+    key: KeyRow | None = None
+    usage: Usage | None = None
+    # At most one of these three, which each end the writer's fence.
+    state: ThreadState | None = None
+    release: Release | None = None
+    finish: Finish | None = None

@@ -1,0 +1,86 @@
+"""The door: what LangGraph asks of a run before it starts any task, and what it tells the run in return."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from langgraph.errors import GraphBubbleUp
+from langgraph.types import Interrupt
+
+# Keys of a checkpoint's metadata. A client cannot set a key that starts with two underscores.
+AT_BREAKPOINT = "__breakpoint__"  # the step before it ran a node of `interrupt_after`
+REJECTED = "__rejected__"  # the nodes that were rejected earlier in this turn
+
+
+class DoorClosed(GraphBubbleUp):
+    """The run may start no more tasks. No retry policy or error handler sees this."""
+
+
+class NotApproved(GraphBubbleUp):
+    """Going on would enter approved work, and the run has no authority for it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """An interrupt or a breakpoint, and where the graph met it."""
+
+    interrupt: Interrupt
+    # The names of the subgraph nodes around it, and of its own node.
+    path: tuple[str, ...]
+    # The namespaces of the tasks that wait for it.
+    tasks: tuple[str, ...]
+    is_breakpoint: bool = False
+
+
+class Door(ABC):
+    """One attempt at a run. Graphs that run in a sync node call all but `enter` from that node's thread."""
+
+    def __init__(self, saver: object, cache_scope: str, *, steering: bool = False) -> None:
+        # Only graphs on this saver are gated. One that a node runs on a saver of its own just waits at `enter`.
+        self.saver = saver
+        self.cache_scope = cache_scope
+        # Whoever steers may send the graph to a node that lies behind a rejected one.
+        self.steering = steering
+        # What the graph has done so far, by interrupt id.
+        self.stops: dict[str, Stop] = {}
+        self.root_tasks: dict[str, str] = {}
+        self.raised_by_middleware: set[str] = set()
+        self.drained = False
+        self.rejected_nodes: frozenset[str] = frozenset()
+
+    @abstractmethod
+    async def enter(self, configurable: dict[str, Any]) -> None:
+        """Return when the task with this config may start, or raise DoorClosed."""
+
+    @abstractmethod
+    def enter_blocking(self, configurable: dict[str, Any]) -> None:
+        """`enter`, for a graph that is run with `invoke`."""
+
+    @abstractmethod
+    def task_ended(self, name: str, started: float, error: BaseException | None) -> None:
+        """`started` is from `time.perf_counter`."""
+
+    @abstractmethod
+    def may_go_on(self, metadata: Mapping[str, Any], writes: Sequence[Any], messages: Any, *, forking: bool) -> bool:
+        """Whether the tasks that wait at this stored checkpoint may run."""
+
+    @abstractmethod
+    def step_finished(self, messages: Any) -> None:
+        """The root graph is about to store a step's checkpoint."""
+
+    @abstractmethod
+    def passes(self, breakpoint_id: str) -> bool:
+        """Whether this breakpoint has been decided."""
+
+    @abstractmethod
+    def rejects(self, task: str) -> bool:
+        """Whether the task with this namespace was rejected."""
+
+    @abstractmethod
+    def may_cache(self) -> bool:
+        """Whether a result may be put in a node's cache."""
+
+
+current_door: ContextVar[Door | None] = ContextVar("threadgate_door", default=None)

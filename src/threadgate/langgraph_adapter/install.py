@@ -1,0 +1,113 @@
+"""Puts the door into LangGraph, and proves at start-up that it is there."""
+
+import asyncio
+import contextvars
+import operator
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from typing import Annotated, Any, TypedDict
+
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.constants import START
+from langgraph.func import task
+from langgraph.graph import StateGraph
+from langgraph.prebuilt import tool_node as stock_tool_node
+from langgraph.pregel import _runner, main
+from langsmith import tracing_context
+
+from threadgate.errors import StartupError
+from threadgate.langgraph_adapter import tasks, tool_node
+from threadgate.langgraph_adapter.door import Door, current_door
+from threadgate.langgraph_adapter.loops import GatedAsyncLoop, GatedSyncLoop
+
+_REPLACED: list[tuple[Any, str, Any]] = [
+    (main, "AsyncPregelLoop", GatedAsyncLoop),
+    (main, "SyncPregelLoop", GatedSyncLoop),
+    (_runner, "arun_with_retry", tasks.arun_through_door),
+    (_runner, "run_with_retry", tasks.run_through_door),
+    (stock_tool_node, "_configs_for_tool_calls", tool_node.configs_for_tool_calls),
+    (stock_tool_node.ToolNode, "_run_one", tool_node.run_one),
+    (stock_tool_node.ToolNode, "_arun_one", tool_node.arun_one),
+]
+
+
+async def install_door() -> None:
+    """Raises StartupError if this LangGraph would start a task, or pass a breakpoint, without asking the door."""
+    for owner, name, replacement in _REPLACED:
+        setattr(owner, name, replacement)
+    await check_door()
+
+
+async def check_door() -> None:
+    door = _Probe()
+    context = contextvars.Context()
+    context.run(current_door.set, door)
+    try:
+        await asyncio.create_task(_run_probe(door), context=context)
+    except Exception as error:
+        door.seen.append(repr(error))
+    if door.seen != _EXPECTED:
+        raise StartupError(
+            f"Threadgate cannot gate the tasks of LangGraph {version('langgraph')}: its probe saw {door.seen}."
+            " Install a version of LangGraph that this release supports."
+        )
+
+
+class _State(TypedDict):
+    log: Annotated[list[str], operator.add]
+
+
+_EXPECTED = ["enter", "enter", "in_task", "enter", "in_subgraph", "caller", "may_go_on", "passes"]
+
+
+class _Probe(Door):
+    def __init__(self) -> None:
+        super().__init__(InMemorySaver(), "")
+        self.seen: list[str] = []
+
+    async def enter(self, configurable: dict[str, Any]) -> None:
+        self.seen.append("enter")
+
+    def enter_blocking(self, configurable: dict[str, Any]) -> None:
+        self.seen.append("enter")
+
+    def task_ended(self, name: str, started: float, error: BaseException | None) -> None:
+        self.seen.append(name)
+
+    def may_go_on(self, metadata: Mapping[str, Any], writes: Sequence[Any], messages: Any, *, forking: bool) -> bool:
+        self.seen.append("may_go_on")
+        return True
+
+    def step_finished(self, messages: Any) -> None:
+        pass
+
+    def passes(self, breakpoint_id: str) -> bool:
+        self.seen.append("passes")
+        return False
+
+    def rejects(self, task: str) -> bool:
+        return False
+
+    def may_cache(self) -> bool:
+        return False
+
+
+async def _run_probe(door: _Probe) -> None:
+    """A node that calls a `@task` and a sync subgraph, and then a breakpoint that a resume must not pass."""
+
+    def nothing(state: _State) -> None:
+        return None
+
+    subgraph = StateGraph(_State).add_node("in_subgraph", nothing).add_edge(START, "in_subgraph").compile()
+    as_task: Any = task(name="in_task")
+
+    def caller(state: _State) -> None:
+        as_task(nothing)(state).result()
+        subgraph.invoke(state)
+
+    builder = StateGraph(_State).add_node(caller).add_node("gated", nothing)
+    saver: Any = door.saver
+    graph = builder.add_edge(START, "caller").add_edge("caller", "gated").compile(saver, interrupt_before=["gated"])
+    with tracing_context(enabled=False):
+        await graph.ainvoke({"log": []}, {"configurable": {"thread_id": "probe"}})
+        await graph.ainvoke(None, {"configurable": {"thread_id": "probe"}})

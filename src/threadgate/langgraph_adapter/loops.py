@@ -1,0 +1,207 @@
+"""LangGraph's loop, changed so that it goes on from a stored checkpoint only as far as the run's door allows.
+
+Stock LangGraph passes a breakpoint on any resume, keeps deferred nodes and joins through new input, and cannot drop one
+task. Without a door, as in a graph that runs outside the gateway's runs, nothing here has an effect.
+"""
+
+import hashlib
+import uuid
+from collections.abc import Sequence
+from typing import Any, cast
+
+from langgraph._internal._constants import CONF, CONFIG_KEY_CHECKPOINT_NS, NS_END, NS_SEP, PULL, PUSH
+from langgraph.checkpoint.base import CheckpointMetadata
+from langgraph.errors import GraphBubbleUp, GraphInterrupt
+from langgraph.pregel._algo import should_interrupt
+from langgraph.pregel._loop import AsyncPregelLoop, PregelLoop, SyncPregelLoop
+from langgraph.types import Command, Interrupt, PregelExecutableTask
+
+from threadgate.langgraph_adapter.cache import ScopedCache
+from threadgate.langgraph_adapter.door import AT_BREAKPOINT, REJECTED, Door, NotApproved, Stop, current_door
+from threadgate.langgraph_adapter.internals import ERROR, INTERRUPT, MISSING, NO_WRITES, NULL_TASK_ID, TASKS
+from threadgate.langgraph_adapter.pending_work import has_pending_work, is_trigger
+from threadgate.langgraph_adapter.topology import nodes_behind
+
+# The one write of a task that was rejected. To LangGraph it is a task that finished with no output.
+DROPPED = (NO_WRITES, REJECTED)
+# The channel of a write that says that its checkpoint's breakpoint has been passed.
+_PASSED = "__passed__"
+_REASON = "The graph stopped at a breakpoint."
+
+
+class SubgraphRejected(GraphBubbleUp):
+    """A subgraph has done all that it can after a rejection. The node that called it is dropped in turn."""
+
+
+def namespace_of(task: PregelExecutableTask) -> str:
+    return cast(str, task.config[CONF][CONFIG_KEY_CHECKPOINT_NS])
+
+
+def is_call(task: PregelExecutableTask) -> bool:
+    """Whether a node started this task by calling a `@task`."""
+    return task.path[0] == PUSH and task.path[-1] is True
+
+
+class _GatedLoop(PregelLoop):
+    _door: Door | None = None
+    _resuming = _forked = _left_work = False
+    _rejected: frozenset[str] = frozenset()
+    _behind_rejected: frozenset[str] = frozenset()
+
+    def _first(self, *, input_keys: str | Sequence[str], updated_channels: set[str] | None) -> set[str] | None:
+        door = current_door.get()
+        if door and self.cache is not None:
+            self.cache = ScopedCache(self.cache, door)
+        if door is None or self.checkpointer is not door.saver:
+            return super()._first(input_keys=input_keys, updated_channels=updated_channels)
+        self._door, self._resuming = door, True  # until `_put_checkpoint` sees new input
+        self._stored = dict[str, Any](self.checkpoint_metadata), list(self.checkpoint_pending_writes)
+        if door.steering and (self.input is None or isinstance(self.input, Command)):
+            self._stored[0].pop(REJECTED, None)
+        self._left_work = has_pending_work(self.checkpoint) or any(one[0] == NULL_TASK_ID for one in self._stored[1])
+        updated = super()._first(input_keys=input_keys, updated_channels=updated_channels)
+        if self._resuming:
+            self._require_authority(door)
+            self._reject(door, self._stored[0].get(REJECTED, ()))
+        return updated
+
+    def _put_checkpoint(self, metadata: CheckpointMetadata) -> None:
+        if (door := self._door) and metadata is not self.checkpoint_metadata:
+            labels = cast(dict[str, Any], metadata)
+            if labels["source"] == "input":
+                self._resuming = False
+                self._forget_earlier_turn()
+            elif labels["source"] == "fork":
+                self._forked = True
+                self._require_authority(door)  # before the fork is stored, since it would not say that it needs any
+                labels |= {key: self._stored[0][key] for key in (AT_BREAKPOINT, REJECTED) if key in self._stored[0]}
+            else:
+                self._label_step(door, labels)
+        super()._put_checkpoint(metadata)
+
+    def tick(self) -> bool:
+        if (door := self._door) is None:
+            return super().tick()
+        try:
+            more = self._resume(door) if self._resuming else super().tick()
+        except GraphInterrupt:
+            self._report_breakpoint(door)
+            raise
+        if self.status == "draining":
+            door.drained = True
+        elif self.status == "done" and self._rejected and self.is_nested:
+            raise SubgraphRejected
+        return more
+
+    def after_tick(self) -> None:
+        try:
+            super().after_tick()
+        except GraphInterrupt:
+            if self._door:
+                self._report_breakpoint(self._door)
+            raise
+
+    def put_writes(self, task_id: str, writes: Sequence[tuple[str, Any]], *, cached: bool = False) -> None:
+        if (door := self._door) and writes and writes[0][0] == INTERRUPT:
+            task = self.tasks.get(task_id)
+            if task and not is_call(task):  # a `@task` hands its interrupt on to its node
+                self._report_interrupts(door, task, writes[0][1])
+        super().put_writes(task_id, writes, cached=cached)
+
+    def _prepare_tasks_and_emit_checkpoint(self) -> None:
+        super()._prepare_tasks_and_emit_checkpoint()
+        if behind := self._behind_rejected:  # a Send brings its own input, from a branch that was not rejected
+            self.tasks = {key: one for key, one in self.tasks.items() if one.path[0] != PULL or one.name not in behind}
+
+    def _require_authority(self, door: Door) -> None:
+        triggers = (self.channels.get(name) for name in (*self.trigger_to_nodes, TASKS))
+        if any(channel is not None and channel.is_available() for channel in triggers):
+            metadata, writes = self._stored
+            if not door.may_go_on(metadata, writes, self._messages(), forking=self._forked):
+                raise NotApproved
+
+    def _forget_earlier_turn(self) -> None:
+        """Empty the deferred nodes and joins that an unfinished or gated turn left. They would fire in this one."""
+        if self._left_work or "approved" in self._stored[0] or REJECTED in self._stored[0]:
+            channels, versions = cast(dict[str, Any], self.channels), self.checkpoint["channel_versions"]
+            for name in filter(is_trigger, list(versions)):
+                versions[name] = self.checkpointer_get_next_version(versions[name], None)
+                if name in channels:
+                    channels[name] = channels[name].from_checkpoint(MISSING)
+
+    def _label_step(self, door: Door, labels: dict[str, Any]) -> None:
+        tasks = self.tasks.values()
+        self._reject(
+            door, [one.name for one in tasks if one.writes and one.writes[-1][0] == NO_WRITES and DROPPED in one.writes]
+        )
+        if self._rejected:
+            labels[REJECTED] = sorted(self._rejected)
+        if self.interrupt_after and should_interrupt(self.checkpoint, self.interrupt_after, tasks):
+            labels[AT_BREAKPOINT] = True
+        if not self.is_nested:
+            door.step_finished(self._messages())
+
+    def _reject(self, door: Door, names: Sequence[str]) -> None:
+        if names:
+            self._rejected |= set(names)
+            if not self.is_nested:
+                door.rejected_nodes = self._rejected
+            channels: Any = self.channels
+            self._behind_rejected = frozenset(nodes_behind(self._rejected, self.nodes, channels, self.trigger_to_nodes))
+
+    def _resume(self, door: Door) -> bool:
+        """The first tick from a stored checkpoint."""
+        self._resuming = False
+        passed = not self._forked and any(one[1] in (_PASSED, INTERRUPT, ERROR) for one in self._stored[1])
+        passing = not passed and door.passes(self._breakpoint_id())
+        if not passed and not passing:
+            if self._stored[0].get(AT_BREAKPOINT):
+                self.status = "interrupt_after"
+                self._prepare_tasks_and_emit_checkpoint()
+                if self.tasks or self.is_nested:
+                    raise GraphInterrupt
+            if self.interrupt_before:
+                self.checkpoint["versions_seen"][INTERRUPT] = {}  # LangGraph has just marked it as seen
+        more = super().tick()
+        for task in self.tasks.values() if more else ():
+            if not task.writes and door.rejects(namespace_of(task)):
+                task.writes.append(DROPPED)
+                self.put_writes(task.id, task.writes)
+        if passing and self.status != "draining":
+            self.put_writes(str(uuid.uuid5(uuid.UUID(self.checkpoint["id"]), _PASSED)), [(_PASSED, True)])
+        return more
+
+    def _report_breakpoint(self, door: Door) -> None:
+        tasks = list(self.tasks.values())
+        if self.status == "interrupt_before":
+            tasks = should_interrupt(self.checkpoint, self.interrupt_before, tasks)
+        if tasks or self.is_nested:
+            nodes = list(dict.fromkeys(task.name for task in tasks))
+            interrupt = Interrupt({"reason": _REASON, "next": nodes or list(self._path()[-1:])}, self._breakpoint_id())
+            path = (*self._path(), *nodes[:1])
+            door.stops[interrupt.id] = Stop(interrupt, path, tuple(map(namespace_of, tasks)), is_breakpoint=True)
+
+    def _report_interrupts(self, door: Door, task: PregelExecutableTask, interrupts: Sequence[Interrupt]) -> None:
+        namespace = namespace_of(task)
+        for interrupt in interrupts:  # the innermost graph reports it first
+            door.stops.setdefault(interrupt.id, Stop(interrupt, (*self._path(), task.name), (namespace,)))
+            if not self.is_nested:  # an error handler's namespace starts with that of the task that failed
+                door.root_tasks[interrupt.id] = namespace.split(NS_SEP)[0].rpartition(NS_END)[2]
+
+    def _path(self) -> tuple[str, ...]:
+        return tuple(part.partition(NS_END)[0] for part in self.checkpoint_ns if not part.isdigit())
+
+    def _breakpoint_id(self) -> str:
+        return hashlib.sha256(ascii((self.checkpoint_ns, self.checkpoint["id"])).encode()).hexdigest()[:32]
+
+    def _messages(self) -> Any:
+        channel = self.channels.get("messages")
+        return channel.get() if channel is not None and channel.is_available() else None
+
+
+class GatedAsyncLoop(_GatedLoop, AsyncPregelLoop):
+    pass
+
+
+class GatedSyncLoop(_GatedLoop, SyncPregelLoop):
+    pass

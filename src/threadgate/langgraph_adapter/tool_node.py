@@ -1,0 +1,157 @@
+"""Gives each call of a `ToolNode` its own answers and its own stored result.
+
+A ToolNode runs all the calls of a message in one task. When one of them interrupts, stock LangGraph later runs them all
+again, and hands out answers in the order in which the tools happen to ask. An approved tool would run twice, or get
+the answer that was meant for another.
+"""
+
+import asyncio
+import contextvars
+import dataclasses
+import functools
+import uuid
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph._internal._constants import CONF, CONFIG_KEY_CALL, CONFIG_KEY_SCRATCHPAD, NS_SEP, PUSH
+from langgraph.errors import GraphBubbleUp, GraphInterrupt
+from langgraph.prebuilt import tool_node
+from langgraph.pregel._algo import _scratchpad
+from langgraph.pregel._loop import PregelLoop
+from langgraph.types import Interrupt, PregelExecutableTask, _interrupt_id
+
+from threadgate.langgraph_adapter.door import current_door
+from threadgate.langgraph_adapter.internals import CONFIG_KEY_RESUME_MAP, CONFIG_KEY_SEND, INTERRUPT, RESUME, RETURN
+from threadgate.langgraph_adapter.loops import namespace_of
+
+_CALL = "__threadgate_tool_call"
+# The channel of a write that keeps the number under which a call's subgraph stores its checkpoints.
+_SUBGRAPH = "__subgraph__"
+_stock_configs = tool_node._configs_for_tool_calls
+_stock_run_one, _stock_arun_one = tool_node.ToolNode._run_one, tool_node.ToolNode._arun_one
+
+
+class _ToolCall:
+    """One call, as a task of its own that runs inside its node's and appears in no stream."""
+
+    def __init__(self, loop: PregelLoop, node: PregelExecutableTask, name: str, group: list["_ToolCall"]) -> None:
+        self.id = str(uuid.uuid5(uuid.UUID(node.id), name))
+        self.group = group
+        self.ended = asyncio.Event()
+        self.pause: GraphBubbleUp | None = None
+        self._loop, self._node = loop, node
+        self._namespace = f"{namespace_of(node)}{NS_SEP}{self.id}"
+        writes = loop.checkpoint_pending_writes
+        self.results = [value for task_id, channel, value in writes if (task_id, channel) == (self.id, RETURN)]
+        self._subgraphs = [one[2][1] for one in writes if one[1] == _SUBGRAPH and one[2][0] == self.id]
+        self._answered = False
+
+    def with_own_answers(self, config: RunnableConfig) -> RunnableConfig:
+        given = config[CONF]
+        self._shared, self._send = given[CONFIG_KEY_SCRATCHPAD], given[CONFIG_KEY_SEND]
+        for _ in self._subgraphs:
+            self._shared.subgraph_counter()
+        # With no stored write, LangGraph would not look at the answers.
+        writes = self._loop.checkpoint_pending_writes or [(self.id, "", None)]
+        answers, step, stop = given.get(CONFIG_KEY_RESUME_MAP), self._shared.step, self._shared.stop
+        own = _scratchpad(None, writes, self.id, self._namespace, answers, step, stop)
+        self._own = dataclasses.replace(own, subgraph_counter=self._subgraph_numbers().__next__)
+        changed = {CONFIG_KEY_SCRATCHPAD: self._own, CONFIG_KEY_SEND: self._write, _CALL: self}
+        config = cast(RunnableConfig, {**config, CONF: given | changed})
+        # The id of a `@task` that the tool calls is made from this path.
+        self._task = dataclasses.replace(self._node, id=self.id, path=(PUSH, self.id, True), config=config)
+        call = given[CONFIG_KEY_CALL]
+        config[CONF][CONFIG_KEY_CALL] = functools.partial(call.func, weakref.ref(self._task), **call.keywords)
+        return config
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        var_child_runnable_config.set(self._task.config)  # for a wrapper that calls interrupt()
+        try:
+            yield
+        except GraphInterrupt as pause:
+            stock_id = _interrupt_id(namespace_of(self._node), len(self._own.resume))
+            own_id = _interrupt_id(self._namespace, len(self._own.resume))
+            raised = [
+                Interrupt(one.value, own_id, response_schema=one.response_schema) if one.id == stock_id else one
+                for one in pause.args[0]
+            ]
+            pause.args = (tuple(raised),)
+            if self._answered and raised:
+                self._loop.put_writes(self.id, [(INTERRUPT, raised), (RESUME, self._own.resume)])
+            raise
+
+    def keep(self, result: Any) -> Any:
+        self._loop.put_writes(self.id, [(RETURN, result)])
+        return result
+
+    def _write(self, writes: Iterable[tuple[str, Any]]) -> None:
+        for channel, value in writes:
+            if channel == RESUME:
+                self._answered = True
+            else:
+                self._send([(channel, value)])
+
+    def _subgraph_numbers(self) -> Iterator[int]:
+        """A call keeps its numbers, although the calls that took the others may not run again."""
+        yield from sorted(self._subgraphs)
+        while True:
+            number = self._shared.subgraph_counter()
+            self._loop.put_writes(str(uuid.uuid5(uuid.UUID(self.id), str(number))), [(_SUBGRAPH, [self.id, number])])
+            yield number
+
+
+def configs_for_tool_calls(config: RunnableConfig, tool_calls: list[Any]) -> list[RunnableConfig]:
+    if _CALL in config.get(CONF, {}):  # a ToolNode of a graph that runs inside a tool
+        config = cast(RunnableConfig, {**config, CONF: config[CONF] | {_CALL: None}})
+    configs, door = _stock_configs(config, tool_calls), current_door.get()
+    call = config.get(CONF, {}).get(CONFIG_KEY_CALL)
+    if len(tool_calls) < 2 or door is None or call is None:
+        return configs
+    node, loop = call.args[0](), call.keywords["schedule_task"].__self__
+    if loop.checkpointer is not door.saver or _has_stock_answers(node):
+        return configs
+    group: list[_ToolCall] = []
+    for position, one in enumerate(tool_calls):
+        group.append(_ToolCall(loop, node, ascii((position, one["id"], one["name"])), group))
+    return [one.with_own_answers(config) for one, config in zip(group, configs, strict=True)]
+
+
+def _has_stock_answers(node: PregelExecutableTask) -> bool:
+    """Whether a ToolNode was paused by stock LangGraph, whose answers belong to the node as a whole."""
+    is_tool_node = any(isinstance(step, tool_node.ToolNode) for step in getattr(node.proc, "steps", ()))
+    return is_tool_node and bool(node.config[CONF][CONFIG_KEY_SCRATCHPAD].resume)
+
+
+def run_one(self: tool_node.ToolNode, tool_call: Any, input_type: Any, runtime: Any) -> Any:
+    call: _ToolCall | None = runtime.config.get(CONF, {}).get(_CALL)
+    if call is None:
+        return _stock_run_one(self, tool_call, input_type, runtime)
+
+    def run() -> Any:
+        with call.running():
+            return call.keep(_stock_run_one(self, tool_call, input_type, runtime))
+
+    return call.results[0] if call.results else contextvars.copy_context().run(run)
+
+
+async def arun_one(self: tool_node.ToolNode, tool_call: Any, input_type: Any, runtime: Any) -> Any:
+    call: _ToolCall | None = runtime.config.get(CONF, {}).get(_CALL)
+    if call is None:
+        return await _stock_arun_one(self, tool_call, input_type, runtime)
+    try:
+        with call.running():
+            if call.results:
+                return call.results[0]
+            return call.keep(await _stock_arun_one(self, tool_call, input_type, runtime))
+    except GraphBubbleUp as pause:
+        call.pause = pause
+    finally:
+        call.ended.set()
+    for other in call.group:  # the node ends with its first exception, and the others' results would be lost
+        await other.ended.wait()
+    raise next(other.pause for other in call.group if other.pause)

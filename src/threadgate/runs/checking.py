@@ -1,0 +1,199 @@
+"""From a request on a thread to a run that is ready to be admitted, or to an early refusal."""
+
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from threadgate.approvals.authority import Authority
+from threadgate.assistants.records import Assistant
+from threadgate.auth.caller import Permission
+from threadgate.db.idempotency import IdempotencyKey
+from threadgate.encoding import dumps
+from threadgate.errors import InvalidRequest, ThreadBusy
+from threadgate.fields import check_size, describe
+from threadgate.logs import current_ids
+from threadgate.project.invocation import GraphRequest, user_of
+from threadgate.runs.admission import Admission, CheckedRun, CronFiring
+from threadgate.runs.models import RunRequest
+from threadgate.runs.resuming import Verdict, resume_pause
+from threadgate.threads.access import ThreadAccess
+from threadgate.threads.models import CheckpointRef
+from threadgate.threads.state import States
+from threadgate.webhooks.allowlist import Allowlist
+from threadgate.worker.planner import is_valid_anywhere
+from threadgate.worker.services import RunServices
+from threadgate.worker.spec import FORMAT, Kwargs, RunSpec
+
+# How long a stateless run's result waits for a client that has to reconnect.
+_LINGER_SECONDS = 300
+
+
+@dataclass(frozen=True, slots=True)
+class ChildRun:
+    """A run that a parent starts on its child thread. Its id is the same whenever the parent's call is replayed."""
+
+    run_id: str
+    parent_run_id: str
+    authority: Authority | None
+
+
+# What makes a run, other than a plain request.
+Cause = Verdict | ChildRun | CronFiring | None
+
+
+class RunChecker:
+    def __init__(self, services: RunServices, states: States, allowlist: Allowlist) -> None:
+        self._services, self._states, self._allowlist = services, states, allowlist
+
+    async def check(
+        self, access: ThreadAccess, assistant: Assistant, request: RunRequest, key: IdempotencyKey | None, cause: Cause
+    ) -> CheckedRun:
+        services = self._services
+        check_size("metadata", request.metadata, services.settings.max_metadata_bytes)
+        if request.webhook:
+            self._allowlist.require(request.webhook)
+        if access.temporary and access.exists:
+            raise ThreadBusy("This thread belongs to a stateless run.")
+        linger = services.settings.idempotency_retention_seconds if key else _LINGER_SECONDS
+        spec = _spec(access, assistant, request, linger, cause if isinstance(cause, ChildRun) else None)
+        if spec.kwargs.input is not None:
+            access.require(Permission.RUN)
+        else:
+            verdict = cause if isinstance(cause, Verdict) else None
+            spec = await resume_pause(services.approvals, services.policy, access, spec, *_own_config(request), verdict)
+        await self._refuse_early(access, spec)
+        if not isinstance(cause, ChildRun) and (spec.update or spec.goto or not spec.decisions):
+            access.require_independence()
+        return CheckedRun(access, spec, self._admission(access, spec, request, key, cause))
+
+    async def _refuse_early(self, access: ThreadAccess, spec: RunSpec) -> None:
+        """Ask the rules now, for a clear error. They are asked again under the fence, when the run starts."""
+        graphs, planner = self._services.graphs, self._services.planner
+        planner.require_graph_use(access, spec)
+        if access.graph_id and planner.may_have_drifted(spec, access.stamp):
+            async with graphs.open(spec.graph_id, spec.invocation(), "threads.read") as graph:
+                await planner.check_drift(spec, graph)
+        fixed = graphs.fixed(spec.graph_id)
+        if spec.is_plain_input and (is_valid_anywhere(fixed, spec) if fixed else access.status == "idle"):
+            return  # a factory's input is checked when the run starts: building a graph may be costly
+        if access.busy and spec.decisions and not (spec.update or spec.goto):
+            return  # the thread is on the move, so only its run's start can tell
+        async with self._states.open(access, spec.graph_id) as graph:
+            thread = await planner.read(access, spec, graph)
+            if access.busy and spec.kwargs.input is None and not (spec.kwargs.command or thread.replays):
+                access.require(
+                    *([Permission.RESUME, Permission.RUN] if spec.kwargs.checkpoint else [Permission.RESUME])
+                )
+            else:
+                planner.plan(access, spec, graph, thread, starting=False)
+
+    def _admission(
+        self, access: ThreadAccess, spec: RunSpec, request: RunRequest, key: IdempotencyKey | None, cause: Cause
+    ) -> Admission:
+        settings, policy, caller = self._services.settings, self._services.policy, access.caller
+        strategy = request.multitask_strategy
+        if strategy in ("interrupt", "rollback") and not access.may(Permission.RUN):
+            strategy = "reject"  # cancelling takes thread:run
+        limits = policy.limits_of(caller.tenant_id)
+        if any(decision.drops for decision in spec.decisions):
+            limits = {}  # refusing work must not wait for a quota
+        elif isinstance(cause, ChildRun):  # the parent has been counted, and would otherwise keep its children out
+            limits = {name: most for name, most in limits.items() if "tokens" in name}
+        return Admission(
+            run_id=spec.run_id,
+            thread_id=access.thread_id,
+            tenant_id=caller.tenant_id,
+            owner_id=access.owner_id,
+            user_id=caller.user_id,
+            on_behalf_of=spec.on_behalf_of,
+            stamp=self._services.drift.stamp(spec.graph_id),
+            assistant_id=spec.request.assistant_id,
+            metadata=spec.metadata,
+            format=FORMAT,
+            kwargs=dumps(spec.kwargs),
+            private=spec.private_json(),
+            strategy=strategy,
+            webhook=request.webhook or None,
+            delay=request.after_seconds,
+            create=None if access.exists else "temporary" if access.temporary else "lasting",
+            thread_queue=settings.max_waiting_runs_per_thread,
+            tenant_queue=settings.max_waiting_runs_per_tenant,
+            limits=limits or None,
+            votes=[one.vote(caller.user_id, policy.graph(spec.graph_id)) for one in spec.decisions],
+            audit=[one.audit_entry(spec.graph_id, spec.run_id) for one in spec.decisions],
+            key=key.row(spec.run_id) if key else None,
+            cron=cause if isinstance(cause, CronFiring) else None,
+            may_exist=isinstance(cause, ChildRun),
+        )
+
+
+def _own_config(request: RunRequest) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The values and the rest of the config that the client itself has sent."""
+    if request.config is None:
+        return request.context or {}, {}
+    config = request.config.model_dump(exclude_none=True, exclude={"configurable"})
+    return request.config.configurable | (request.context or {}), config
+
+
+def _spec(
+    access: ThreadAccess, assistant: Assistant, request: RunRequest, linger: float, child: ChildRun | None
+) -> RunSpec:
+    """The run as its sender's own work."""
+    caller, ids, command = access.caller, current_ids(), _command(request)
+    values, config = _own_config(request)
+    kwargs = Kwargs(
+        input=None if command else request.input,
+        command=command,
+        checkpoint=_checkpoint(request),
+        stream_mode=list(dict.fromkeys(request.stream_mode or ())),
+        subgraphs=request.stream_subgraphs,
+        resumable=request.stream_resumable,
+        interrupt_before=request.interrupt_before,
+        interrupt_after=request.interrupt_after,
+        durability=request.durability or ("exit" if request.checkpoint_during is False else "sync"),
+        temporary=access.temporary,
+    )
+    asked = GraphRequest(
+        assistant.graph_id,
+        assistant.assistant_id,
+        user_of(caller),
+        caller.session_id,
+        assistant.values | values,
+        assistant.options | config,
+        request.interrupt_before,
+        request.interrupt_after,
+    )
+    parents = {"parent_thread_id": access.parent_id} if access.parent_id else {}
+    return RunSpec(
+        child.run_id if child else str(uuid.uuid4()),
+        access.thread_id,
+        request.metadata,
+        kwargs,
+        caller,
+        ids.request_id,
+        asked,
+        inherited=child.authority if child else None,
+        parents=parents | {"parent_run_id": child.parent_run_id} if child else parents,
+        linger_seconds=linger,
+        traceparent=ids.traceparent,
+    )
+
+
+def _command(request: RunRequest) -> dict[str, Any] | None:
+    command = request.command
+    if command is None or (command.resume is None and not command.update and not command.goto):
+        return None
+    goto = [target if isinstance(target, str) else vars(target) for target in command.goto]
+    return {"resume": command.resume, "update": command.update, "goto": goto}
+
+
+def _checkpoint(request: RunRequest) -> dict[str, Any] | None:
+    address = request.place()
+    if "checkpoint_id" not in address and request.config and "checkpoint_id" in request.config.configurable:
+        try:
+            address = CheckpointRef.model_validate(request.config.configurable).configurable()
+        except ValidationError as error:
+            raise InvalidRequest(f"config.configurable.{describe(error.errors())}.") from None
+    return address if "checkpoint_id" in address else None

@@ -1,0 +1,139 @@
+"""What a request with no input says to a stopped thread: which gates it decides, and whose work then goes on."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from threadgate.approvals.decisions import (
+    Decision,
+    DecisionRequest,
+    decide,
+    decide_by_resume,
+    decide_with,
+    may_steer,
+    require_decider,
+    undecided_blocker,
+)
+from threadgate.approvals.edits import answers_for
+from threadgate.approvals.records import Approval, Approvals, Pause
+from threadgate.assistants.defaults import default_assistant_id
+from threadgate.errors import ApprovalClosed, DecisionUnclear, NothingToResume
+from threadgate.project.invocation import GraphRequest
+from threadgate.project.policy import Policy
+from threadgate.threads.access import ThreadAccess
+from threadgate.worker.spec import RunSpec
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """A decision that was sent to /approvals/{id}/decision."""
+
+    approval: Approval
+    request: DecisionRequest
+
+
+async def resume_pause(
+    approvals: Approvals,
+    policy: Policy,
+    access: ThreadAccess,
+    spec: RunSpec,
+    own_values: dict[str, Any],
+    own_config: dict[str, Any],
+    verdict: Verdict | None,
+) -> RunSpec:
+    """`spec`, with its decisions and with the request that it goes on with. The sender's own config is given apart."""
+    records = await approvals.of_thread(spec.thread_id) if access.exists else []
+    pause = await approvals.pause_of(spec.thread_id) if access.exists else None
+    sender, steers = spec.request, bool(spec.update or spec.goto)
+
+    def as_pinned(pinned: GraphRequest) -> GraphRequest:
+        if verdict:  # /decision has no breakpoints of its own to send
+            return pinned
+        return dataclasses.replace(
+            pinned, interrupt_before=sender.interrupt_before, interrupt_after=sender.interrupt_after
+        )
+
+    def with_own_config(pinned: GraphRequest) -> GraphRequest:
+        values, config = pinned.values | own_values, pinned.config | own_config
+        return dataclasses.replace(
+            as_pinned(pinned), actor=sender.actor, session_id=sender.session_id, values=values, config=config
+        )
+
+    is_own = pause is not None and pause.request.actor.identity == access.caller.user_id
+    if pause and pause.edit is not None and not verdict and not spec.abandons and _goes_on_from(pause, spec):
+        # Whoever continues an edit does so as themselves: the requester has not asked for what it made of their work.
+        entitled = may_steer(access, policy, spec.graph_id)
+        if entitled:
+            request = with_own_config(pause.request) if is_own else sender
+        else:  # the editor has not seen any other config
+            blank = GraphRequest.blank(access.caller, spec.graph_id, default_assistant_id(spec.graph_id))
+            request = as_pinned(pause.request if is_own else blank)
+        answers = answers_for(pause.edit, spec.resume) if spec.resume is not None or (entitled and not steers) else {}
+        kwargs = dataclasses.replace(spec.kwargs, checkpoint=None)
+        return dataclasses.replace(
+            spec, kwargs=kwargs, request=request, edit_ticket_id=pause.ticket_id, answers_after_edit=answers
+        )
+
+    decisions = _decisions(access, policy, spec, records, verdict)
+    if not decisions:
+        return spec
+    decided = [one for one in records if any(one.approval_id == d.approval_id for d in decisions)]
+    if pause is None or len(decided) < len(decisions):
+        raise ApprovalClosed
+    _check_decidable(spec, records, decided, decisions)
+    if steers:  # more than an answer: the sender's own work, with nothing of another's
+        request = with_own_config(pause.request) if is_own else sender
+    elif is_own and not access.parent_id and not (pause.sealed and all(one.kind == "question" for one in decided)):
+        request = with_own_config(pause.request)
+    else:
+        request = as_pinned(pause.request)
+    kwargs = dataclasses.replace(spec.kwargs, checkpoint=None)
+    return dataclasses.replace(spec, kwargs=kwargs, request=request, decisions=decisions)
+
+
+def _decisions(
+    access: ThreadAccess, policy: Policy, spec: RunSpec, records: list[Approval], verdict: Verdict | None
+) -> list[Decision]:
+    if verdict:
+        return [decide(access, policy, verdict.approval, verdict.request)]
+    if spec.resume is not None:
+        return decide_by_resume(access, policy, records, spec.resume)
+    if spec.kwargs.command:
+        return []
+    # Empty input is how LangGraph's clients pass a breakpoint. It never repeats approved work.
+    waiting = [
+        one for one in records if one.is_pending and not one.is_asked_by_node and _starts_at(spec, one.checkpoint_id)
+    ]
+    for approval in waiting:
+        require_decider(access, policy, approval)
+    if any(approval.kind == "retry" for approval in waiting):
+        return []
+    if any(approval.requested_by != access.caller.user_id for approval in waiting):  # they may have replaced it since
+        raise DecisionUnclear(f"Someone else made this request. {DecisionUnclear.__doc__}")
+    return [decide_with(access, policy, approval, True) for approval in waiting]
+
+
+def _check_decidable(
+    spec: RunSpec, records: list[Approval], decided: list[Approval], decisions: list[Decision]
+) -> None:
+    blocker = undecided_blocker(records, decisions)
+    if blocker and not any(decision.status == "rejected" for decision in decisions):
+        raise DecisionUnclear(f"Going on would also pass the approval {blocker.approval_id}. Decide that one first.")
+    for approval in decided:
+        if approval.graph_id != spec.graph_id:
+            raise NothingToResume(f"The thread is paused in the graph {approval.graph_id}, not in {spec.graph_id}.")
+        if not _starts_at(spec, approval.checkpoint_id):
+            raise NothingToResume("The pending interrupt is not at this checkpoint.")
+
+
+def _goes_on_from(pause: Pause, spec: RunSpec) -> bool:
+    return pause.request.graph_id == spec.graph_id and _starts_at(spec, pause.checkpoint_id)
+
+
+def _starts_at(spec: RunSpec, checkpoint_id: str) -> bool:
+    """Whether the run names no checkpoint, or this root checkpoint, or a subgraph's under it."""
+    address = spec.kwargs.checkpoint
+    if address is None:
+        return True
+    root = address.get("checkpoint_map", {}).get("") if address["checkpoint_ns"] else address["checkpoint_id"]
+    return bool(root == checkpoint_id)

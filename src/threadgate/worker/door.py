@@ -1,0 +1,89 @@
+"""A run's side of the door. Every task starts through `enter`, and no approved work goes on without authority."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from threadgate.approvals.authority import Authority, combined, needed_at
+from threadgate.approvals.rules import Plan
+from threadgate.checkpoints.saver import FencedSaver
+from threadgate.db.changes import Begin
+from threadgate.langgraph_adapter.door import Door, DoorClosed
+from threadgate.logs import current_ids
+from threadgate.worker.observer import log_task
+from threadgate.worker.spec import RunSpec
+from threadgate.worker.watchdog import Watchdog
+
+
+class RunDoor(Door):
+    def __init__(self, spec: RunSpec, plan: Plan, saver: FencedSaver, watchdog: Watchdog) -> None:
+        actor = spec.request.actor
+        super().__init__(saver, ascii((actor.tenant_id, actor.identity)), steering=plan.steering)
+        self.authority = plan.authority
+        self.approved_by = plan.authority.approved_by if plan.authority else None
+        self._saver, self._watchdog, self._ids = saver, watchdog, current_ids()
+        self._loop = asyncio.get_running_loop()
+        self._passes_all, self._passes, self._rejects = plan.passes_all, plan.passes, plan.rejects
+        self._may_lag = spec.kwargs.durability == "async"
+        # A cached result would skip the gate that it came through.
+        self._is_gated = bool(plan.authority or spec.decisions)
+        saver.carry(plan.authority.labels() if plan.authority else {})
+
+    async def enter(self, configurable: dict[str, Any]) -> None:
+        if not self._is_open():
+            if asyncio.get_running_loop() is self._loop:
+                await self._wait_until_open()
+            else:
+                await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._wait_until_open(), self._loop))
+        self._name_decider(configurable)
+
+    def enter_blocking(self, configurable: dict[str, Any]) -> None:
+        # On the run's own loop nothing can be waited for. There, an async node is running a graph with no saver.
+        if not self._is_open() and asyncio._get_running_loop() is not self._loop:
+            asyncio.run_coroutine_threadsafe(self._wait_until_open(), self._loop).result()
+        self._name_decider(configurable)
+
+    def task_ended(self, name: str, started: float, error: BaseException | None) -> None:
+        log_task(name, started, error, self._ids)
+
+    def may_go_on(self, metadata: Mapping[str, Any], writes: Sequence[Any], messages: Any, *, forking: bool) -> bool:
+        return self.authority is not None or needed_at(metadata, writes, messages, forking=forking) is None
+
+    def step_finished(self, messages: Any) -> None:
+        if self.authority and self.authority.has_ended(messages):
+            self.authority = None
+            self._saver.carry({})
+
+    def passes(self, breakpoint_id: str) -> bool:
+        return self._passes_all or breakpoint_id in self._passes
+
+    def rejects(self, task: str) -> bool:
+        return task in self._rejects
+
+    def may_cache(self) -> bool:
+        return not self._is_gated
+
+    def take_on(self, authority: Authority) -> None:
+        """A child thread's approval covers what its parent does next. This is stored with the next commit."""
+        self.authority = both = combined([self.authority, authority]) or authority
+        self.approved_by, self._is_gated = both.approved_by, True
+        self._saver.carry(both.labels())
+        self._saver.mark_checkpoint()
+        self._saver.writer.changes.begin = Begin(authority=both.labels())
+
+    def _is_open(self) -> bool:
+        return self._saver.is_durable and self._watchdog.is_sure()
+
+    async def _wait_until_open(self) -> None:
+        try:
+            if self._may_lag and not self.authority:
+                self._saver.writer.flush()
+            else:
+                await self._saver.make_durable()
+        except Exception as error:
+            raise DoorClosed from error  # the execution knows the reason
+        await self._watchdog.confirm()
+
+    def _name_decider(self, configurable: dict[str, Any]) -> None:
+        if self.approved_by:
+            configurable["approved_by"] = self.approved_by

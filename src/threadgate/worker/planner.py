@@ -1,0 +1,128 @@
+"""Reads how a thread stands, and asks the rules what a run may do to it."""
+
+import dataclasses
+
+from threadgate.approvals.position import Position, locate
+from threadgate.approvals.records import Approvals, Pause
+from threadgate.approvals.rules import Intent, Plan, Standing, plan_run
+from threadgate.auth.blocks import BlockList
+from threadgate.db.writer import ThreadWriter
+from threadgate.errors import CheckpointNotFound, InvalidRequest
+from threadgate.project.graphs import Graph
+from threadgate.project.inputs import check_values
+from threadgate.project.policy import Policy
+from threadgate.state_migration.guard import DriftGuard
+from threadgate.threads.access import AccessControl, ThreadAccess
+from threadgate.worker.spec import RunSpec
+
+
+class Planner:
+    def __init__(
+        self, access: AccessControl, blocks: BlockList, approvals: Approvals, policy: Policy, drift: DriftGuard
+    ) -> None:
+        self._access, self._blocks, self._approvals, self._policy, self._drift = (
+            access,
+            blocks,
+            approvals,
+            policy,
+            drift,
+        )
+
+    def may_have_drifted(self, spec: RunSpec, stamp: str | None) -> bool:
+        return stamp != self._drift.stamps[spec.graph_id] or spec.kwargs.checkpoint is not None
+
+    async def check_drift(self, spec: RunSpec, graph: Graph, writer: ThreadWriter | None = None) -> None:
+        resuming = any(not decision.drops for decision in spec.decisions)
+        await self._drift.check(
+            spec.thread_id, spec.graph_id, graph, spec.kwargs.checkpoint, resuming=resuming, writer=writer
+        )
+
+    def require_graph_use(self, access: ThreadAccess, spec: RunSpec) -> None:
+        reviewing = spec.decisions and spec.graph_id in self._policy.reviewed_by(access.caller)
+        if not reviewing:
+            self._policy.require_use(access.caller, spec.graph_id)
+
+    async def read(self, access: ThreadAccess, spec: RunSpec, graph: Graph) -> Standing:
+        wanted = spec.kwargs.checkpoint
+        start = await locate(graph, spec.thread_id) if access.exists else None
+        replays = bool(wanted) and not (start and wanted == {"checkpoint_ns": "", "checkpoint_id": start.checkpoint_id})
+        if wanted and replays:
+            start = await locate(graph, spec.thread_id, wanted) if start else None
+            if start is None:
+                raise CheckpointNotFound
+            if wanted["checkpoint_ns"] and spec.kwargs.input is not None:
+                raise InvalidRequest("input cannot be sent to a subgraph's checkpoint.")
+        if start is None:
+            return Standing(None, False, [], None, False)
+        records = await self._approvals.of_thread(spec.thread_id, start.checkpoint_id)
+        pause = await self._approvals.pause_of(spec.thread_id)
+        pause = pause if pause and pause.checkpoint_id == start.checkpoint_id else None
+        return Standing(start, replays, records, pause, await self._requester_is_barred(access, spec))
+
+    def plan(self, access: ThreadAccess, spec: RunSpec, graph: Graph, thread: Standing, *, starting: bool) -> Plan:
+        """With `starting`, the run holds the fence and its votes have been cast."""
+        in_subgraph = bool((spec.kwargs.checkpoint or {}).get("checkpoint_ns"))
+        intent = Intent(
+            graph_id=spec.graph_id,
+            has_input=spec.kwargs.input is not None,
+            abandons=spec.abandons,
+            names_checkpoint=spec.kwargs.checkpoint is not None,
+            steers=bool(spec.update or spec.goto) or in_subgraph or _turns_breakpoints_off(graph, spec, thread.pause),
+            decisions=spec.decisions,
+            edit_ticket_id=spec.edit_ticket_id,
+            answers_edit=bool(spec.answers_after_edit),
+            inherited=spec.inherited,
+        )
+        plan = plan_run(access, intent, thread, self._policy, spec.run_id if starting else None)
+        _check_request(graph, spec, thread.start)
+        return plan
+
+    async def _requester_is_barred(self, access: ThreadAccess, spec: RunSpec) -> bool:
+        if (requester := spec.on_behalf_of) is None:
+            return False
+        blocked = await self._blocks.is_blocked(access.caller.tenant_id, requester, spec.request.session_id)
+        return blocked or not await self._access.is_related(access, requester)
+
+
+def without_ticket(thread: Standing) -> Standing:
+    """The thread, once its ticket is known to be spent."""
+    return dataclasses.replace(thread, pause=thread.pause and dataclasses.replace(thread.pause, ticket_id=None))
+
+
+def _turns_breakpoints_off(graph: Graph, spec: RunSpec, pause: Pause | None) -> bool:
+    """A request's breakpoints replace the graph's own. Those that a decided pause was reached with are not news."""
+    asked = spec.request.interrupt_before, spec.request.interrupt_after
+    if spec.decisions and pause and asked == (pause.request.interrupt_before, pause.request.interrupt_after):
+        return False
+    return any(
+        nodes and nodes != "*" and (own == "*" or not set(own) <= set(nodes))
+        for nodes, own in zip(asked, (graph.interrupt_before_nodes, graph.interrupt_after_nodes), strict=True)
+    )
+
+
+def is_valid_anywhere(graph: Graph, spec: RunSpec) -> bool:
+    """Whether the request is valid whatever the thread holds."""
+    try:
+        _check_request(graph, spec, None)
+    except InvalidRequest:
+        return False
+    return True
+
+
+def _check_request(graph: Graph, spec: RunSpec, start: Position | None) -> None:
+    kwargs = spec.kwargs
+    state = start.snapshot.values if start and isinstance(start.snapshot.values, dict) else None
+    if kwargs.input is not None:
+        check_values(graph, "input", kwargs.input, state)
+    for key, value in spec.update.items() if isinstance(spec.update, dict) else spec.update or ():
+        check_values(graph, "command.update", {key: value}, state)
+    named = {
+        "command.goto": [target if isinstance(target, str) else target["node"] for target in spec.goto],
+        "interrupt_before": kwargs.interrupt_before,
+        "interrupt_after": kwargs.interrupt_after,
+    }
+    for name, nodes in named.items():
+        if nodes and nodes != "*" and (unknown := set(nodes) - graph.nodes.keys()):
+            raise InvalidRequest(f"{name}: the graph has no node named {min(unknown)}.")
+    if spec.request.values:
+        spec.invocation().context(graph.context_schema)

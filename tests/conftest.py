@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from tests.approvals.support import Office
 from tests.commands import ForkedGateway
 from tests.helpers import PROJECT, Effects, User, unique
 from threadgate.cli.serving import allow_many_connections
@@ -42,6 +43,11 @@ def alice(gateway):
 @pytest.fixture
 def bob(gateway):
     return User(gateway, unique("bob"))
+
+
+@pytest.fixture
+def office(gateway):
+    return Office(gateway)
 
 
 @pytest.fixture

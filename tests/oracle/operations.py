@@ -276,6 +276,7 @@ def copy(world, thread):
         return world.tell(f"{person.role} on {thread.label}: copy -> {response.status_code}")
     made = world.register(response.json()["thread_id"], person, thread.family, copied=True, edited=thread.edited)
     made.through_other = thread.through_other
+    thread.family.senders.add(person.name)  # what is pending in a copy is its owner's request
     world.tell(f"{person.role} on {thread.label}: copy -> {made.label}")
     world.ledger.counts["copied"] += 1
     world.settle(world.share(made))

@@ -301,6 +301,7 @@ class Runner:
     async def _settle(self, graph: Graph, door: RunDoor, gates: list[Gate], refused: bool) -> Settlement:
         """Where the graph has stopped by itself. With `refused`, the door would not let it go on."""
         spec = self._spec
+        self._saver.mark_checkpoint()
         async with self._services.open_last_writer(spec, self._saver, graph) as own_graph:
             position = await locate(own_graph, spec.thread_id)
         if position is None:

@@ -1,0 +1,165 @@
+"""Approvals beside the other things that a graph can hold."""
+
+import asyncio
+from typing import Any
+
+from effects import is_held, line, record, wait_while_held
+from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
+from langgraph.cache.memory import InMemoryCache
+from langgraph.func import entrypoint, task
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
+from langgraph.runtime import Runtime
+from langgraph.types import CachePolicy, Command, interrupt
+from payments import Payment, ask, clarify, gated, pay, prepare
+
+from threadgate.graph import child_thread
+
+
+class Request(Payment, total=False):
+    request: Any
+    seen: Any
+
+
+def graph_of(*edges, cache=None, **nodes):
+    """Each node is a function, or a function and its options."""
+    builder = StateGraph(Request)
+    for name, node in nodes.items():
+        function, options = node if isinstance(node, tuple) else (node, {})
+        builder.add_node(name, function, **options)
+    for start, end in edges:
+        builder.add_edge(start, end)
+    return builder.compile(cache=cache)
+
+
+def asking(name):
+    return lambda state: {"log": [[name, interrupt(name)]]}
+
+
+def paying(name):
+    return lambda state, config: record(state["tag"], f"{name}:{config['configurable'].get('approved_by')}")
+
+
+async def ask_as_told(state):
+    interrupt(state["request"])
+
+
+async def hand_to_payment(state):
+    await child_thread("transfer", "worker", {"tag": f"{state['tag']}-child"})
+
+
+async def hand_to_question(state):
+    return {"seen": (await child_thread("question_then_pay", "worker", {"tag": state["tag"]}))["paid_as"]}
+
+
+async def recall(state, config, runtime: Runtime):
+    record(state["tag"], "recall")
+    item = await runtime.store.aget(("notes",), "note")
+    return {"seen": [item and item.value["text"], config["configurable"].get("api_key")]}
+
+
+async def fail(state):
+    raise RuntimeError("the first bank is down")
+
+
+async def ask_after_failure(state):
+    interrupt("use the second bank?")
+    return Command(goto="pay")
+
+
+def calls_of(*names):
+    def call_tools(state):
+        tag = state["messages"][-1].text
+        return {
+            "messages": [AIMessage("", tool_calls=[{"name": one, "args": {"tag": tag}, "id": one} for one in names])]
+        }
+
+    return call_tools
+
+
+@tool
+async def x(tag: str) -> str:
+    """Asks after y has."""
+    await asyncio.sleep(0.02)
+    answer = interrupt("x?")
+    record(tag, "x")
+    return f"x got {answer}"
+
+
+@tool
+def y(tag: str) -> str:
+    """Asks at once."""
+    answer = interrupt("y?")
+    record(tag, "y")
+    return f"y got {answer}"
+
+
+@tool
+async def ungated(tag: str) -> str:
+    """Asks nobody."""
+    record(tag, "ungated")
+    return "done"
+
+
+HIDDEN = {"gated": gated}
+
+
+@tool
+async def delegate(tag: str) -> str:
+    """Runs a subgraph that LangGraph cannot discover."""
+    try:
+        return (await HIDDEN["gated"].ainvoke({"tag": tag}))["log"][-1]
+    finally:
+        record(tag, "left")
+        await wait_while_held(f"{tag}-left")
+
+
+@task
+async def quick(tag, number):
+    record(tag, f"task-{number}")
+    while number == 80 and is_held(tag):
+        await asyncio.sleep(0.02)
+
+
+@entrypoint()
+async def many_tasks(given: dict):
+    for number in range(given.get("count", 100)):
+        await quick(given["tag"], number)
+        await asyncio.sleep(given.get("pause", 0))
+    return "done"
+
+
+ask_question_pay = line(Request, ask, clarify, pay)
+question_then_pay = line(Request, clarify, pay)
+question_beside = graph_of(
+    (START, "ask"), (START, "clarify"), (["ask", "clarify"], "pay"), ask=ask, clarify=clarify, pay=pay
+)
+pays_after_child = line(Request, hand_to_payment, pay)
+approves_child = line(Request, ask, hand_to_question)
+deferred = (
+    StateGraph(Request)
+    .add_node(prepare)
+    .add_node(ask)
+    .add_node("chat", lambda state: {"log": ["chatted"]})
+    .add_node(pay, defer=True)
+    .add_conditional_edges(START, lambda state: "chat" if state.get("request") else "prepare")
+    .add_edge("prepare", "ask")
+    .add_edge("prepare", "pay")
+    .compile()
+)
+asks_as_told = line(Request, ask_as_told, pay)
+CACHED = {"cache_policy": CachePolicy()}
+cached_gate = graph_of((START, "ask"), ("ask", "pay"), cache=InMemoryCache(), ask=(ask, CACHED), pay=pay)
+cached_memory = graph_of((START, "recall"), cache=InMemoryCache(), recall=(recall, CACHED))
+ask_then_recall = line(Request, ask, recall)
+handled = graph_of(
+    (START, "fail"), fail=(fail, {"error_handler": ask_after_failure, "destinations": ("pay",)}), pay=pay
+)
+two_branches = graph_of(
+    *((START, "a"), (START, "b"), ("a", "pay_a"), ("b", "pay_b"), ("pay_a", "total"), ("pay_b", "total")),
+    a=asking("a"), b=asking("b"), pay_a=paying("a"), pay_b=paying("b"), total=paying("total"),
+)
+nested_branches = line(Request, ("inner", two_branches), pay)
+tool_node = line(MessagesState, ("call", calls_of("x", "y", "ungated")), ("tools", ToolNode([x, y, ungated])))
+hidden_breakpoint = line(MessagesState, ("call", calls_of("delegate")), ("tools", ToolNode([delegate])))

@@ -229,6 +229,22 @@ def test_a_reviewer_who_may_steer_edits_and_resumes(office, effects, tag):
     assert ok(steering.resume({approval["interrupt_id"]: True}))["log"] == ["paid:90"]
 
 
+def test_an_edit_at_a_breakpoint_asks_again_as_the_editors_request(office, tag):
+    thread = office.request("gated_transfer", {"tag": tag, "amount": 900}, context={"account": "hers"})
+    steering = office.steerer_of(thread)
+    for amount in (91, 90):
+        ok(steering.edit({"amount": amount}))
+    assert [one["requested_by"] for one in thread.pending()] == [steering.user.name]
+    refused(thread.send(), 403)
+    office.decide(thread, by=steering.user)
+    values = thread.state()["values"]
+    assert (values["log"][-1], values["paid_as"]["user_id"], values["paid_as"]["account"]) == (
+        "paid:90",
+        steering.user.name,
+        None,
+    )
+
+
 @pytest.mark.parametrize("as_node", ["__start__", None])
 def test_a_member_regenerates_by_an_edit_at_a_turns_start(gateway, as_node):
     thread = User(gateway, permissions=[], roles=["member"]).thread()

@@ -158,7 +158,11 @@ handled = graph_of(
 )
 two_branches = graph_of(
     *((START, "a"), (START, "b"), ("a", "pay_a"), ("b", "pay_b"), ("pay_a", "total"), ("pay_b", "total")),
-    a=asking("a"), b=asking("b"), pay_a=paying("a"), pay_b=paying("b"), total=paying("total"),
+    a=asking("a"),
+    b=asking("b"),
+    pay_a=paying("a"),
+    pay_b=paying("b"),
+    total=paying("total"),
 )
 nested_branches = line(Request, ("inner", two_branches), pay)
 tool_node = line(MessagesState, ("call", calls_of("x", "y", "ungated")), ("tools", ToolNode([x, y, ungated])))

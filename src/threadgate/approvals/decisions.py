@@ -60,8 +60,10 @@ def named_interrupts(resume: Any) -> list[str]:
 
 
 def require_decider(access: ThreadAccess, policy: Policy, approval: Approval) -> None:
-    if approval.kind == "question":
+    if approval.is_question:
         access.require(Permission.RESUME)
+    elif _is_own_edit(access, approval):
+        require_steering(access, policy, [approval.graph_id], [])
     else:
         _require_entitled(access, policy, approval.graph_id, approval.requested_by)
 
@@ -72,7 +74,10 @@ def require_steering(
     """Steering can step around any gate of these graphs, so it takes what deciding the strictest of them takes."""
     access.require(Permission.APPROVE)  # a reviewer who has no grant decides, but does not steer
     requests = [(graph_id, None) for graph_id in graph_ids]
-    for graph_id, requester in (*requests, *((one.graph_id, one.requested_by) for one in records if one.open)):
+    for graph_id, requester in (
+        *requests,
+        *((one.graph_id, one.requested_by) for one in records if one.open and not _is_own_edit(access, one)),
+    ):
         _require_entitled(access, policy, graph_id, requester)
         if policy.graph(graph_id).most_approvals_required > 1:
             raise NotAllowed(
@@ -88,6 +93,10 @@ def may_steer(access: ThreadAccess, policy: Policy, graph_id: str | None) -> boo
     except Denied:
         return False
     return True
+
+
+def _is_own_edit(access: ThreadAccess, approval: Approval) -> bool:
+    return bool(approval.source and approval.source.by_edit) and approval.requested_by == access.caller.user_id
 
 
 def _require_entitled(access: ThreadAccess, policy: Policy, graph_id: str | None, requester: str | None) -> None:
@@ -118,11 +127,11 @@ def decide(access: ThreadAccess, policy: Policy, approval: Approval, request: De
     ):
         answer = answers.rejecting(approval, comment)
         return Decision(*ids, "rejected", answer, comment, drops=answer is None)
-    is_no = approval.kind != "question" and answers.means_no(approval, answer)
+    is_no = not approval.is_question and answers.means_no(approval, answer)
     if is_no and rules.needs_other_people and not reviews_tools:
         return Decision(*ids, "rejected", answer, comment, drops=True)  # a graph that ignores its answer must not pay
     answers.check_fit(approval, answer)
-    if is_no or approval.kind == "question":
+    if is_no or approval.is_question:
         return Decision(*ids, "rejected" if is_no else "answered", answer, comment)
     required = people_required(rules, approval.value, reviews_tools=reviews_tools, answer=answer)
     return Decision(*ids, "approved", answer, comment, required=required)

@@ -12,9 +12,9 @@ from typing import Any
 import orjson
 
 from threadgate.approvals.decisions import decide_with, named_interrupts
-from threadgate.approvals.gates import Gate, retry_gate
+from threadgate.approvals.gates import Gate, retry_gate, unexplained_gate
 from threadgate.approvals.position import Position
-from threadgate.approvals.records import Approval, Pause
+from threadgate.approvals.records import Approval, Pause, Source
 from threadgate.approvals.rules import Plan, granted
 from threadgate.approvals.settling import Settlement, new_pause
 from threadgate.encoding import dumps
@@ -31,25 +31,26 @@ def settle_edit(
     if not position.has_work:
         return Settlement.at(position)
     request = earlier.request if earlier and earlier.request.graph_id == editor.graph_id else editor
-    if any(one.kind == "retry" and one.node in position.next_nodes for one in replaced):  # an edit settles no doubt
-        gates = [retry_gate(position)]
+    held = [one for one in replaced if not one.is_asked_by_node and one.node in position.next_nodes]
+    if held:  # no node would ask these again. The edited work is the editor's to ask for
+        in_doubt = any(one.is_retry for one in held)
+        gate = retry_gate(position) if in_doubt else unexplained_gate(position)
+        gates = [dataclasses.replace(gate, source=Source((), by_edit=True))]
         request = request if request.actor.identity == editor.actor.identity else editor
-        return Settlement.at(position, gates, new_pause(request, position, gates, with_ticket=False))
-    edit = {one.interrupt_id: [one.kind, one.node] for one in replaced} or (earlier and earlier.edit) or {}
+        return Settlement.at(position, gates, new_pause(request, position, gates, with_ticket=not in_doubt))
+    edit = {one.interrupt_id: one.node for one in replaced} or (earlier and earlier.edit) or {}
     return Settlement.at(position, (), Pause(request, position.checkpoint_id, True, str(uuid.uuid4()), edit))
 
 
-def answers_for(edit: Mapping[str, list[str]], resume: Any) -> dict[str, Any]:
-    """By node, what `resume` says to the gates that an edit replaced. Empty input, None, passes their breakpoints."""
-    if resume is None:
-        return {node: True for kind, node in edit.values() if kind == "breakpoint"}
+def answers_for(edit: Mapping[str, str], resume: Any) -> dict[str, Any]:
+    """By node, what `resume` says to the gates that an edit replaced."""
     if not named_interrupts(resume):
         if len(edit) != 1:
             raise DecisionUnclear if edit else NothingToResume("The thread has no pending interrupt.")
         resume = dict.fromkeys(edit, resume)
     if unknown := resume.keys() - edit.keys():
         raise NothingToResume(f"The interrupt {min(unknown)[:64]} is unknown, or has been answered or replaced.")
-    return {edit[interrupt_id][1]: answer for interrupt_id, answer in resume.items()}
+    return {edit[interrupt_id]: answer for interrupt_id, answer in resume.items()}
 
 
 def decide_after_edit(

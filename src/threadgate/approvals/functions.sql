@@ -118,6 +118,7 @@ BEGIN
     IF (step -> 'supersede')::boolean THEN
         PERFORM close_approvals(thread, NULL);
     END IF;
+    DELETE FROM pauses WHERE thread_id = thread AND run IS NULL;  -- what an edit has changed is nobody's request
     UPDATE runs SET begun = true, broken = false, authority = nullif(step -> 'authority', 'null') WHERE run_id = run;
     RETURN true;
 END $$;

@@ -1,5 +1,6 @@
 """What is stored about a stopped thread: an approval for each of its gates, and the pause that they share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -27,9 +28,11 @@ class Source:
     """Where a gate was met. It is unknown for a pause that was adopted, or stored by 0.1."""
 
     # The namespaces of the tasks that wait at the gate, which a rejection drops.
-    tasks: tuple[str, ...]
+    tasks: Sequence[str]
     by_middleware: bool = False
     in_subgraph: bool = False
+    # A state edit has asked it again, so its requester is someone who may steer.
+    by_edit: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,13 +60,21 @@ class Approval:
         return self.open and self.status == "pending"
 
     @property
+    def is_question(self) -> bool:
+        return self.kind == "question"
+
+    @property
+    def is_retry(self) -> bool:
+        return self.kind == "retry"
+
+    @property
     def is_asked_by_node(self) -> bool:
         return self.kind in ("interrupt", "question")
 
     @property
     def holds_whole_thread(self) -> bool:
         """Nothing may go on without deciding this one, because it does not say which tasks it holds back."""
-        return not self.is_asked_by_node and self.source is None
+        return not self.is_asked_by_node and (self.source is None or self.source.by_edit)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,14 +87,14 @@ class Pause:
     sealed: bool
     # Inside approved work: the right to go on, which this thread and its copies can spend once between them.
     ticket_id: str | None
-    # After a state edit: the kind and node of each gate that the edit replaced, by interrupt id.
-    edit: dict[str, list[str]] | None
+    # After a state edit: the node of each gate that the edit replaced, by interrupt id.
+    edit: dict[str, str] | None
 
 
 def _approval(row: Row) -> Approval:
     decoded: Row = {name: row[name] and orjson.loads(row[name]) for name in ("value", "response_schema")}
     if source := row["source"]:
-        decoded["source"] = Source(tuple(source["tasks"]), source["by_middleware"], source["in_subgraph"])
+        decoded["source"] = Source(**{name: source[name] for name in Source.__slots__ if name in source})
     return Approval(**row | decoded)
 
 

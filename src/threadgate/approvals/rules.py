@@ -84,10 +84,10 @@ class Plan:
     def passing(self, records: Sequence[Approval]) -> Self:
         """This plan, with the breakpoints that it decides. A retry also passes those that its work had passed."""
         decided = [approval for _, approval in self.decided]
-        if any(approval.kind == "retry" for approval in decided):
+        if any(approval.is_retry for approval in decided):
             decided += [one for one in records if one.status == "approved" and not one.open]
         breakpoints = [approval for approval in decided if approval.kind == "breakpoint"]
-        passes_all = self.passes_all or any(approval.source is None for approval in breakpoints)
+        passes_all = self.passes_all or any(approval.holds_whole_thread for approval in breakpoints)
         return dataclasses.replace(
             self, passes=frozenset(one.interrupt_id for one in breakpoints), passes_all=passes_all
         )
@@ -176,7 +176,7 @@ def _carry_out(
 ) -> Plan:
     """A decision that adds nothing but its answer: the work goes on as its requester."""
     decisions = [decision for decision, _ in decided]
-    retried = any(approval.kind == "retry" and decision.status == "approved" for decision, approval in decided)
+    retried = any(approval.is_retry and decision.status == "approved" for decision, approval in decided)
     blocker = undecided_blocker(thread.records, decisions)
     needs_ticket = needed is not None and not retried
     no_ticket = needs_ticket and not (thread.pause and thread.pause.ticket_id)

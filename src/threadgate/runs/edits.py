@@ -1,7 +1,9 @@
 """State edits. An edit takes the thread's fence as a run does, and is steering unless new input could do as much."""
 
 import copy
+import functools
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 from langgraph.constants import START
@@ -76,6 +78,7 @@ class Editor:
             async with services.graphs.open(graph_id, reading_as(access, graph_id), "threads.update", saver) as graph:
                 await services.drift.check(access.thread_id, graph_id, graph, address, writer=writer)
                 records = await services.approvals.of_thread(access.thread_id)
+                earlier = await services.approvals.pause_of(access.thread_id)
                 start = await self._check(access, graph, steps, address, None if as_input else records)
                 config = config_at(access.thread_id, reading_as(access, graph_id).configurable() | address)
                 checkpoint = await _apply(
@@ -89,7 +92,9 @@ class Editor:
                         audit.entry("steered", graph_id=graph_id, checkpoint_id=checkpoint["checkpoint_id"])
                     )
                 await writer.commit()
-                await self._settle(access, graph, graph_id, saver, None if as_input else records)
+                editor = GraphRequest.blank(access.caller, graph_id, default_assistant_id(graph_id))
+                settle = functools.partial(settle_edit, editor=editor, earlier=earlier, replaced=records)
+                await self._settle(graph, saver, Settlement.at if as_input else settle)
                 return checkpoint
         except FenceLost:
             raise ThreadBusy("A run or another edit took the thread first.") from None
@@ -123,21 +128,12 @@ class Editor:
                 check_values(graph, "values", update.values, start.snapshot.values if start else None)
         return start
 
-    async def _settle(
-        self, access: ThreadAccess, graph: Graph, graph_id: str, saver: FencedSaver, steered: list[Approval] | None
-    ) -> None:
+    async def _settle(self, graph: Graph, saver: FencedSaver, settle: Callable[[Position], Settlement]) -> None:
         try:
             await saver.settle_fork()
-            position = await locate(graph, access.thread_id)
+            position = await locate(graph, saver.thread_id)
             assert position is not None
-            if steered is None:
-                settlement = Settlement.at(position)
-            else:
-                editor = GraphRequest.blank(access.caller, graph_id, default_assistant_id(graph_id))
-                settlement = settle_edit(
-                    position, editor, await self._services.approvals.pause_of(access.thread_id), steered
-                )
-            saver.writer.changes.state = settlement.thread_state(self._services.policy)
+            saver.writer.changes.state = settle(position).thread_state(self._services.policy)
             await saver.writer.commit()
         except FenceLost:
             return  # the edit is stored, and the run that took over settles the thread

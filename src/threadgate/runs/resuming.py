@@ -62,13 +62,12 @@ async def resume_pause(
     is_own = pause is not None and pause.request.actor.identity == access.caller.user_id
     if pause and pause.edit is not None and not verdict and not spec.abandons and _goes_on_from(pause, spec):
         # Whoever continues an edit does so as themselves: the requester has not asked for what it made of their work.
-        entitled = may_steer(access, policy, spec.graph_id)
-        if entitled:
+        if may_steer(access, policy, spec.graph_id):
             request = with_own_config(pause.request) if is_own else sender
         else:  # the editor has not seen any other config
             blank = GraphRequest.blank(access.caller, spec.graph_id, default_assistant_id(spec.graph_id))
             request = as_pinned(pause.request if is_own else blank)
-        answers = answers_for(pause.edit, spec.resume) if spec.resume is not None or (entitled and not steers) else {}
+        answers = {} if spec.resume is None else answers_for(pause.edit, spec.resume)
         kwargs = dataclasses.replace(spec.kwargs, checkpoint=None)
         return dataclasses.replace(
             spec, kwargs=kwargs, request=request, edit_ticket_id=pause.ticket_id, answers_after_edit=answers
@@ -83,7 +82,7 @@ async def resume_pause(
     _check_decidable(spec, records, decided, decisions)
     if steers:  # more than an answer: the sender's own work, with nothing of another's
         request = with_own_config(pause.request) if is_own else sender
-    elif is_own and not access.parent_id and not (pause.sealed and all(one.kind == "question" for one in decided)):
+    elif is_own and not access.parent_id and not (pause.sealed and all(one.is_question for one in decided)):
         request = with_own_config(pause.request)
     else:
         request = as_pinned(pause.request)
@@ -106,7 +105,7 @@ def _decisions(
     ]
     for approval in waiting:
         require_decider(access, policy, approval)
-    if any(approval.kind == "retry" for approval in waiting):
+    if any(approval.is_retry for approval in waiting):
         return []
     if any(approval.requested_by != access.caller.user_id for approval in waiting):  # they may have replaced it since
         raise DecisionUnclear(f"Someone else made this request. {DecisionUnclear.__doc__}")

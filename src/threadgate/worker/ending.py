@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from threadgate.approvals.gates import gate_of, gates_stored, retry_gate
+from threadgate.approvals.pausing import pause_after_halt
 from threadgate.approvals.position import Position, locate
-from threadgate.approvals.settling import Settlement, new_pause
+from threadgate.approvals.settling import Settlement
 from threadgate.checkpoints.saver import FencedSaver
 from threadgate.db.changes import Finish
 from threadgate.db.pool import until_available
@@ -117,27 +117,19 @@ class Recorder:
     async def _settle_unfinished(
         self, position: Position, progress: Progress, error: dict[str, Any] | None, rolled_back: bool
     ) -> Settlement:
-        """No ticket is issued here: approved work that did not stop cleanly goes on only after a new approval."""
         spec, approvals = self._spec, self._services.approvals
-        records = await approvals.of_thread(spec.thread_id, position.checkpoint_id)
-        records = [one for one in records if one.checkpoint_id == position.checkpoint_id]
-        gates = [gate_of(one, position) for one in records if one.open]
-        gates += [] if rolled_back else list(progress.gates)
-        authority = position.authority()
-        if authority is None:  # nothing approved is stored, so whatever was decided here is simply asked again
-            gates += gates_stored(position, self._services.policy.graph(position.graph_id).questions, records)
-        asks_again = any(not gate.is_question for gate in gates)
-        in_doubt = authority.own if authority else progress.held_authority and not asks_again
-        if in_doubt and not any(gate.is_retry for gate in gates):
-            gates.append(retry_gate(position))
-        request, earlier = spec.request, await approvals.pause_of(spec.thread_id)
-        if (
-            earlier
-            and earlier.checkpoint_id == position.checkpoint_id
-            and (rolled_back or spec.kwargs.input is not None)
-        ):
-            request = earlier.request  # the thread is back at someone's request
-        if not gates or position.graph_id not in (None, request.graph_id):
-            return Settlement.at(position, error=error)
-        pause = new_pause(request, position, gates, with_ticket=False, in_child=bool(spec.parents))
-        return Settlement.at(position, gates, pause, error=error)
+        records, request = await approvals.of_thread(spec.thread_id, position.checkpoint_id), spec.request
+        earlier = await approvals.pause_of(spec.thread_id)
+        is_back = earlier and earlier.edit is None and earlier.checkpoint_id == position.checkpoint_id
+        if earlier and is_back and (rolled_back or spec.kwargs.input is not None):
+            request = earlier.request  # nothing of this run is left, so the thread waits for the same request again
+        return pause_after_halt(
+            position,
+            request,
+            records,
+            () if rolled_back else progress.gates,
+            self._services.policy.graph(position.graph_id).questions,
+            error,
+            held_authority=progress.held_authority,
+            in_child=bool(spec.parents),
+        )

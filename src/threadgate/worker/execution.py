@@ -13,6 +13,7 @@ from threadgate.project.invocation import checkpoint_labels
 from threadgate.streams.feed import Feed
 from threadgate.streams.frames import IDS_PER_ATTEMPT
 from threadgate.worker.ending import Recorder
+from threadgate.worker.graph_call import AttemptIO
 from threadgate.worker.heartbeat import MAX_TRIES, WorkerLease
 from threadgate.worker.observer import Observer, add_usage
 from threadgate.worker.outcomes import Halted, HandedOver, Outcome, Settled, WaitingForChildren
@@ -48,7 +49,7 @@ class Execution:
         waited_ms = round(1000 * attempt.seconds_waited, 2)
         log.info("run_started", graph_id=spec.graph_id, attempt=attempt.attempt, waited_ms=waited_ms)
         saver, observer = self._saver(), Observer(spec, self.writer, current_ids())
-        runner = Runner(services, spec, attempt, saver, self.feed, observer, self._watchdog)
+        runner = Runner(services, spec, attempt, AttemptIO(saver, self.feed, observer, self._watchdog))
         # A hand-over is seamless. After a break the client is told, since the broken node's tokens start again.
         if spec.kwargs.stream_mode and attempt.last_event_id <= attempt.breaks * IDS_PER_ATTEMPT:
             self.feed.add("metadata", {"run_id": spec.run_id, "attempt": attempt.attempt})

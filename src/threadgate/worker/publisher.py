@@ -30,6 +30,8 @@ class StreamEnd:
     """What the graph's stream had shown when it ended."""
 
     paused: bool = False
+    # The door has stopped it, because going on would enter approved work.
+    not_approved: bool = False
     saw_values: bool = False
     values: Any = None
     # The events in which subgraphs announced their interrupts. They are held back with the root graph's.
@@ -78,7 +80,7 @@ class Publisher:
                     self._feed.add("events", part)
                 if self._feed.backlog_bytes > _COMFORTABLE_BACKLOG_BYTES:
                     await self._ease_backlog()
-        return StreamEnd(self._paused, self._saw_values, self._values, self._nested_pauses)
+        return StreamEnd(self._paused, False, self._saw_values, self._values, self._nested_pauses)
 
     async def _ease_backlog(self) -> None:
         """Waiting rides out a burst. It cannot slow a node down, whose events then pile up unseen in LangGraph."""

@@ -80,7 +80,7 @@ class CommandHandler:
         forks = request.config and "checkpoint_id" in request.config.configurable
         if access and access.status == "interrupted" and access.may(Permission.RESUME) and not forks:
             match [one for one in await self.approvals.of_thread(access.thread_id) if one.is_pending]:
-                case [asked] if asked.kind == "question" and start.assistant_id in (asked.graph_id, asked.assistant_id):
+                case [asked] if asked.is_question and start.assistant_id in (asked.graph_id, asked.assistant_id):
                     answer = {"resume": {asked.interrupt_id: start.input}}
                     return _request(start, assistant_id=start.assistant_id, command=answer)
         return request

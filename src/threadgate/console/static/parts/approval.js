@@ -40,6 +40,7 @@ export function approvalCard(approval, onChange) {
       ),
     ),
     asked(approval),
+    quorum(approval),
     status === "pending" ? form(approval, onChange) : verdict(approval),
   );
 }
@@ -50,6 +51,16 @@ function asked(approval) {
   // The middleware's default description only repeats the call.
   const tellsMore = ({ description, name }) => description && !String(description).includes(`\nTool: ${name}\nArgs: `);
   return calls.map((call) => [tellsMore(call) && valueView(call.description), toolCallView(call)]);
+}
+
+function quorum({ status, approvals_required, approved_by, decision_value }) {
+  if (approvals_required < 2 && approved_by.length < 2) return null;
+  const edited = status === "pending" && approved_by.length > 0 && decision_value !== true;
+  return facts([
+    ["Approvals", `${approved_by.length} of ${approvals_required}`],
+    approved_by.length > 0 && ["Approved by", approved_by.map(revealed).join(", ")],
+    edited && ["With the answer", valueView(decision_value)],
+  ]);
 }
 
 function form(approval, onChange) {

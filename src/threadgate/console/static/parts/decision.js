@@ -36,7 +36,8 @@ export function decisionForm(approval, onChange) {
   );
   const approve = button(
     "Approve",
-    finishing(() => decide("approve")),
+    // Everyone must approve the same answer, which the card shows.
+    finishing(() => decide("approve", approval.approved_by.length > 0 && { value: approval.decision_value })),
     "primary",
   );
   const edit = button(

@@ -1,0 +1,78 @@
+"""Which gates and which pause a run leaves its thread with, for each way in which it can stop with work to do."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from threadgate.approvals.gates import Gate, gate_of, gates_stored, retry_gate, unexplained_gate
+from threadgate.approvals.position import Position
+from threadgate.approvals.records import Approval
+from threadgate.approvals.rules import Standing
+from threadgate.approvals.settling import Settlement, new_pause
+from threadgate.project.invocation import GraphRequest
+
+
+def pause_at(
+    position: Position | None,
+    request: GraphRequest,
+    gates: Sequence[Gate],
+    *,
+    has_authority: bool,
+    not_approved: bool,
+    in_child: bool,
+) -> Settlement:
+    """The graph has stopped by itself at these gates or, with `not_approved`, the door has stopped it."""
+    if position is None:
+        return Settlement("idle", None, None, None)
+    if not position.has_work or position.graph_id not in (None, request.graph_id):
+        return Settlement.at(position)
+    gates = [*gates, retry_gate(position)] if not_approved else gates or [unexplained_gate(position)]
+    pause = new_pause(request, position, gates, with_ticket=has_authority and not not_approved, in_child=in_child)
+    return Settlement.at(position, gates, pause)
+
+
+def pause_again(thread: Standing) -> Settlement:
+    """Nothing has run: say again what the thread waits for. An approval that has expired is asked anew."""
+    assert thread.start is not None
+    return Settlement.at(thread.start, _standing(thread.records, thread.start), thread.pause, keeps_ticket=True)
+
+
+def ask_retry(thread: Standing, sender: GraphRequest) -> Settlement:
+    """Nothing has run, because the thread stands inside approved work and has no ticket."""
+    start = thread.start
+    assert start is not None
+    standing = _standing(thread.records, start)
+    request, gates = thread.pause.request if thread.pause and standing else sender, _with_retry(standing, start)
+    return Settlement.at(start, gates, new_pause(request, start, gates, with_ticket=False))
+
+
+def pause_after_halt(
+    position: Position,
+    request: GraphRequest,
+    records: Sequence[Approval],
+    raised: Sequence[Gate],
+    questions: Collection[str],
+    error: dict[str, Any] | None,
+    *,
+    held_authority: bool,
+    in_child: bool,
+) -> Settlement:
+    """The run has failed or been stopped. It gets no ticket: approved work goes on only after a new approval."""
+    records = [one for one in records if one.checkpoint_id == position.checkpoint_id]
+    gates, authority = [*_standing(records, position), *raised], position.authority()
+    if authority is None:  # nothing approved is stored, so whatever was decided here is simply asked again
+        gates += gates_stored(position, questions, records)
+    # A child that only inherited its authority fails to its parent, whose reviewers decide.
+    if authority.own if authority else held_authority and all(gate.is_question for gate in gates):
+        gates = _with_retry(gates, position)
+    if not gates or position.graph_id not in (None, request.graph_id):
+        return Settlement.at(position, error=error)
+    pause = new_pause(request, position, gates, with_ticket=False, in_child=in_child)
+    return Settlement.at(position, gates, pause, error=error)
+
+
+def _standing(records: Sequence[Approval], position: Position) -> list[Gate]:
+    return [gate_of(one, position) for one in records if one.open and one.checkpoint_id == position.checkpoint_id]
+
+
+def _with_retry(gates: list[Gate], position: Position) -> list[Gate]:
+    return gates if any(gate.is_retry for gate in gates) else [*gates, retry_gate(position)]

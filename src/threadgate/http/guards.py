@@ -64,6 +64,6 @@ async def public() -> None:
 CallerWithRead = Annotated[Caller, caller_with(Permission.READ)]
 CallerWithRun = Annotated[Caller, caller_with(Permission.RUN)]
 CallerWithDelete = Annotated[Caller, caller_with(Permission.DELETE)]
-# Which of the three a run needs follows from what it would do: see worker/planning.py.
+# Which of the three a run needs follows from what it would do: see approvals/rules.py.
 CallerWhoStartsRuns = Annotated[Caller, caller_with(Permission.RUN, Permission.RESUME, Permission.APPROVE)]
 Admin = Annotated[Caller, caller_with(Permission.ADMIN)]

@@ -1,13 +1,15 @@
 """Deleting a thread, a user or a tenant leaves their words in no table and in no archive."""
 
 import uuid
+from urllib.parse import quote
 
 import psycopg
 import pytest
 
 from tests.helpers import ADMIN, APPROVE, DELETE, READ, RESUME, RUN, User, ok, refused, said, unique
 from threadgate.db.pool import Database
-from threadgate.retention.tables import NOT_ARCHIVED, OF_A_USER, thread_tables
+from threadgate.db.thread_tables import THREAD_TABLES
+from threadgate.retention.tables import USER_TABLES, archived_columns
 from threadgate.settings import Settings
 
 # They outlive erasure on purpose, and hold ids and counts only.
@@ -46,10 +48,12 @@ async def test_every_table_with_a_thread_or_a_user_is_accounted_for(site):
 
     db = Database(Settings(database_url=site.url, _env_file=None))
     await db.open()
-    archived = set(await thread_tables(db))
+    archived = set(await archived_columns(db))
     await db.close()
-    assert having("thread_id") | having("run_id") == archived | {*NOT_ARCHIVED, "archives", "audit"}
-    assert having("user_id") == {*OF_A_USER, *RECORDS, "threads", "runs", "pauses", "archives"} - {"blocks"}
+    not_archived = {table.name for table in THREAD_TABLES if not table.archive}
+    erased = {table.name for table in THREAD_TABLES if table.user_erasure and "user_id" in table.user_erasure.named_in}
+    assert having("thread_id") | having("run_id") == archived | {*not_archived, "archives", "audit"}
+    assert having("user_id") == {*erased, *USER_TABLES, *RECORDS, "threads", "archives"} - {"blocks"}
     assert having("tenant_id") - having("user_id") - archived == {"blocks", "denial_counts"}
 
 
@@ -121,6 +125,33 @@ def test_erasing_a_user(site, effects, tag):
     (entry,) = ok(site.admin.get("/audit", params={"action": "user_erased"}))
     assert (entry["user_id"], entry["detail"]) == (site.admin.name, {"erased": alice.name})
     assert effects.of(tag) == ["first", "second"]
+
+
+@pytest.mark.parametrize("archived", [False, True])
+@pytest.mark.parametrize("name", ["ann", 'Ann "A, B" {li}'])
+def test_a_guest_is_erased_alike_from_live_and_archived_threads(site, tag, archived, name):
+    guest, words = User(site.gateway, name, site.tenant), unique("words")
+    approved, asked, owners = site.bob.thread("payment"), site.bob.thread("clarifying"), site.bob.thread("clarifying")
+    approved.wait({"tag": tag})
+    approved.join(ok(site.bob.decide(approved.pending()[0], comment=words))["run_id"])
+    # As if she had been the first of two to approve, which is all that names her in this thread.
+    site.sql("UPDATE approvals SET approved_by = %s::text || approved_by WHERE thread_id = %s", name, approved.id)
+    for thread in (asked, owners):
+        thread.share(guest, "run")
+    asked.by(guest).stream({"tag": tag}, context={"account": words})
+    owners.wait({"tag": tag})
+    threads = approved, asked, owners
+    if archived:
+        site.expire(*threads)
+        assert site.live(*threads) == []
+
+    ok(site.admin.delete(f"/admin/users/{quote(name)}"))
+    assert site.places_holding(words) == set()
+    for thread in threads if archived else ():
+        site.command("restore", thread.id)
+    assert [one["status"] for one in site.bob.inbox(thread_id=asked.id, kind="question")] == ["superseded"]
+    assert (asked.runs(), ok(site.bob.get(f"{asked.path}/grants"))) == ([], [])
+    assert len(owners.pending(kind="question")) == 1
 
 
 def test_erasing_a_tenant(site):

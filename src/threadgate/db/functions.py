@@ -2,6 +2,7 @@
 
 A function `f` is installed as `f_<version>`, where the version is a digest of all the files. Two releases can so share
 a database, each calling its own. A trigger function keeps its name, because its trigger belongs to the table.
+A `{{placeholder}}` in a file stands for SQL that follows from the declarations in db/thread_tables.py.
 """
 
 import hashlib
@@ -12,9 +13,16 @@ from pathlib import Path
 import psycopg
 from psycopg.rows import DictRow
 
+from threadgate.db.table_rules import copy_statements, size_query
+from threadgate.db.thread_tables import THREAD_TABLES
+
 _PACKAGE = Path(__file__).parents[1]
 _FILES = [file for file in sorted(_PACKAGE.glob("*/*.sql")) if file.name != "schema.sql"]
-_SOURCE = "\n".join(file.read_text(encoding="utf-8") for file in _FILES)
+_SOURCE = (
+    "\n".join(file.read_text(encoding="utf-8") for file in _FILES)
+    .replace("{{copy_statements}}", copy_statements(THREAD_TABLES))
+    .replace("{{size_query}}", size_query(THREAD_TABLES))
+)
 _CALL = re.compile(rf"\b({'|'.join(re.findall(r'^CREATE FUNCTION ([a-z_]+)', _SOURCE, re.MULTILINE))})\(")
 # Commands such as `threadgate sweep` register no worker, so a few versions stay even if no replica uses them.
 _KEPT_VERSIONS = 5

@@ -14,7 +14,8 @@ from threadgate.errors import ArchiveUnavailable, ThreadBusy, ThreadNotFound, Th
 from threadgate.fields import canonical_uuid
 from threadgate.observability import audit
 from threadgate.retention.archive import Archive
-from threadgate.retention.tables import IN_SCOPE, OF_A_USER, THEIRS, memory_scope
+from threadgate.retention.tables import IN_SCOPE, THEIRS, USER_TABLES, memory_scope
+from threadgate.retention.user_erasure import erasure_statements
 from threadgate.threads.access import AccessControl, ThreadAccess
 
 # A thread's id and its owner, once the caller's right to delete it has been checked.
@@ -82,12 +83,14 @@ class Eraser:
             erased = await self._erase(admin, [(row["thread_id"], row["user_id"]) for row in rows])
             if user_id:
                 await self._leave_others_threads(people)
-                await self._archive.forget_guest(admin.tenant_id, user_id)
+                await self._archive.erase_guest(admin.tenant_id, user_id)
             await self._archive.remove_unlisted(admin.tenant_id, user_id)
         finally:
             whose = "AND %(user_id)s IN (owner_id, requested_by)" if user_id else ""
             await self._db.fetch(f"DELETE FROM {_KEPT_RECORDS} {whose}", people)
-            for table in OF_A_USER:
+            for statement in erasure_statements(despite_hold=True, whole_tenant=not user_id):
+                await self._db.fetch(statement, people)
+            for table in USER_TABLES:
                 await self._db.fetch(f"DELETE FROM {table} WHERE {theirs}", people)
             if running["count"]:
                 # The store is not fenced, so a node may write to it until its replica notices that its run is gone.
@@ -187,17 +190,8 @@ class Eraser:
             self._wake()
             await asyncio.sleep(0.1)
         await self._db.fetch("SELECT withdraw_requests(%(tenant_id)s, %(user_id)s)", user)  # a cancel leaves a pause
-        await self._db.fetch(
-            f"""
-            WITH forgotten AS (
-                UPDATE approvals SET comment = NULL, decision_value = NULL
-                WHERE tenant_id = %(tenant_id)s AND (decided_by = %(user_id)s OR %(user_id)s = ANY (approved_by))
-                  AND (thread_id IS NULL OR NOT is_held(thread_id))
-            )
-            DELETE FROM runs WHERE {THEIRS} AND status NOT IN ('pending', 'running') AND NOT is_held(thread_id)
-            """,
-            user,
-        )
+        for statement in erasure_statements(despite_hold=False):
+            await self._db.fetch(statement, user)
 
 
 def _on_hold(thread_id: str | None) -> ThreadOnHold:

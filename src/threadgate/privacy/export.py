@@ -9,6 +9,8 @@ from threadgate.approvals.inbox import Inbox, InboxFilter
 from threadgate.auth.caller import Caller, Permission
 from threadgate.crons import records as crons
 from threadgate.db.pool import Database, Row
+from threadgate.db.table_rules import ApiExport, Export
+from threadgate.db.thread_tables import THREAD_TABLES
 from threadgate.encoding import dumps, raw
 from threadgate.errors import GraphUnavailable, ThreadNotFound
 from threadgate.project.invocation import without_secrets
@@ -18,7 +20,7 @@ from threadgate.runs.models import RunList
 from threadgate.runs.queries import Runs, run_json
 from threadgate.threads.access import AccessControl, ThreadAccess
 from threadgate.threads.models import HistoryQuery
-from threadgate.threads.queries import Threads, thread_json
+from threadgate.threads.queries import THIS_THREAD, Threads, thread_json
 from threadgate.threads.state import States, state_json
 
 Line = dict[str, Any]
@@ -50,21 +52,11 @@ class Exporter:
         self._inbox, self._archive, self._runs = inbox, archive, Runs(db)
 
     async def thread(self, access: ThreadAccess) -> AsyncIterator[Line]:
-        yield {"type": "thread", **thread_json(await self._threads.get(access))}
-        query = HistoryQuery(limit=_STATES_AT_ONCE)
-        try:
-            while states := [state_json(snapshot) for snapshot in await self._states.history(access, query)]:
-                for state in states:
-                    yield {"type": "state", "thread_id": access.thread_id, **state}
-                query.before = states[-1]["checkpoint_id"]
-        except GraphUnavailable as error:
-            yield {"type": "history_unavailable", "thread_id": access.thread_id, "detail": error.detail}
-        async for run in _paged(lambda offset: self._runs.of_thread(access, RunList(limit=_PAGE, offset=offset))):
-            yield {"type": "run", **run_json(run)}
-        for kind in (None, "question"):
-            wanted = InboxFilter(thread_id=access.thread_id, kind=kind, limit=_PAGE)
-            async for approval in self._approvals_in(access.caller, wanted):
-                yield {"type": "approval", **approval}
+        """Yields the lines of each table that is declared as exported."""
+        for table in THREAD_TABLES:
+            if table.export:
+                async for line in self._lines(access, table.name, table.export):
+                    yield line
 
     async def user(self, caller: Caller) -> AsyncIterator[Line]:
         caller.require(Permission.READ)
@@ -92,6 +84,52 @@ class Exporter:
             yield {"type": "assistant", **row, **{name: without_secrets(row[name]) for name in ("config", "context")}}
         for row in await self._db.fetch(f"SELECT {crons.COLUMNS} FROM crons WHERE {THEIRS}", caller.key()):
             yield {"type": "cron", **crons.cron_json(row)}
+
+    def _lines(self, access: ThreadAccess, table: str, export: Export | ApiExport) -> AsyncIterator[Line]:
+        match export:
+            case Export():
+                return self._row_lines(access, table, export)
+            case "thread":
+                return self._thread_line(access)
+            case "state":
+                return self._state_lines(access)
+            case "run":
+                return self._run_lines(access)
+            case "approval":
+                return self._approval_lines(access)
+
+    async def _row_lines(self, access: ThreadAccess, table: str, export: Export) -> AsyncIterator[Line]:
+        query = f"""
+            SELECT {", ".join(export.columns.split())} FROM {table}
+            WHERE thread_id = %(thread_id)s AND EXISTS (SELECT FROM threads WHERE {THIS_THREAD})
+            ORDER BY {export.order_by} LIMIT {_PAGE} OFFSET %(offset)s
+        """
+        async for row in _paged(lambda offset: self._db.fetch(query, access.key() | {"offset": offset})):
+            values = {name: raw(value) if isinstance(value, bytes) else value for name, value in row.items()}
+            yield values | {"type": export.line_type, "thread_id": access.thread_id}
+
+    async def _thread_line(self, access: ThreadAccess) -> AsyncIterator[Line]:
+        yield {"type": "thread", **thread_json(await self._threads.get(access))}
+
+    async def _state_lines(self, access: ThreadAccess) -> AsyncIterator[Line]:
+        query = HistoryQuery(limit=_STATES_AT_ONCE)
+        try:
+            while states := [state_json(snapshot) for snapshot in await self._states.history(access, query)]:
+                for state in states:
+                    yield {"type": "state", "thread_id": access.thread_id, **state}
+                query.before = states[-1]["checkpoint_id"]
+        except GraphUnavailable as error:
+            yield {"type": "history_unavailable", "thread_id": access.thread_id, "detail": error.detail}
+
+    async def _run_lines(self, access: ThreadAccess) -> AsyncIterator[Line]:
+        async for run in _paged(lambda offset: self._runs.of_thread(access, RunList(limit=_PAGE, offset=offset))):
+            yield {"type": "run", **run_json(run)}
+
+    async def _approval_lines(self, access: ThreadAccess) -> AsyncIterator[Line]:
+        for kind in (None, "question"):
+            wanted = InboxFilter(thread_id=access.thread_id, kind=kind, limit=_PAGE)
+            async for approval in self._approvals_in(access.caller, wanted):
+                yield {"type": "approval", **approval}
 
     def _approvals_in(self, caller: Caller, wanted: InboxFilter) -> AsyncIterator[Row]:
         return _paged(lambda offset: self._inbox.search(caller, wanted.model_copy(update={"offset": offset})))

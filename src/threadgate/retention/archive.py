@@ -13,6 +13,7 @@ from threadgate.memory.store import scope_label
 from threadgate.retention.snapshot import Snapshot
 from threadgate.retention.storage import Storage, open_storage
 from threadgate.retention.tables import labels_of
+from threadgate.retention.user_erasure import erase_from_snapshot, guests_of
 
 # An object whose writer has not been heard of for this long is removed.
 _WRITING_MINUTES = 15
@@ -41,7 +42,7 @@ class Archive:
             # Never the same name twice: a sweeper that wakes late must not overwrite a newer object.
             folder, thread = _folder_of(key["tenant_id"], key["user_id"]), scope_label(key["thread_id"])
             names.append(f"{folder}/{thread}-{uuid.uuid4().hex}.json.zst")
-            entries.append(key | {"object": names[-1], "guests": snapshot.guests()})
+            entries.append(key | {"object": names[-1], "guests": guests_of(snapshot)})
         await self._db.fetch(
             """
             INSERT INTO archives (object, thread_id, tenant_id, user_id, guests, writing_until)
@@ -120,8 +121,8 @@ class Archive:
                 )
                 await self.remove(list(set(names) - {row["object"] for row in listed}))
 
-    async def forget_guest(self, tenant_id: str, user_id: str) -> None:
-        """Replace other users' archived threads that this user wrote in."""
+    async def erase_guest(self, tenant_id: str, user_id: str) -> None:
+        """Rewrites, without this user's rows, the archived threads of others that they wrote in."""
         await self._db.fetch(  # a sweep that is writing one just now will find that it may not keep it
             "UPDATE archives SET writing_until = NULL"
             " WHERE NOT kept AND tenant_id = %(tenant)s AND %(user)s = ANY (guests)",
@@ -129,7 +130,7 @@ class Archive:
         )
         for old in await self.kept(tenant_id=tenant_id, guest=user_id):
             snapshot = await self.read(old["object"])
-            snapshot.forget_guest(user_id)
+            erase_from_snapshot(snapshot, user_id)
             (name,) = await self.write([snapshot])
             replaced = await self._db.fetch(
                 """

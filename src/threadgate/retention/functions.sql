@@ -46,22 +46,16 @@ BEGIN
     RETURN OLD;
 END $$;
 
+-- Estimates what a thread and its children hold, from the columns that db/thread_tables.py names.
 -- pg_column_size reads a large value's stored size without fetching the value.
 CREATE FUNCTION stored_bytes(root text) RETURNS bigint LANGUAGE plpgsql STABLE
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_variable
 DECLARE
     family text[] := family_of(root);
     row_and_index constant integer := 250;
 BEGIN
-    RETURN (SELECT coalesce(sum(row_and_index + coalesce(size, 0)), 0) FROM (
-        SELECT pg_column_size(metadata) + coalesce(pg_column_size(state_values), 0) FROM threads
-        WHERE thread_id = ANY (family)
-        UNION ALL SELECT pg_column_size(checkpoint) + pg_column_size(metadata) FROM checkpoints
-        WHERE thread_id = ANY (family)
-        UNION ALL SELECT pg_column_size(blob) FROM checkpoint_blobs WHERE thread_id = ANY (family)
-        UNION ALL SELECT pg_column_size(blob) FROM checkpoint_writes WHERE thread_id = ANY (family)
-        UNION ALL SELECT pg_column_size(kwargs) + pg_column_size(metadata) FROM runs WHERE thread_id = ANY (family)
-    ) AS stored (size));
+    RETURN (SELECT coalesce(sum(row_and_index + size), 0) FROM ({{size_query}}) AS stored (size));
 END $$;
 
 -- The statistics never know how many threads a sweep has just marked, and a plan that sorts would read all of them for

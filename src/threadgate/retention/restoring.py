@@ -8,7 +8,15 @@ from threadgate.encoding import dumps
 from threadgate.observability import audit
 from threadgate.retention.archive import Archive
 from threadgate.retention.snapshot import Snapshot, UnreadableSnapshot
-from threadgate.retention.tables import thread_tables
+from threadgate.retention.tables import archived_columns
+
+# A guest who was erased while the thread lay in the archive has no pause there any more. This is the second half of
+# `withdraw_requests`, which needs the rows to be in the database.
+_CLOSE_WITHDRAWN = """
+    SELECT close_approvals(member, NULL) FROM unnest(family_of(%(thread_id)s)) AS member
+    WHERE NOT EXISTS (SELECT FROM pauses WHERE thread_id = member)
+      AND EXISTS (SELECT FROM approvals WHERE thread_id = member AND open AND requested_by <> owner_id)
+"""
 
 
 class NotRestored(Exception):
@@ -17,7 +25,7 @@ class NotRestored(Exception):
 
 async def restore(db: Database, archive: Archive, name: str) -> str:
     """Returns a line for the operator. The object is removed, so that deleting the thread later leaves no copy."""
-    schema = await thread_tables(db)
+    schema = await archived_columns(db)
     try:
         snapshot = await archive.read(name)
         key = snapshot.key()
@@ -33,6 +41,7 @@ async def restore(db: Database, archive: Archive, name: str) -> str:
             await snapshot.insert(conn, schema)
             if snapshot.format == 1:
                 await conn.execute(versioned("SELECT upgrade_threads_of_0_1(family_of(%(thread_id)s))"), key)
+            await conn.execute(versioned(_CLOSE_WITHDRAWN), key)
             # Inserting an open approval announces it, and these were announced when they were made.
             await conn.execute(
                 versioned("DELETE FROM webhook_deliveries WHERE thread_id = ANY (family_of(%(thread_id)s))"), key

@@ -3,7 +3,7 @@
 Values are in PostgreSQL's text form, beside their column names, so a later schema's new columns get their defaults.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,7 +12,7 @@ import zstandard
 from psycopg import sql
 
 from threadgate.db.pool import Connection, Database
-from threadgate.retention.tables import thread_tables
+from threadgate.retention.tables import archived_columns, declaration_of
 
 FORMAT = 2
 Record = dict[str, str | None]
@@ -52,26 +52,6 @@ class Snapshot:
             _move_columns_of_format_1(document["tables"])
         return cls(document["tables"], document["format"])
 
-    def guests(self) -> list[str]:
-        names = {
-            record.get(column) for record in self._records() for column in ("user_id", "requested_by", "decided_by")
-        }
-        return sorted(name for name in names if name and name != self.thread["user_id"])
-
-    def forget_guest(self, user_id: str) -> None:
-        """What erasing a user does to a live thread of someone else."""
-        runs = {run["run_id"] for run in self.tables.get("runs", ()) if run["user_id"] == user_id}
-        for name, records in self.tables.items():
-            if name == "run_events":
-                records[:] = [record for record in records if record["run_id"] not in runs]
-            elif name != "threads":
-                records[:] = [record for record in records if record.get("user_id") != user_id]
-        for approval in self.tables.get("approvals", ()):
-            if approval["requested_by"] == user_id and approval["status"] == "pending":
-                approval.update(open="false", status="superseded")
-            if approval["decided_by"] == user_id:
-                approval.update(comment=None, decision_value=None)
-
     async def insert(self, conn: Connection, schema: dict[str, list[str]]) -> None:
         for name, records in self.tables.items():
             for column in {column for record in records for column, value in record.items() if value is not None}:
@@ -86,9 +66,6 @@ class Snapshot:
                 async with conn.cursor() as cursor, cursor.copy(statement) as copy:
                     for record in records:
                         await copy.write_row([record[column] for column in columns])
-
-    def _records(self) -> Iterator[Record]:
-        return (record for records in self.tables.values() for record in records)
 
 
 def _move_columns_of_format_1(tables: dict[str, list[Record]]) -> None:
@@ -111,12 +88,13 @@ def _move_columns_of_format_1(tables: dict[str, list[Record]]) -> None:
 
 
 async def take_snapshots(db: Database, thread_ids: Sequence[str]) -> list[Snapshot]:
-    """In one statement, so that each is of one moment. A thread that no longer exists is left out."""
-    schema = await thread_tables(db)
+    """Reads these threads in one statement, so that each is of one moment. One that no longer exists is left out."""
+    schema = await archived_columns(db)
     selects = []
     for name, columns in schema.items():
         values = sql.SQL(", ").join(sql.SQL("{}::text").format(sql.Identifier(name, column)) for column in columns)
-        source = sql.SQL("run_events JOIN runs USING (run_id)") if name == "run_events" else sql.Identifier(name)
+        table = declaration_of(name)
+        source = sql.SQL(table.source) if table.belongs_to_run else sql.Identifier(name)
         select = sql.SQL("SELECT {} AS name, ARRAY[{}] AS fields FROM {} WHERE thread_id = member.id")
         selects.append(select.format(name, values, source).as_string())
     rows = await db.fetch(

@@ -1,13 +1,13 @@
-"""Which tables hold a thread's or a user's data."""
+"""Finds a user's rows, and the tables and columns that an archive holds."""
 
 from threadgate.db.pool import Database
+from threadgate.db.table_rules import ThreadTable, UserErasure
+from threadgate.db.thread_tables import THREAD_TABLES
 from threadgate.memory.store import scope_label
 
-_CHECKPOINT_TABLES = ["checkpoints", "checkpoint_blobs", "checkpoint_writes"]
-# Notes about work under way, which would mislead once restored.
-NOT_ARCHIVED = ["idempotency_keys", "webhook_deliveries", "compactions", "tickets"]
-# Rows with a tenant_id and a user_id, which erasure deletes whichever thread they belong to.
-OF_A_USER = ["crons", "webhook_deliveries", "idempotency_keys", "grants", "assistants", "rate_windows"]
+_DECLARED = {table.name: table for table in THREAD_TABLES}
+# Tables with a tenant_id and a user_id whose rows belong to no thread. Erasing the user deletes them.
+USER_TABLES = ["assistants", "rate_windows"]
 THEIRS = "tenant_id = %(tenant_id)s AND user_id = %(user_id)s"
 # The items of `store` under the labels of `memory_scope`, in a form that its index serves.
 IN_SCOPE = "prefix ~>=~ %(scope)s AND prefix ~<~ (%(scope)s || '/')"
@@ -21,20 +21,27 @@ def memory_scope(tenant_id: str, user_id: str | None) -> dict[str, str]:
     return {"scope": ".".join(labels_of(tenant_id, user_id))}
 
 
-async def thread_tables(db: Database) -> dict[str, list[str]]:
-    """The tables that an archive holds, with their columns, in an order that foreign keys allow."""
+def declaration_of(name: str) -> ThreadTable:
+    """Returns a table's declaration. A table that a newer release has added is archived, so that no sweep loses it."""
+    return _DECLARED.get(name) or ThreadTable(
+        name=name, copy=None, size=None, export=None, archive=True, user_erasure=UserErasure()
+    )
+
+
+async def archived_columns(db: Database) -> dict[str, list[str]]:
+    """Returns the tables that an archive holds, with their columns, in an order that foreign keys allow."""
     rows = await db.fetch(
         """
         SELECT relname AS name, ARRAY(
             SELECT attname::text FROM pg_attribute
             WHERE attrelid = pg_class.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum
         ) AS columns
-        FROM pg_class WHERE relname <> ALL (%(left_out)s) AND oid IN (
+        FROM pg_class WHERE oid IN (
             SELECT conrelid FROM pg_constraint WHERE confrelid = 'threads'::regclass AND confdeltype = 'c'
-            UNION SELECT unnest(%(others)s::text[])::regclass
+            UNION SELECT unnest(%(declared)s::text[])::regclass
         )
-        ORDER BY relname <> 'threads', relname <> 'runs', oid
+        ORDER BY array_position(%(declared)s::text[], relname::text), oid
         """,
-        {"left_out": NOT_ARCHIVED, "others": ["threads", "run_events", *_CHECKPOINT_TABLES]},
+        {"declared": list(_DECLARED)},
     )
-    return {row["name"]: row["columns"] for row in rows}
+    return {row["name"]: row["columns"] for row in rows if declaration_of(row["name"]).archive}

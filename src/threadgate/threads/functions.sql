@@ -24,8 +24,11 @@ BEGIN
 END $$;
 
 -- Returns why nothing was copied, or NULL. The copy belongs to `person`, and asks its pending approvals anew.
+-- db/thread_tables.py says what it takes from each table. The INSERTs must stay in this function: only statements that
+-- begin after the lock is taken see all that the last run committed.
 CREATE FUNCTION copy_thread(original text, tenant text, owner text, person text, target text, blank_request bytea)
 RETURNS text LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
 DECLARE
     source threads;
 BEGIN
@@ -45,32 +48,6 @@ BEGIN
         source.metadata - CASE WHEN source.task_id IS NOT NULL THEN '{business_type, task_id}'
             WHEN source.parent_id IS NOT NULL THEN '{parent_thread_id, child_key}' ELSE '{}' END::text[],
         source.state_values, source.interrupts, source.error);
-    INSERT INTO checkpoints (thread_id, checkpoint_ns, checkpoint_id, parent_checkpoint_id, type, checkpoint, metadata)
-    SELECT target, checkpoint_ns, checkpoint_id, parent_checkpoint_id, type, checkpoint, metadata
-    FROM checkpoints WHERE thread_id = original;
-    INSERT INTO checkpoint_blobs (thread_id, checkpoint_ns, channel, version, type, blob)
-    SELECT target, checkpoint_ns, channel, version, type, blob FROM checkpoint_blobs WHERE thread_id = original;
-    INSERT INTO checkpoint_writes (thread_id, checkpoint_ns, checkpoint_id, task_id, task_path, idx, channel, type, blob)
-    SELECT target, checkpoint_ns, checkpoint_id, task_id, task_path, idx, channel, type, blob
-    FROM checkpoint_writes WHERE thread_id = original;
-
-    INSERT INTO effects SELECT target, effect_id, tries, in_doubt, type, result, true FROM effects
-    WHERE thread_id = original AND NOT starts_with(effect_id, 'child:');
-
-    -- Open approvals are asked anew. Closed ones are kept out of sight, to say which interrupts have been answered.
-    INSERT INTO approvals (
-        thread_id, tenant_id, owner_id, graph_id, assistant_id, kind, node, checkpoint_id, interrupt_id, value,
-        response_schema, source, approvals_required, status, open, inherited, requested_by, expires_at, webhook
-    )
-    SELECT target, tenant, person, graph_id, assistant_id, kind, node, checkpoint_id, interrupt_id, value,
-        response_schema, approvals.source, approvals_required, status, open, NOT open, person, expires_at, webhook
-    FROM approvals WHERE thread_id = original ORDER BY created_at;
-
-    -- The requester's copies compete with the original for its ticket. Anyone else's gets neither that nor the
-    -- requester's config. A state edit is good for one continuation, which stays with the original.
-    INSERT INTO pauses (thread_id, tenant_id, user_id, graph_id, assistant_id, checkpoint_id, sealed, request, ticket_id)
-    SELECT target, tenant, person, graph_id, assistant_id, checkpoint_id, sealed,
-        CASE WHEN user_id = person THEN request ELSE blank_request END, CASE WHEN user_id = person THEN ticket_id END
-    FROM pauses WHERE thread_id = original AND edit IS NULL;
+    {{copy_statements}}
     RETURN NULL;
 END $$;

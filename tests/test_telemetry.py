@@ -97,7 +97,7 @@ def test_counters_follow_requests_and_runs_and_hold_nothing_that_a_client_chose(
     spent = after("run_duration_seconds_sum", graph="agent") - before("run_duration_seconds_sum", graph="agent")
     assert spent == pytest.approx(line["duration_ms"] / 1000)
     assert not re.search("|".join([alice.name, alice.tenant, thread.id, tag]), after.text)
-    assert watched.logs(event="listener_failed") == []
+    assert watched.logs(event="report_failed") == []
 
     eventually(lambda: Scrape(watched)("sweep_last_success_timestamp_seconds"))
     served = {sample.name for sample in after.samples}

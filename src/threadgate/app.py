@@ -97,7 +97,6 @@ def create_app(settings: Settings | None = None, config: str | Path = "langgraph
         RequestContext,
         parts=by_class(vars(gateway).values()),
         prefix=gateway.settings.mount_prefix or http.mount_prefix,
-        tracing=gateway.tracing,
         state=own_state,
     )
     _allow_origins(app, gateway.settings, http)

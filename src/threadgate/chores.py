@@ -5,7 +5,7 @@ import random
 from collections.abc import Awaitable, Callable
 
 from threadgate.errors import Unavailable
-from threadgate.logs import log
+from threadgate.logs.faults import Fault, report_fault
 
 Chore = Callable[[], Awaitable[int]]
 
@@ -19,4 +19,4 @@ async def repeat(name: str, chore: Chore, every_seconds: float) -> None:
         except Unavailable:
             continue
         except Exception:
-            log.exception("chore_failed", chore=name)
+            report_fault(Fault.CHORE_FAILED, exc_info=True, chore=name)

@@ -10,7 +10,7 @@ import jwt
 from cryptography import x509
 
 from threadgate.errors import InvalidToken, StartupError, Unavailable
-from threadgate.logs import log
+from threadgate.logs.faults import Fault, report_fault
 from threadgate.waiting import detached
 
 REFRESH_SECONDS = 300
@@ -41,7 +41,7 @@ class KeySet:
                 down = error.response.is_server_error or error.response.status_code == 429
             if not down:
                 raise StartupError(f"{self._setting} gave no signing keys: {str(error).splitlines()[0]}") from None
-            log.error("signing_keys_unavailable", error=repr(error))
+            report_fault(Fault.SIGNING_KEYS_UNAVAILABLE, error=repr(error))
 
     async def usable(self) -> bool:
         age = time.monotonic() - self.fetched_at
@@ -72,7 +72,7 @@ class KeySet:
             await self._fetch()
         except FETCH_ERRORS as error:
             self._failing = True
-            log.warning("signing_keys_unavailable", error=repr(error))
+            report_fault(Fault.SIGNING_KEYS_UNAVAILABLE, level="warning", error=repr(error))
         finally:
             self._refresh, self._tried_at = None, time.monotonic()
 

@@ -12,7 +12,7 @@ from threadgate.checkpoints.deltas import PREFIX, BlobKey, Blobs, Key, MissingBa
 from threadgate.checkpoints.layout import LAYOUT_SQL, Layout
 from threadgate.db.pool import Database
 from threadgate.errors import Unavailable
-from threadgate.logs import log
+from threadgate.logs.faults import Fault, report_fault
 
 T = TypeVar("T")
 
@@ -144,7 +144,7 @@ async def unless_damaged(thread_id: str, work: Awaitable[T]) -> T | None:
     except Unavailable:
         raise
     except Exception:
-        log.exception("compaction_failed", thread_id=thread_id)
+        report_fault(Fault.COMPACTION_FAILED, exc_info=True, thread_id=thread_id)
         return None
 
 

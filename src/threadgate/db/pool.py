@@ -16,6 +16,7 @@ from psycopg.types.json import set_json_loads
 from psycopg_pool import AsyncConnectionPool, PoolTimeout
 
 from threadgate.db.functions import versioned
+from threadgate.db.health import DatabaseHealth
 from threadgate.errors import StartupError, Unavailable
 from threadgate.settings import Settings
 
@@ -66,8 +67,7 @@ class Database:
         self._options |= {"autocommit": True, "row_factory": dict_row}
         self.schema = settings.database_schema
         self.behind_pooler = False
-        # The heartbeat replaces this, so that requests fail at once during an outage.
-        self.reachable: Callable[[], bool] = lambda: True
+        self.health = DatabaseHealth()
         self._size = settings.database_pool_size
         self._pool: AsyncConnectionPool[Connection]
 
@@ -120,7 +120,7 @@ class Database:
 
     async def _take(self) -> Connection:
         deadline = time.monotonic() + 30
-        while self.reachable() and time.monotonic() < deadline:
+        while self.health.reachable and time.monotonic() < deadline:
             try:
                 conn = await self._pool.getconn(timeout=1)
             except PoolTimeout:

@@ -3,7 +3,7 @@
 import re
 import secrets
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -15,10 +15,9 @@ from threadgate.fields import describe
 from threadgate.http.parts import SCOPE_KEY, Parts, part_of
 from threadgate.http.responses import BreakConnection, error_response, reply
 from threadgate.logs import Ids, current_ids, log
+from threadgate.logs.faults import Fault, report_fault
+from threadgate.observability import report
 from threadgate.observability.audit import Audit
-
-if TYPE_CHECKING:  # it needs an optional package
-    from threadgate.observability.spans import Spans
 
 _REQUEST_ID = re.compile(rb"[\w.:=-]{1,128}")
 
@@ -26,8 +25,8 @@ _REQUEST_ID = re.compile(rb"[\w.:=-]{1,128}")
 class RequestContext:
     """Gives each request the replica's parts, the project's lifespan state and an id, and logs it when it ends."""
 
-    def __init__(self, app: ASGIApp, parts: Parts, prefix: str, tracing: "Spans | None", state: dict[str, Any]) -> None:
-        self._app, self._parts, self._tracing, self._state = app, parts, tracing, state
+    def __init__(self, app: ASGIApp, parts: Parts, prefix: str, state: dict[str, Any]) -> None:
+        self._app, self._parts, self._state = app, parts, state
         self._prefix = prefix.strip("/")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -41,9 +40,7 @@ class RequestContext:
             return
         given = next((value for name, value in scope["headers"] if name == b"x-request-id"), b"")
         request_id = given.decode() if _REQUEST_ID.fullmatch(given) else secrets.token_hex(16)
-        ids = Ids(request_id=request_id).bind()
-        if self._tracing:
-            self._tracing.start_request(scope["headers"], ids)
+        ids = report.request_started(Ids(request_id=request_id), scope["headers"])
         started, status = time.perf_counter(), None
 
         async def send_with_id(message: Message) -> None:
@@ -58,14 +55,12 @@ class RequestContext:
         except BreakConnection:
             log.info("connection_broken_for_reconnect")
         except Exception:
-            log.exception("request_failed")
+            report_fault(Fault.REQUEST_FAILED, exc_info=True)
             if status is None:
                 await error_response(GatewayError())(scope, receive, send_with_id)
         finally:
             duration_ms = round(1000 * (time.perf_counter() - started), 2)
-            log.info(
-                "request", method=scope["method"], route=_route(scope), status=status, duration_ms=duration_ms, _ids=ids
-            )
+            report.request_finished(ids, scope["method"], _route(scope), status, duration_ms)
 
 
 def _route(scope: Scope) -> str | None:

@@ -1,6 +1,6 @@
 """One JSON object per line, each with the ids of whoever caused it."""
 
 from threadgate.logs.ids import Ids, current_ids
-from threadgate.logs.output import capture_all_output, listen_to, log
+from threadgate.logs.output import capture_all_output, log
 
-__all__ = ["Ids", "capture_all_output", "current_ids", "listen_to", "log"]
+__all__ = ["Ids", "capture_all_output", "current_ids", "log"]

@@ -5,7 +5,6 @@ import logging
 import sys
 import threading
 import traceback
-from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, BinaryIO
 
@@ -75,28 +74,10 @@ def _write_event(_: Any, method: str, fields: EventDict) -> EventDict:
     raise structlog.DropEvent
 
 
-Listener = Callable[[EventDict, Ids], object]
-_listeners: dict[str, list[Listener]] = {}
-
-
-def listen_to(event: str, listener: Listener) -> None:
-    """Hear the gateway's own lines of this name, at any log level, in the thread and context that logs them."""
-    _listeners.setdefault(event, []).append(listener)
-
-
-def _tell_listeners(_: Any, method: str, fields: EventDict) -> EventDict:
-    for listener in _listeners.get(fields["event"], ()):
-        try:
-            listener(fields, fields.get("_ids") or current_ids())
-        except Exception:  # watching a run must never fail it
-            log.exception("listener_failed", listened_to=fields["event"])
-    return fields
-
-
 # Built apart from structlog's global configuration, which a graph's module may replace.
 log: FilteringBoundLogger = structlog.wrap_logger(
     structlog.ReturnLogger(),
-    processors=[_tell_listeners, _write_event],
+    processors=[_write_event],
     wrapper_class=structlog.make_filtering_bound_logger(0),
 ).bind()
 

@@ -12,7 +12,9 @@ from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
 from threadgate.errors import Denied, Unavailable
 from threadgate.fields import Limit, Name, Offset, RequestModel
-from threadgate.logs import current_ids, log
+from threadgate.logs import current_ids
+from threadgate.logs.faults import Fault, report_fault
+from threadgate.observability import report
 
 DENIALS_PER_USER_MINUTE = 60
 DENIALS_PER_TENANT_MINUTE = 1200
@@ -48,7 +50,7 @@ class Audit:
 
     async def denied(self, denial: Denied, operation: str) -> None:
         """Every denial is logged. The audit takes a bounded number, so that a flood cannot fill the disk."""
-        log.warning("denied", code=denial.code, reason=denial.detail, operation=operation)
+        report.request_denied(denial, operation)
         ids = current_ids()
         if ids.tenant_id is None:
             return
@@ -63,7 +65,7 @@ class Audit:
         try:
             await self._writer.submit(entry("denied", code=denial.code, operation=operation, **note))
         except Unavailable:
-            log.error("audit_entry_lost", action="denied")
+            report_fault(Fault.AUDIT_ENTRY_LOST, action="denied")
 
     async def search(self, admin: Caller, wanted: AuditFilter) -> list[Row]:
         exact = wanted.model_dump(exclude_none=True, exclude={"before", "limit", "offset"})

@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from threadgate.db.pool import Database, Row
 from threadgate.errors import Unavailable
-from threadgate.logs import log
+from threadgate.logs.faults import Fault, report_fault
 from threadgate.waiting import detached, stop
 
 _FRESH_SECONDS = 2
@@ -89,7 +89,7 @@ class Gauges:
             with suppress(Unavailable):
                 row = await self._db.fetch_one(QUERY)
         except psycopg.Error:
-            log.exception("gauges_failed")
+            report_fault(Fault.GAUGES_FAILED, exc_info=True)
         rest = _REST_FACTOR * (time.monotonic() - started) if row else 0
         self._keep_until = time.monotonic() + min(max(rest, _FRESH_SECONDS), _LONGEST_REST_SECONDS)
         return row

@@ -13,13 +13,11 @@ from prometheus_client.multiprocess import MultiProcessCollector
 
 from threadgate.db.pool import Database
 from threadgate.errors import StartupError
+from threadgate.logs.registry import FOLDER_VARIABLE, REGISTRY, SHARED_FOLDER
 from threadgate.observability import counters
 from threadgate.observability.gauges import Gauges
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
-# Read on import, when prometheus_client reads it: a project's .env comes too late for it.
-_SHARED_FOLDER = os.environ.get(_FOLDER_VARIABLE)
 # The page needs no token, so making it may take only a tenth of the process's time.
 _REST_FACTOR = 9
 
@@ -27,14 +25,14 @@ _REST_FACTOR = 9
 @contextmanager
 def shared_by_workers() -> Iterator[None]:
     """Processes that are spawned inside add up their counters, those of dead ones too, whichever is scraped."""
-    if _SHARED_FOLDER:
+    if SHARED_FOLDER:
         yield
         return
     try:
         folder = tempfile.TemporaryDirectory(prefix="threadgate-metrics-")
     except OSError:
         raise StartupError("Several workers need a folder for their metrics. Set TMPDIR to a writable one.") from None
-    os.environ[_FOLDER_VARIABLE] = folder.name
+    os.environ[FOLDER_VARIABLE] = folder.name
     with folder:
         yield
 
@@ -69,9 +67,9 @@ class _Families:
 def _render_counters() -> tuple[bytes, float]:
     """The text, and the processor time that it took."""
     started = time.thread_time()
-    families = list(counters.REGISTRY.collect())
-    if _SHARED_FOLDER:  # which also holds whatever the project's own code counts
-        shared = {one.name: one for one in MultiProcessCollector(None, _SHARED_FOLDER).collect()}  # type: ignore[no-untyped-call]
+    families = list(REGISTRY.collect())
+    if SHARED_FOLDER:  # which also holds whatever the project's own code counts
+        shared = {one.name: one for one in MultiProcessCollector(None, SHARED_FOLDER).collect()}  # type: ignore[no-untyped-call]
         families = [shared.get(family.name, family) for family in families]
     for family in families:
         family.samples = [sample for sample in family.samples if not sample.name.endswith("_created")]

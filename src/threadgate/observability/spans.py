@@ -1,9 +1,10 @@
-"""Request, run, node, model and tool spans. They take named fields of log lines, so never a conversation's text."""
+"""Request, run, node, model and tool spans. They hold ids, names and numbers, and never a conversation's text."""
 
 import asyncio
 import threading
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -14,29 +15,22 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-from structlog.typing import EventDict
 
-from threadgate.logs import Ids, listen_to
+from threadgate.logs import Ids
 from threadgate.logs.output import redacted
 from threadgate.observability.counters import known_method
+from threadgate.observability.steps import Step, StepKind
 
 _FLUSH_SECONDS = 2
 _LONGEST_TEXT = 256
 _PROBES = ("/ok", "/ready", "/metrics")
 _W3C = TraceContextTextMapPropagator()
-# For each kind of step: the span's name, the field that completes it, and its kind.
-_STEPS = {
-    "node_finished": ("node", "node", SpanKind.INTERNAL),
-    "model_call": ("model", "model", SpanKind.CLIENT),
-    "tool_call": ("tool", "tool", SpanKind.INTERNAL),
+# For each kind of step: the attribute that holds its name, and its span's kind.
+_STEPS: dict[StepKind, tuple[str, SpanKind]] = {
+    "node": ("node", SpanKind.INTERNAL),
+    "model": ("gen_ai.request.model", SpanKind.CLIENT),
+    "tool": ("gen_ai.tool.name", SpanKind.INTERNAL),
 }
-_ATTRIBUTES = {
-    "route": "http.route",
-    "model": "gen_ai.request.model",
-    "tool": "gen_ai.tool.name",
-    "input_tokens": "gen_ai.usage.input_tokens",
-    "output_tokens": "gen_ai.usage.output_tokens",
-} | {name: name for name in ("graph_id", "attempt", "waited_ms", "first_token_ms", "node", "outcome")}
 
 
 class Spans:
@@ -48,78 +42,80 @@ class Spans:
         )
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         self._tracer = self._provider.get_tracer("threadgate")
-        listen_to("request", self._end_request)
-        listen_to("run_started", self._start_run)
-        for event in ("run_finished", "run_handed_over", "run_waiting_for_children", "lease_lost", "run_not_recorded"):
-            listen_to(event, self._end_run)
-        for event in _STEPS:
-            listen_to(event, self._record_step)
 
-    def start_request(self, headers: Iterable[tuple[bytes, bytes]], ids: Ids) -> None:
+    def start_request(self, ids: Ids, headers: Iterable[tuple[bytes, bytes]]) -> Ids:
+        """Returns the ids with the request's new span, and the W3C header that its runs will continue from."""
         given = next((value.decode("latin-1") for name, value in headers if name == b"traceparent"), None)
+        traced = self._start("request", given, SpanKind.SERVER, ids)
         carrier: dict[str, str] = {}
-        _W3C.inject(carrier, trace.set_span_in_context(self._start("request", given, SpanKind.SERVER, ids)))
-        ids.traceparent = carrier.get("traceparent")
+        _W3C.inject(carrier, trace.set_span_in_context(traced.span))
+        return replace(traced, traceparent=carrier.get("traceparent"))
+
+    def end_request(self, ids: Ids, method: str, route: str | None, status: int | None) -> None:
+        if route in _PROBES:  # a span that never ends is never sent
+            return
+        method, status = known_method(method), status or 0
+        ids.span.update_name(f"{method} {route or ''}".strip())
+        ids.span.set_attributes({"http.request.method": method, "http.response.status_code": status})
+        _end(ids.span, ids, {"http.route": route}, str(status) if status >= 500 else None)
+
+    def start_run(self, ids: Ids, graph_id: str, attempt: int, waited_ms: float) -> Ids:
+        """Returns the ids with the new span of one attempt at a run."""
+        traced = self._start(f"run {graph_id}", ids.traceparent, SpanKind.CONSUMER, ids)
+        _describe(traced.span, traced, {"graph_id": graph_id, "attempt": attempt, "waited_ms": waited_ms})
+        # For the project's own instrumentation. The run's task has its own context, which ends with it.
+        context.attach(trace.set_span_in_context(traced.span))
+        return traced
+
+    def end_run(self, ids: Ids, outcome: str, error_type: str | None, first_token_ms: float | None) -> None:
+        if ids.span is not None:
+            _end(ids.span, ids, {"outcome": outcome, "first_token_ms": first_token_ms}, error_type)
+
+    def record_step(self, ids: Ids, step: Step) -> None:
+        """Adds a span, dated back to the step's start, under the span of its run."""
+        if ids.span is None or not ids.span.get_span_context().trace_flags.sampled:
+            return
+        name_attribute, kind = _STEPS[step.kind]
+        span = self._tracer.start_span(
+            f"{step.kind} {_sendable(step.name or 'unnamed', ids)}",
+            trace.set_span_in_context(ids.span),
+            kind,
+            start_time=time.time_ns() - int(step.duration_ms * 10**6),
+        )
+        attributes: dict[str, Any] = {name_attribute: step.name, "outcome": step.outcome}
+        if step.tokens:
+            attributes["gen_ai.usage.input_tokens"], attributes["gen_ai.usage.output_tokens"] = step.tokens
+        _end(span, ids, attributes, (step.error or "error") if step.outcome == "error" else None)
 
     async def flush(self) -> None:
-        """The SDK ignores its own time limit here, and a collector that is down must not hold up a deploy."""
+        """Sends the waiting spans, but gives up soon: a collector that is down must not hold up a deploy."""
+        # In a thread of its own, because the SDK ignores its time limit here.
         flushing = threading.Thread(target=self._provider.force_flush, daemon=True)
         flushing.start()
         await asyncio.to_thread(flushing.join, _FLUSH_SECONDS)
 
-    def _start(self, name: str, traceparent: str | None, kind: SpanKind, ids: Ids) -> Span:
-        span = ids.span = self._tracer.start_span(name, _W3C.extract({"traceparent": traceparent or ""}), kind)
-        ids.extra = (ids.extra or {}) | {"trace_id": trace.format_trace_id(span.get_span_context().trace_id)}
-        return span
-
-    def _end_request(self, line: EventDict, ids: Ids) -> None:
-        if ids.span is None or line["route"] in _PROBES:  # a span that never ends is never sent
-            return
-        method, status = known_method(line["method"]), line["status"] or 0
-        ids.span.update_name(f"{method} {line['route'] or ''}".strip())
-        ids.span.set_attributes({"http.request.method": method, "http.response.status_code": status})
-        _end(ids.span, line, ids, str(status) if status >= 500 else None)
-
-    def _start_run(self, line: EventDict, ids: Ids) -> None:
-        span = self._start(f"run {line['graph_id']}", ids.traceparent, SpanKind.CONSUMER, ids)
-        span.set_attributes(_attributes(line, ids))
-        # For the project's own instrumentation. The run's task has its own context, which ends with it.
-        context.attach(trace.set_span_in_context(span))
-
-    def _end_run(self, line: EventDict, ids: Ids) -> None:
-        if ids.span is not None:
-            outcome = line.get("status") or line["event"]
-            ids.span.set_attribute("outcome", outcome)
-            _end(ids.span, line, ids, outcome if outcome in ("lease_lost", "run_not_recorded") else line.get("code"))
-
-    def _record_step(self, line: EventDict, ids: Ids) -> None:
-        if ids.span is None or not ids.span.get_span_context().trace_flags.sampled:
-            return
-        prefix, field, kind = _STEPS[line["event"]]
-        span = self._tracer.start_span(
-            f"{prefix} {_sendable(line[field] or 'unnamed', ids)}",
-            trace.set_span_in_context(ids.span),
-            kind,
-            start_time=time.time_ns() - int(line["duration_ms"] * 10**6),
-        )
-        _end(span, line, ids, line.get("error", "error") if line["outcome"] == "error" else None)
+    def _start(self, name: str, traceparent: str | None, kind: SpanKind, ids: Ids) -> Ids:
+        span = self._tracer.start_span(name, _W3C.extract({"traceparent": traceparent or ""}), kind)
+        trace_id = trace.format_trace_id(span.get_span_context().trace_id)
+        return replace(ids, span=span, extra=(ids.extra or {}) | {"trace_id": trace_id})
 
 
-def _end(span: Span, line: EventDict, ids: Ids, error_type: str | None) -> None:
-    span.set_attributes(_attributes(line, ids))
+def _end(span: Span, ids: Ids, attributes: dict[str, Any], error_type: str | None) -> None:
+    _describe(span, ids, attributes)
     if error_type:  # never the exception's message, which may quote the conversation
         span.set_attribute("error.type", error_type)
         span.set_status(StatusCode.ERROR)
     span.end()
 
 
-def _attributes(line: EventDict, ids: Ids) -> dict[str, Any]:
-    found = {name: line.get(field) for field, name in _ATTRIBUTES.items()} | ids.fields()
-    return {name: _sendable(value, ids) for name, value in found.items() if value is not None and name != "trace_id"}
+def _describe(span: Span, ids: Ids, attributes: dict[str, Any]) -> None:
+    for name, value in (attributes | ids.fields()).items():
+        if value is not None and name != "trace_id":
+            span.set_attribute(name, _sendable(value, ids))
 
 
 def _sendable(value: Any, ids: Ids) -> Any:
-    """A model's name can come from a client, and one string that is not Unicode would lose a whole batch."""
+    """Makes a value safe to export. A client can name a model, and one string that is not Unicode loses a batch."""
     if isinstance(value, int | float):
         return value
     return redacted(str(value), ids.secrets)[:_LONGEST_TEXT].encode(errors="replace").decode()

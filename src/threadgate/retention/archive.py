@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
 from threadgate.errors import ArchiveUnavailable
-from threadgate.logs import log
+from threadgate.logs.faults import Fault, report_fault
 from threadgate.memory.store import scope_label
 from threadgate.retention.snapshot import Snapshot
 from threadgate.retention.storage import Storage, open_storage
@@ -178,7 +178,7 @@ class Archive:
         try:
             yield self._storage
         except OSError as error:
-            log.error("archive_unavailable", error=str(error))
+            report_fault(Fault.ARCHIVE_UNAVAILABLE, error=str(error))
             raise ArchiveUnavailable from error
 
 

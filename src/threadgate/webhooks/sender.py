@@ -14,7 +14,8 @@ import httpx
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps, raw
 from threadgate.errors import StartupError, Unavailable
-from threadgate.logs import Ids, log
+from threadgate.logs import Ids
+from threadgate.observability import report
 from threadgate.project.manifest import Manifest
 from threadgate.settings import PREFIX, Settings
 from threadgate.waiting import detached, stop
@@ -69,11 +70,11 @@ class WebhookSender:
         failure = await self._send(http, delivery) if allowed else "not on the allowlist"
         change = "DELETE FROM webhook_deliveries"
         if failure is None:
-            log.info("webhook_delivered", type=body["type"], attempt=attempts)
+            report.webhook_attempted("delivered", body["type"], attempts, None)
         elif attempts >= _MAX_ATTEMPTS:
-            log.error("webhook_abandoned", type=body["type"], attempt=attempts, reason=failure)
+            report.webhook_attempted("abandoned", body["type"], attempts, failure)
         else:
-            log.warning("webhook_failed", type=body["type"], attempt=attempts, reason=failure)
+            report.webhook_attempted("failed", body["type"], attempts, failure)
             change = (
                 "UPDATE webhook_deliveries SET due_at = now() + make_interval(secs => least(2 ^ (attempts - 1), 3600))"
             )

@@ -10,7 +10,7 @@ from threadgate.checkpoints.saver import FencedSaver
 from threadgate.db.changes import Begin
 from threadgate.langgraph_adapter.door import Door, DoorClosed
 from threadgate.logs import current_ids
-from threadgate.worker.observer import log_task
+from threadgate.worker.observer import report_node
 from threadgate.worker.spec import RunSpec
 from threadgate.worker.watchdog import Watchdog
 
@@ -44,7 +44,7 @@ class RunDoor(Door):
         self._name_decider(configurable)
 
     def task_ended(self, name: str, started: float, error: BaseException | None) -> None:
-        log_task(name, started, error, self._ids)
+        report_node(name, started, error, self._ids)
 
     def may_go_on(self, metadata: Mapping[str, Any], writes: Sequence[Any], messages: Any, *, forking: bool) -> bool:
         return self.authority is not None or needed_at(metadata, writes, messages, forking=forking) is None

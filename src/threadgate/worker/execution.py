@@ -2,13 +2,13 @@
 
 import asyncio
 import time
-from typing import Any
 
 from threadgate.checkpoints.saver import FencedSaver
 from threadgate.db.changes import Release
 from threadgate.db.writer import FenceLost, ThreadWriter
-from threadgate.errors import GatewayError, InvalidRequest, WorkerCrashed
-from threadgate.logs import current_ids, log
+from threadgate.errors import WorkerCrashed
+from threadgate.logs import Ids, current_ids
+from threadgate.observability import report
 from threadgate.project.invocation import checkpoint_labels
 from threadgate.streams.feed import Feed
 from threadgate.streams.frames import IDS_PER_ATTEMPT
@@ -44,10 +44,9 @@ class Execution:
 
     async def run(self) -> None:
         services, spec, attempt, started = self._services, self.spec, self._attempt, time.perf_counter()
-        spec.log_ids().bind()
-        waited_ms = round(1000 * attempt.seconds_waited, 2)
-        log.info("run_started", graph_id=spec.graph_id, attempt=attempt.attempt, waited_ms=waited_ms)
-        saver, observer = self._saver(), Observer(spec, self.writer, current_ids())
+        report.run_started(spec.log_ids(), spec.graph_id, attempt.attempt, round(1000 * attempt.seconds_waited, 2))
+        ids = current_ids()
+        saver, observer = self._saver(), Observer(spec, self.writer, ids)
         runner = Runner(services, spec, attempt, saver, self.feed, observer, self._watchdog)
         # A hand-over is seamless. After a break the client is told, since the broken node's tokens start again.
         if spec.kwargs.stream_mode and attempt.last_event_id <= attempt.breaks * IDS_PER_ATTEMPT:
@@ -57,20 +56,21 @@ class Execution:
             outcome = await self._supervise(runner, saver)
             observer.end_open_calls()
             if isinstance(outcome, HandedOver | WaitingForChildren):
-                await self._release(outcome)
+                await self._release(outcome, ids)
                 return
             add_usage(self.writer, spec, runs=1)
             outcome, result = await Recorder(services, spec, attempt, saver, self.feed).record(
                 outcome, runner.progress()
             )
-            moments = {"duration_ms": time.perf_counter(), "first_token_ms": observer.first_token_at}
-            times = {name: round(1000 * (moment - started), 2) for name, moment in moments.items() if moment}
-            _log_ending(outcome, graph_id=spec.graph_id, **times)
+            status, error = ("success", None) if isinstance(outcome, Settled) else (outcome.status, outcome.error)
+            duration_ms = _milliseconds(started, time.perf_counter())
+            first_token_ms = observer.first_token_at and _milliseconds(started, observer.first_token_at)
+            report.run_finished(ids, spec.graph_id, status, error, duration_ms, first_token_ms)
         except FenceLost:
             observer.end_open_calls()
-            log.warning("lease_lost", fence=attempt.fence)
-        except Exception:
-            log.exception("run_not_recorded")  # the worker finds it abandoned, and puts it back in the queue
+            report.run_fenced_off(ids, attempt.fence)
+        except Exception as failure:
+            report.run_not_recorded(ids, failure)  # the worker finds it abandoned, and puts it back in the queue
         finally:
             self.writer.close()
             self.feed.close(result)
@@ -110,15 +110,15 @@ class Execution:
         stopped = stopped or watchdog.reason_to_stop()
         return stopped or (Halted("error", saver.failure) if saver.failure or outcome is None else outcome)
 
-    async def _release(self, outcome: HandedOver | WaitingForChildren) -> None:
+    async def _release(self, outcome: HandedOver | WaitingForChildren, ids: Ids) -> None:
         if isinstance(outcome, HandedOver):
             self.writer.changes.release = Release(mid_node=outcome.mid_node)
             await self.writer.commit()
-            log.info("run_handed_over", mid_node=outcome.mid_node)
+            report.run_handed_over(ids, outcome.mid_node)
         else:
             self.writer.changes.release = Release(waiting_for=outcome.thread_ids)
             await self.writer.commit()
-            log.info("run_waiting_for_children", children=outcome.thread_ids)
+            report.run_waiting_for_children(ids, outcome.thread_ids)
 
 
 async def _outcome_of(runner: Runner) -> Outcome:
@@ -128,13 +128,5 @@ async def _outcome_of(runner: Runner) -> Outcome:
         return Halted("error", error)
 
 
-def _log_ending(outcome: Settled | Halted, **fields: Any) -> None:
-    if isinstance(outcome, Settled):
-        log.info("run_finished", **fields, status="success")
-    elif outcome.error is None:
-        log.info("run_finished", **fields, status=outcome.status)
-    elif isinstance(outcome.error, InvalidRequest):  # its cause may quote the input
-        log.error("run_finished", **fields, status=outcome.status, code=outcome.error.code, detail=outcome.error.detail)
-    else:
-        code = outcome.error.code if isinstance(outcome.error, GatewayError) else "graph_failed"
-        log.error("run_finished", **fields, status=outcome.status, code=code, exc_info=outcome.error)
+def _milliseconds(start: float, end: float) -> float:
+    return round(1000 * (end - start), 2)

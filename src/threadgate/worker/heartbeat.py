@@ -13,10 +13,10 @@ from psycopg.rows import DictRow
 from threadgate.db.functions import VERSION, versioned
 from threadgate.db.pool import Database
 from threadgate.logs import log
+from threadgate.observability import report
 
 MAX_TRIES = 3
 _RETRY_SECONDS = 0.25
-_HUNG_SECONDS = 3
 
 
 @dataclass(slots=True)
@@ -30,13 +30,12 @@ class WorkerLease:
 
 
 class Heartbeat:
-    """`on_change` is called from the thread, when the lease has expired or runs have been put back in the queue."""
+    """Renews the lease. Its thread calls `on_change` when the lease has expired, or runs are back in the queue."""
 
     def __init__(self, db: Database, lease_seconds: float, on_change: Callable[[], None]) -> None:
         self.lease = WorkerLease()
         self._db, self._lease_seconds, self._on_change = db, lease_seconds, on_change
-        self._registered = self._failing = False
-        self._beat_started: float | None = None
+        self._registered = False
         self._conn: psycopg.Connection[DictRow] | None = None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._beat_forever, name="heartbeat", daemon=True)
@@ -49,33 +48,24 @@ class Heartbeat:
         self._stopping.set()
         self._thread.join(2)
 
-    def database_is_reachable(self) -> bool:
-        started = self._beat_started
-        return not self._failing and (started is None or time.monotonic() - started < _HUNG_SECONDS)
-
     def _beat_forever(self) -> None:
         failures = 0
         while not self._stopping.wait(_RETRY_SECONDS * min(failures - 1, 1) if failures else self._lease_seconds / 10):
             try:
                 self._beat()
-            except psycopg.Error as error:
+            except psycopg.Error:
                 failures += 1
                 self._disconnect()
-                if failures == 2:  # the first may be no more than one cut connection
-                    self._failing = True
-                    log.error("database_unreachable", error=str(error))
             else:
-                if self._failing:
-                    log.info("database_reachable")
-                failures, self._failing = 0, False
+                failures = 0
         if self._conn:
             with suppress(psycopg.Error):
                 self._conn.execute("DELETE FROM workers WHERE worker_id = %s", [self.lease.worker_id])
         self._disconnect()
 
     def _beat(self) -> None:
-        self._beat_started = started = time.monotonic()
-        try:
+        started = time.monotonic()
+        with self._db.health.probing():
             self._conn = conn = self._conn or self._db.connect_blocking()
             lease = self.lease
             if not self._registered:
@@ -88,8 +78,6 @@ class Heartbeat:
             row = conn.execute(
                 versioned("SELECT * FROM heartbeat(%s, %s)"), [lease.worker_id, MAX_TRIES - 1]
             ).fetchone()
-        finally:
-            self._beat_started = None
         if row is None:
             log.warning("worker_expired", worker_id=lease.worker_id)
             lease.expired, self.lease, self._registered = True, WorkerLease(), False
@@ -98,7 +86,7 @@ class Heartbeat:
             return
         lease.safe_until = started + self._lease_seconds
         if row["requeued"]:
-            log.warning("runs_taken_back", count=row["requeued"])
+            report.runs_taken_back(row["requeued"])
             self._on_change()
 
     def _disconnect(self) -> None:

@@ -1,4 +1,4 @@
-"""Logs a run's tasks, model calls and tool calls, and counts its tokens."""
+"""Reports a run's nodes, model calls and tool calls, and counts its tokens."""
 
 import asyncio
 import dataclasses
@@ -14,17 +14,30 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from threadgate.db.changes import Usage
 from threadgate.db.writer import ThreadWriter
 from threadgate.logs import Ids, current_ids, log
+from threadgate.observability import report
+from threadgate.observability.steps import Step, StepKind
 from threadgate.worker.spec import RunSpec
 
 
-def log_task(name: str, started: float, error: BaseException | None, ids: Ids) -> None:
-    log.info("node_finished", node=name, **_ending(started, error), _ids=ids)
+@dataclasses.dataclass(frozen=True, slots=True)
+class _Call:
+    """A model or tool call that has not ended."""
+
+    kind: StepKind
+    name: str | None
+    started: float
+    ids: Ids
+    outer_ids: Ids
+
+
+def report_node(name: str, started: float, error: BaseException | None, ids: Ids) -> None:
+    report.step_finished(ids, _ended_step("node", name, started, error))
 
 
 def add_usage(
     writer: ThreadWriter, spec: RunSpec, runs: int = 0, input_tokens: int = 0, output_tokens: int = 0
 ) -> None:
-    """Count it with the writer's next commit."""
+    """Adds runs and tokens to the usage that the writer's next commit stores."""
     actor, changes = spec.request.actor, writer.changes
     usage = changes.usage = changes.usage or Usage(actor.tenant_id, actor.identity, spec.graph_id)
     usage.runs += runs
@@ -43,11 +56,11 @@ class Observer(BaseCallbackHandler):
         self.first_token_at: float | None = None
         self._spec, self._writer, self._ids = spec, writer, ids
         self._loop = asyncio.get_running_loop()
-        self._calls: dict[uuid.UUID, tuple[Ids, Ids, dict[str, Any], float]] = {}
+        self._calls: dict[uuid.UUID, _Call] = {}
 
     def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: uuid.UUID, **details: Any) -> None:
         model = (details.get("metadata") or {}).get("ls_model_name") or (serialized or {}).get("name")
-        self._start_call(run_id, event="model_call", model=model)
+        self._start_call(run_id, "model", model)
 
     def on_llm_start(self, serialized: Any, prompts: Any, *, run_id: uuid.UUID, **details: Any) -> None:
         self.on_chat_model_start(serialized, prompts, run_id=run_id, **details)
@@ -58,55 +71,62 @@ class Observer(BaseCallbackHandler):
     def on_llm_end(self, response: LLMResult, *, run_id: uuid.UUID, **_: Any) -> None:
         used = _tokens_of(response)
         if not any(used) and (call := self._calls.get(run_id)):
-            _warn_once_of_uncounted(str(call[2]["model"]))
+            _warn_once_of_uncounted(str(call.name))
         if asyncio._get_running_loop() is self._loop:
             add_usage(self._writer, self._spec, 0, *used)
         else:
             self._loop.call_soon_threadsafe(add_usage, self._writer, self._spec, 0, *used)
-        self._end_call(run_id, None, input_tokens=used[0], output_tokens=used[1])
+        self._end_call(run_id, None, tokens=used)
 
     def on_llm_error(self, error: BaseException, *, run_id: uuid.UUID, **_: Any) -> None:
         self._end_call(run_id, error)
 
     def on_tool_start(self, serialized: Any, input_str: str, *, run_id: uuid.UUID, **_: Any) -> None:
-        self._start_call(run_id, event="tool_call", tool=(serialized or {}).get("name"))
+        self._start_call(run_id, "tool", (serialized or {}).get("name"))
 
     def on_tool_end(self, output: Any, *, run_id: uuid.UUID, **_: Any) -> None:
-        handled_error = {"outcome": "error"} if getattr(output, "status", None) == "error" else {}
-        self._end_call(run_id, None, **handled_error)
+        self._end_call(run_id, None, returned_error=getattr(output, "status", None) == "error")
 
     def on_tool_error(self, error: BaseException, *, run_id: uuid.UUID, **_: Any) -> None:
         self._end_call(run_id, error)
 
     def end_open_calls(self) -> None:
-        """LangChain reports nothing for a call that was cancelled."""
+        """Reports the calls that are still open as cancelled, since LangChain says nothing of those."""
         for run_id in list(self._calls):
             self._end_call(run_id, asyncio.CancelledError())
 
-    def _start_call(self, run_id: uuid.UUID, **fields: Any) -> None:
+    def _start_call(self, run_id: uuid.UUID, kind: StepKind, name: str | None) -> None:
         outer = current_ids()
         if outer.run_id != self._ids.run_id:
             outer = self._ids  # a thread that was started without the run's context
         extra = (outer.extra or {}) | {"parent_request_id": outer.request_id or ""}
         ids = dataclasses.replace(outer, request_id=str(run_id), extra=extra).bind()
-        self._calls[run_id] = ids, outer, fields, time.perf_counter()
+        self._calls[run_id] = _Call(kind, name, time.perf_counter(), ids, outer)
 
-    def _end_call(self, run_id: uuid.UUID, error: BaseException | None, **more: Any) -> None:
+    def _end_call(
+        self,
+        run_id: uuid.UUID,
+        error: BaseException | None,
+        tokens: tuple[int, int] | None = None,
+        returned_error: bool = False,
+    ) -> None:
         if call := self._calls.pop(run_id, None):
-            ids, outer, fields, started = call
-            log.info(**fields | _ending(started, error) | more, _ids=ids)
-            ids.after_end = outer
+            step = _ended_step(call.kind, call.name, call.started, error, tokens)
+            report.step_finished(call.ids, dataclasses.replace(step, outcome="error") if returned_error else step)
+            call.ids.after_end = call.outer_ids
 
 
-def _ending(started: float, error: BaseException | None) -> dict[str, Any]:
-    ending: dict[str, Any] = {"duration_ms": round(1000 * (time.perf_counter() - started), 2), "outcome": "ok"}
+def _ended_step(
+    kind: StepKind, name: str | None, started: float, error: BaseException | None, tokens: tuple[int, int] | None = None
+) -> Step:
+    duration_ms = round(1000 * (time.perf_counter() - started), 2)
     if isinstance(error, GraphInterrupt):
-        ending["outcome"] = "interrupted"
-    elif isinstance(error, asyncio.CancelledError):
-        ending["outcome"] = "cancelled"
-    elif error is not None and not isinstance(error, GraphBubbleUp):
-        ending |= {"outcome": "error", "error": type(error).__name__}
-    return ending
+        return Step(kind, name, duration_ms, "interrupted")
+    if isinstance(error, asyncio.CancelledError):
+        return Step(kind, name, duration_ms, "cancelled")
+    if error is None or isinstance(error, GraphBubbleUp):
+        return Step(kind, name, duration_ms, "ok", tokens=tokens)
+    return Step(kind, name, duration_ms, "error", type(error).__name__)
 
 
 @functools.lru_cache(maxsize=256)

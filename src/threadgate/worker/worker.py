@@ -8,6 +8,7 @@ from threadgate.db.pool import Database
 from threadgate.errors import Unavailable
 from threadgate.langgraph_adapter.install import install_door
 from threadgate.logs import log
+from threadgate.logs.faults import Fault, report_fault
 from threadgate.streams.feed import Feed
 from threadgate.streams.log import EventLog
 from threadgate.waiting import PollingPace, Signal, detached, stop
@@ -44,7 +45,6 @@ class Worker:
 
         self._heartbeat = Heartbeat(self._db, self._services.settings.lease_seconds, on_change)
         await asyncio.to_thread(self._heartbeat.start)
-        self._db.reachable = self._heartbeat.database_is_reachable
         self._dispatcher = detached(self._dispatch_forever())
 
     async def drain(self) -> None:
@@ -132,7 +132,7 @@ class Worker:
                     await self._claim()
                     await self._reconcile()
             except Exception:
-                log.exception("dispatch_failed")
+                report_fault(Fault.DISPATCH_FAILED, exc_info=True)
             if not self._wanted:
                 await self._wake.wait(self._pace.pause_after(started_at))
 

@@ -1,0 +1,19 @@
+"""A step of a run that has ended: a node, a model call or a tool call."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+StepKind = Literal["node", "model", "tool"]
+StepOutcome = Literal["ok", "error", "interrupted", "cancelled"]
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    kind: StepKind
+    name: str | None
+    duration_ms: float
+    outcome: StepOutcome
+    # The exception's class, and never its message, which may quote the conversation.
+    error: str | None = None
+    # The input and output tokens of a model call that has returned.
+    tokens: tuple[int, int] | None = None

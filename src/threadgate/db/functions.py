@@ -17,7 +17,10 @@ from threadgate.db.table_rules import copy_statements, size_query
 from threadgate.db.thread_tables import THREAD_TABLES
 
 _PACKAGE = Path(__file__).parents[1]
-_FILES = [file for file in sorted(_PACKAGE.glob("*/*.sql")) if file.name != "schema.sql"]
+# A wheel has the migrations inside the package.
+_FILES = [
+    file for file in sorted(_PACKAGE.glob("*/*.sql")) if file.name != "schema.sql" and file.parent.name != "migrations"
+]
 _SOURCE = (
     "\n".join(file.read_text(encoding="utf-8") for file in _FILES)
     .replace("{{copy_statements}}", copy_statements(THREAD_TABLES))

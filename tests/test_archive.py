@@ -102,7 +102,8 @@ def test_an_archive_outlives_changes_of_the_schema(site):
         file.write_bytes(data)
         assert cause in site.command("restore", thread.id, status=1)
     older = Snapshot.decode(original)
-    del older.thread["state_version"], older.tables["runs"][0]["events_kept"]
+    del older.thread["fence"], older.tables["runs"][0]["events_kept"]
+    older.thread["state_version"] = "1"  # a column that has been dropped since
     file.write_bytes(older.encode())
     site.command("restore", thread.id)
     assert texts(thread.state()["values"]) == ["old", "old"]

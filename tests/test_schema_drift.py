@@ -129,9 +129,8 @@ def test_a_deploy_never_loses_state_in_silence(deploy):
     for graph in ("node", "model"):
         assert "__interrupt__" in spares[graph].wait({})
     assert len(migrating.logs(event="state_migrated")) == 4
-    assert sql(url, "SELECT state_version FROM threads WHERE thread_id = %s", spares["field"].id) == [
-        {"state_version": 3}
-    ]
+    newest = "SELECT metadata FROM checkpoints WHERE thread_id = %s ORDER BY checkpoint_id DESC LIMIT 1"
+    assert sql(url, newest, spares["field"].id)[0]["metadata"]["state_version"] == 3
     migrating.stop()
 
     rolled_back = alice.but(deploy(new=False))

@@ -73,7 +73,6 @@ class GraphStamp:
 
     graph_id: str
     stamp: str
-    state_version: int
 
 
 @dataclass(frozen=True)

@@ -127,8 +127,7 @@ BEGIN
             END IF;
             PERFORM store_checkpoint_rows(thread.thread_id, run, item, payload);
             IF item ? 'stamp' THEN
-                UPDATE threads SET graph_id = item -> 'stamp' ->> 'graph_id', stamp = item -> 'stamp' ->> 'stamp',
-                    state_version = (item -> 'stamp' ->> 'state_version')::integer
+                UPDATE threads SET graph_id = item -> 'stamp' ->> 'graph_id', stamp = item -> 'stamp' ->> 'stamp'
                 WHERE thread_id = thread.thread_id;
             END IF;
             IF item ? 'effects' THEN

@@ -50,6 +50,8 @@ class Snapshot:
             raise UnreadableSnapshot(f"it has format {document['format']}, and this version reads up to {FORMAT}")
         if document["format"] == 1:
             _move_columns_of_format_1(document["tables"])
+        for thread in document["tables"]["threads"]:
+            thread.pop("state_version", None)  # a dropped column, which older archives have
         return cls(document["tables"], document["format"])
 
     async def insert(self, conn: Connection, schema: dict[str, list[str]]) -> None:

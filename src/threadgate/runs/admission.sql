@@ -140,7 +140,6 @@ BEGIN
         fence = CASE WHEN worker IS NULL THEN fence ELSE nextval('fences') END,
         graph_id = coalesce(graph_id, graph),
         stamp = CASE WHEN graph_id IS NULL THEN item -> 'stamp' ->> 'stamp' ELSE stamp END,
-        state_version = CASE WHEN graph_id IS NULL THEN (item -> 'stamp' ->> 'state_version')::integer ELSE state_version END,
         metadata = metadata || jsonb_build_object('graph_id', graph, 'assistant_id', item -> 'assistant_id'),
         updated_at = accepted_at
     WHERE thread_id = thread_key RETURNING fence, stamp INTO new_fence, new_stamp;

@@ -33,7 +33,7 @@ class DriftGuard:
 
     def stamp(self, graph_id: str) -> GraphStamp:
         """What a thread records of the graph that writes to it."""
-        return GraphStamp(graph_id, self.stamps[graph_id], self._migrations[graph_id].version)
+        return GraphStamp(graph_id, self.stamps[graph_id])
 
     def labels(self, graph_id: str) -> dict[str, Any]:
         """What a checkpoint records of it."""

@@ -43,8 +43,8 @@ BEGIN
         RETURN 'busy';
     END IF;
     INSERT INTO threads
-        (thread_id, tenant_id, user_id, status, graph_id, state_version, stamp, metadata, state_values, interrupts, error)
-    VALUES (target, tenant, person, source.status, source.graph_id, source.state_version, source.stamp,
+        (thread_id, tenant_id, user_id, status, graph_id, stamp, metadata, state_values, interrupts, error)
+    VALUES (target, tenant, person, source.status, source.graph_id, source.stamp,
         source.metadata - CASE WHEN source.task_id IS NOT NULL THEN '{business_type, task_id}'
             WHEN source.parent_id IS NOT NULL THEN '{parent_thread_id, child_key}' ELSE '{}' END::text[],
         source.state_values, source.interrupts, source.error);

@@ -14,7 +14,7 @@ from threadgate.project.manifest import TtlSection
 from threadgate.project.policy import Policy, RetentionWithBudget
 from threadgate.retention.archive import Archive
 from threadgate.retention.rules import Rules
-from threadgate.retention.sweeper import Sweeper, Watcher
+from threadgate.retention.sweeper import Sweeper, SweepProgress
 from threadgate.settings import Settings
 
 SMALL = {"threads": 800, "seconds": 3}
@@ -58,7 +58,7 @@ async def _sweep_unthrottled(url: str, archive_url: str | None) -> tuple[int, fl
     await db.open()
     try:
         started = time.perf_counter()
-        report = await Sweeper(db, settings, rules, Archive(db, archive_url)).sweep_now(Watcher())
+        report = await Sweeper(db, settings, rules, Archive(db, archive_url)).sweep_now(SweepProgress())
         return report.deleted, time.perf_counter() - started
     finally:
         await db.close()

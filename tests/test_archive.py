@@ -13,7 +13,7 @@ from threadgate.errors import ArchiveUnavailable
 from threadgate.retention.archive import Archive
 from threadgate.retention.snapshot import Snapshot
 from threadgate.retention.storage import Folder, ObjectStorage
-from threadgate.retention.sweeper import Sweeper, Watcher
+from threadgate.retention.sweeper import Sweeper, SweepProgress
 from threadgate.settings import Settings
 
 # The columns in which a restored thread differs.
@@ -204,7 +204,7 @@ async def test_what_happens_during_the_writing_leaves_no_object(site, tag, monke
     settings = Settings(database_url=site.url, sweep_grace_seconds=0, _env_file=None)
     async with connected(Database(settings)) as db:
         archive = Archive(db, str(site.archive))
-        sweep = Sweeper(db, settings, None, archive).sweep_now(Watcher())
+        sweep = Sweeper(db, settings, None, archive).sweep_now(SweepProgress())
         if meanwhile == "stored wrongly":
             with pytest.raises(ArchiveUnavailable):
                 await sweep

@@ -125,15 +125,15 @@ class FencedSaver(ThreadReader):
         saved = await super().aget_tuple(config)
         if saved is None:
             return None
-        place = saved.config["configurable"]
-        if not place["checkpoint_ns"] and not config["configurable"].get("checkpoint_id"):
-            self.newest_id = place["checkpoint_id"]
+        address = saved.config["configurable"]
+        if not address["checkpoint_ns"] and not config["configurable"].get("checkpoint_id"):
+            self.newest_id = address["checkpoint_id"]
             # Ids come from the clock and the greatest is the newest, so a replica whose clock is behind must wait.
             ahead = (datetime.fromisoformat(saved.checkpoint["ts"]) - datetime.now(UTC)).total_seconds()
             if ahead > 0:
                 await asyncio.sleep(min(ahead, _MAX_CLOCK_SKEW_SECONDS) + 0.001)
         for (namespace, checkpoint_id, task_id), (writes, _) in self._pauses.items():
-            if (namespace, checkpoint_id) == (place["checkpoint_ns"], place["checkpoint_id"]):
+            if (namespace, checkpoint_id) == (address["checkpoint_ns"], address["checkpoint_id"]):
                 replaced = {(task_id, channel) for channel, _ in writes}
                 kept = [write for write in saved.pending_writes or () if write[:2] not in replaced]
                 saved = saved._replace(pending_writes=kept + [(task_id, *write) for write in writes])
@@ -155,8 +155,8 @@ class FencedSaver(ThreadReader):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        place = self._own(config)
-        namespace = place["checkpoint_ns"]
+        address = self._own(config)
+        namespace = address["checkpoint_ns"]
         versions, blobs = checkpoint["channel_versions"], []
         # Another graph's fields. LangGraph passes their versions on, which keeps a blob but not an inline value.
         inline = {
@@ -183,7 +183,7 @@ class FencedSaver(ThreadReader):
             changes.blobs[namespace, channel, version] = BlobRow(namespace, channel, version, kind, data)
         document = orjson.Fragment(orjson.dumps({**checkpoint, "channel_values": inline}))
         labels = orjson.Fragment(orjson.dumps({**metadata, **self._labels, **self._authority}))
-        row = CheckpointRow(namespace, checkpoint["id"], place.get("checkpoint_id"), document, labels)
+        row = CheckpointRow(namespace, checkpoint["id"], address.get("checkpoint_id"), document, labels)
         changes.checkpoints[namespace, checkpoint["id"]] = row
         self._wrote()
         if self._results:
@@ -203,8 +203,8 @@ class FencedSaver(ThreadReader):
     ) -> Coroutine[Any, Any, None]:
         # Not a coroutine function: the rows must be queued before LangGraph reports the task as finished.
         try:
-            place = self._own(config)
-            self._accept_writes(place["checkpoint_ns"], place["checkpoint_id"], task_id, task_path, writes)
+            address = self._own(config)
+            self._accept_writes(address["checkpoint_ns"], address["checkpoint_id"], task_id, task_path, writes)
         except Exception as error:
             return _outcome(error)
         return _outcome(None)

@@ -20,19 +20,19 @@ from threadgate.retention.archive import Archive
 from threadgate.retention.marking import Findings
 from threadgate.retention.restoring import NotRestored, restore
 from threadgate.retention.rules import Rules
-from threadgate.retention.sweeper import Report, Sweeper, Watcher
+from threadgate.retention.sweeper import Sweeper, SweepProgress, SweepReport
 
 _RULES = {"idle": "idle", "closed": "closed", "budget": "over budget", "keep_latest": "to prune"}
 _CAUSES = {"hold": "on legal hold", "run": "with a run", "approval": "awaiting approval", "cron": "with a cron"}
 
 
-class _Listing(Watcher):
+class _Listing(SweepProgress):
     def found(self, thread: Row) -> None:
         fields = ("due" if thread["ripe"] else "marked", thread["reason"], thread["thread_id"], thread["tenant_id"])
         click.echo("\t".join((*fields, thread["user_id"])))
 
 
-class _ProgressBar(Watcher, ExitStack):
+class _ProgressBar(SweepProgress, ExitStack):
     def marked(self, findings: Findings) -> None:
         total = findings.ripe.total()
         self._bar = self.enter_context(
@@ -63,7 +63,7 @@ async def run_sweep(config: Path, dry_run: bool, rate: float | None) -> None:
     _print_report(report, dry_run, "archive and delete" if archive.enabled else "delete", settings.sweep_grace_seconds)
 
 
-def _print_report(report: Report, dry_run: bool, action: str, grace_seconds: float) -> None:
+def _print_report(report: SweepReport, dry_run: bool, action: str, grace_seconds: float) -> None:
     findings = report.findings
     if dry_run:
         to_prune = findings.ripe["keep_latest"]

@@ -33,7 +33,7 @@ class AuditFilter(RequestModel):
 
 
 def entry(action: str, **detail: Any) -> dict[str, Any]:
-    """An entry under the current ids, for `record_audit` in the statement that makes the change."""
+    """Makes an entry under the current ids, for `record_audit` in the statement that makes the change."""
     return {**current_ids().fields(), "action": action, "detail": detail}
 
 
@@ -49,7 +49,7 @@ class Audit:
         self._denials: Counter[tuple[str | None, ...]] = Counter()
 
     async def denied(self, denial: Denied, operation: str) -> None:
-        """Every denial is logged. The audit takes a bounded number, so that a flood cannot fill the disk."""
+        """Logs a denial, and audits a bounded number of them, so that a flood cannot fill the disk."""
         report.request_denied(denial, operation)
         ids = current_ids()
         if ids.tenant_id is None:

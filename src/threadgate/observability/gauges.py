@@ -1,4 +1,4 @@
-"""What the database holds now. Every replica reports the same figures."""
+"""The metrics of what the database holds now. Every replica reports the same figures."""
 
 import asyncio
 import time
@@ -70,7 +70,7 @@ class Gauges:
         self._keep_until = 0.0
 
     async def collect(self) -> list[Metric]:
-        """All scrapes share one statement at a time. Without an answer the figures are left out, not made up."""
+        """Reads the gauges with one statement for all waiting scrapes. Without an answer they are left out."""
         if self._reading is None or (self._reading.done() and time.monotonic() > self._keep_until):
             self._reading = detached(self._read())
         row = None

@@ -24,7 +24,7 @@ _REST_FACTOR = 9
 
 @contextmanager
 def shared_by_workers() -> Iterator[None]:
-    """Processes that are spawned inside add up their counters, those of dead ones too, whichever is scraped."""
+    """Makes the processes spawned inside share their counters, so a scrape of any one counts all, even dead ones."""
     if SHARED_FOLDER:
         yield
         return
@@ -65,7 +65,7 @@ class _Families:
 
 
 def _render_counters() -> tuple[bytes, float]:
-    """The text, and the processor time that it took."""
+    """Renders the counters, and returns the text with the processor time that this took."""
     started = time.thread_time()
     families = list(REGISTRY.collect())
     if SHARED_FOLDER:  # which also holds whatever the project's own code counts

@@ -1,4 +1,4 @@
-"""Whether traces are wanted. OpenTelemetry's SDK is imported only if they are."""
+"""Decides from the environment whether to send traces. OpenTelemetry's SDK is imported only then."""
 
 import os
 from functools import cache
@@ -15,7 +15,7 @@ _OR_TURN_OFF = "or set OTEL_TRACES_EXPORTER=none."
 
 @cache
 def open_tracing() -> "Spans | None":
-    """One for the process, as the log is."""
+    """Returns the process's one span exporter, or None if tracing is off."""
     name, endpoint = _exporter_variable("ENDPOINT")
     exporters = [one.strip() for one in (os.environ.get("OTEL_TRACES_EXPORTER") or "otlp").lower().split(",")]
     if not endpoint or "otlp" not in exporters or os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":

@@ -19,7 +19,7 @@ from threadgate.retention.user_erasure import erasure_statements
 from threadgate.threads.access import AccessControl, ThreadAccess
 
 # A thread's id and its owner, once the caller's right to delete it has been checked.
-_Doomed = tuple[str, str]
+_OwnedThread = tuple[str, str]
 _BATCH = 100
 _CANCEL_WAIT_SECONDS = 20
 _UNFINISHED = """
@@ -43,15 +43,15 @@ class Eraser:
         )
 
     async def erase_one(self, caller: Caller, thread_id: str) -> None:
-        doomed = await self._find(caller, thread_id)
-        if not doomed and not await self._erase_kept_records(caller, [thread_id]):
+        threads = await self._find(caller, thread_id)
+        if not threads and not await self._erase_kept_records(caller, [thread_id]):
             raise ThreadNotFound
-        await self._erase(caller, doomed)
+        await self._erase(caller, threads)
 
     async def erase_listed(self, caller: Caller, thread_ids: Sequence[str]) -> int:
-        """Ids that the caller has nothing to do with are passed over, like ids that do not exist."""
+        """Erases these threads. It passes over those that the caller is unrelated to, like ids that do not exist."""
         found = await asyncio.gather(*(self._find(caller, thread_id) for thread_id in set(thread_ids)))
-        return await self._erase_unless_held(caller, sorted({doomed for some in found for doomed in some}))
+        return await self._erase_unless_held(caller, sorted({thread for some in found for thread in some}))
 
     async def erase_own(self, caller: Caller, thread_ids: Sequence[str]) -> int:
         caller.require(Permission.DELETE)
@@ -63,8 +63,8 @@ class Eraser:
         await self._refuse_held(live)
         return sum([await keep_latest(self._db, thread_id) for thread_id in live])
 
-    async def erase_people(self, admin: Caller, user_id: str | None) -> int:
-        """One user of the administrator's tenant, or without `user_id` the whole tenant."""
+    async def erase_user_or_tenant(self, admin: Caller, user_id: str | None) -> int:
+        """Erases one user of the administrator's tenant, or without `user_id` the whole tenant."""
         admin.require(Permission.ADMIN)
         people = {"tenant_id": admin.tenant_id, "user_id": user_id}
         theirs = THEIRS if user_id else "tenant_id = %(tenant_id)s"
@@ -82,7 +82,7 @@ class Eraser:
         try:
             erased = await self._erase(admin, [(row["thread_id"], row["user_id"]) for row in rows])
             if user_id:
-                await self._leave_others_threads(people)
+                await self._erase_from_others_threads(people)
                 await self._archive.erase_guest(admin.tenant_id, user_id)
             await self._archive.remove_unlisted(admin.tenant_id, user_id)
         finally:
@@ -101,7 +101,7 @@ class Eraser:
         return erased
 
     async def _erase_kept_records(self, caller: Caller, thread_ids: list[str]) -> bool:
-        """Reviewers' records outlive a thread that its owner deletes. Only an administrator's deletion takes them."""
+        """Erases, for an administrator only, the reviewers' records that outlived these deleted threads."""
         if Permission.ADMIN not in caller.permissions:
             return False
         rows = await self._db.fetch(
@@ -120,8 +120,8 @@ class Eraser:
             access.require(Permission.DELETE, Permission.ADMIN)
         return access
 
-    async def _find(self, caller: Caller, thread_id: str) -> list[_Doomed]:
-        """The live thread, or else archived ones with this id, which only their owner or an administrator erases."""
+    async def _find(self, caller: Caller, thread_id: str) -> list[_OwnedThread]:
+        """Finds the live thread, or else archived ones with this id, which only their owner or an admin may erase."""
         archived: list[Row] = []
         if canonical_uuid(thread_id) is None and thread_id.isprintable():  # an adopted id, which `find` would refuse
             archived = await self._archived(caller, thread_id)
@@ -139,10 +139,10 @@ class Eraser:
             caller.key() | {"thread_id": thread_id, "admin": Permission.ADMIN in caller.permissions},
         )
 
-    async def _erase_unless_held(self, caller: Caller, doomed: list[_Doomed]) -> int:
-        if len(doomed) > _BATCH:  # one batch is refused whole by the database
-            await self._refuse_held([thread_id for thread_id, _ in doomed])
-        return await self._erase(caller, doomed)
+    async def _erase_unless_held(self, caller: Caller, threads: list[_OwnedThread]) -> int:
+        if len(threads) > _BATCH:  # one batch is refused whole by the database
+            await self._refuse_held([thread_id for thread_id, _ in threads])
+        return await self._erase(caller, threads)
 
     async def _refuse_held(self, thread_ids: list[str]) -> None:
         for held in await self._db.fetch(
@@ -150,16 +150,16 @@ class Eraser:
         ):
             raise _on_hold(held["id"])
 
-    async def _erase(self, caller: Caller, doomed: list[_Doomed]) -> int:
+    async def _erase(self, caller: Caller, threads: list[_OwnedThread]) -> int:
         erased, objects = 0, []
-        for start in range(0, len(doomed), _BATCH):
+        for start in range(0, len(threads), _BATCH):
             try:
                 (row,) = await self._db.fetch(
-                    "SELECT * FROM erase_threads(%(tenant_id)s, %(doomed)s::jsonb, %(entry)s::jsonb, %(admin)s)",
+                    "SELECT * FROM erase_threads(%(tenant_id)s, %(threads)s::jsonb, %(entry)s::jsonb, %(admin)s)",
                     {
                         "admin": Permission.ADMIN in caller.permissions,
                         "tenant_id": caller.tenant_id,
-                        "doomed": dumps(doomed[start : start + _BATCH]).decode(),
+                        "threads": dumps(threads[start : start + _BATCH]).decode(),
                         "entry": dumps(audit.entry("thread_deleted")).decode(),
                     },
                 )
@@ -175,8 +175,8 @@ class Eraser:
             raise ArchiveUnavailable(f"Archived copies are not erased yet: send this again. {error.detail}") from error
         return erased
 
-    async def _leave_others_threads(self, user: Row) -> None:
-        """Take a user's requests, runs and comments off shared threads. A thread on hold keeps the last two."""
+    async def _erase_from_others_threads(self, user: Row) -> None:
+        """Takes a user's requests, runs and comments off shared threads. A thread on hold keeps the last two."""
         deadline = time.monotonic() + _CANCEL_WAIT_SECONDS
         while True:
             # First, so that no more of their work is decided.

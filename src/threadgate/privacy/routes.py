@@ -60,7 +60,7 @@ async def export_user(caller: CallerWithRead, exporter: Provided[Exporter]) -> R
 @admin_router.delete("/admin/users/{user_id:path}", response_model=Deleted)
 async def erase_user(admin: Admin, user_id: Name, eraser: Provided[Eraser]) -> Response:
     """Their threads, memory, assistants and crons, from the database and the archive."""
-    return reply({"deleted_count": await eraser.erase_people(admin, user_id)})
+    return reply({"deleted_count": await eraser.erase_user_or_tenant(admin, user_id)})
 
 
 @admin_router.delete("/admin/tenants/{tenant_id:path}", response_model=Deleted)
@@ -68,7 +68,7 @@ async def erase_tenant(admin: Admin, tenant_id: Name, eraser: Provided[Eraser]) 
     """Everything of the administrator's own tenant, which the path names as a confirmation."""
     if tenant_id != admin.tenant_id:
         raise NotAllowed("An administrator can erase their own tenant only.")
-    return reply({"deleted_count": await eraser.erase_people(admin, None)})
+    return reply({"deleted_count": await eraser.erase_user_or_tenant(admin, None)})
 
 
 def _download(lines: AsyncIterator[Line]) -> Response:

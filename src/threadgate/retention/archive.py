@@ -35,7 +35,7 @@ class Archive:
         return self._storage is not None
 
     async def write(self, snapshots: Sequence[Snapshot]) -> list[str]:
-        """Store and read back each one. The caller sets `kept` on those that it needs, then calls `finish_writing`."""
+        """Stores and verifies snapshots. The caller sets `kept` on those that it needs, then calls `finish_writing`."""
         names, entries = [], []
         for snapshot in snapshots:
             key = snapshot.key()
@@ -73,7 +73,7 @@ class Archive:
         return await asyncio.to_thread(Snapshot.decode, data)
 
     async def kept(self, *, guest: str | None = None, **wanted: str | None) -> list[Row]:
-        """Newest first. `wanted` has any of thread_id, tenant_id and user_id."""
+        """Lists archived threads, newest first. `wanted` has any of thread_id, tenant_id and user_id."""
         conditions = [f"AND {column} = %({column})s" for column, value in wanted.items() if value is not None]
         return await self._db.fetch(
             f"""
@@ -85,7 +85,7 @@ class Archive:
         )
 
     async def remove(self, names: list[str]) -> None:
-        """Objects that are no longer kept. The row of one that is still being written stays, to be removed again."""
+        """Removes objects that are no longer kept. One still being written keeps its row, to be removed again."""
         if not names:
             return
         with self._reaching() as storage:
@@ -99,7 +99,7 @@ class Archive:
         )
 
     async def remove_leftovers_once(self) -> int:
-        """What a kill or an outage of the archive left behind."""
+        """Removes a page of the objects that a kill, or an outage of the archive, left behind."""
         rows = await self._db.fetch(
             """
             UPDATE archives SET writing_until = NULL WHERE NOT kept AND object = ANY (ARRAY(
@@ -113,7 +113,7 @@ class Archive:
         return len(rows)
 
     async def remove_unlisted(self, tenant_id: str, user_id: str | None) -> None:
-        """Objects of theirs that the table does not know, as after the database was restored from a backup."""
+        """Removes a user's or tenant's objects that the table does not list, as after restoring a backup."""
         if self.enabled:
             async for names in self._names_under(_folder_of(tenant_id, user_id)):
                 listed = await self._db.fetch(
@@ -143,7 +143,7 @@ class Archive:
             await self.finish_writing([name, old["object"]] if replaced else [name])
 
     async def require_if_used(self) -> None:
-        """A sweep that was started without the setting would delete what the others archive."""
+        """Raises if the archive is in use but not configured here, since a sweep would delete without archiving."""
         if not self.enabled and await self._db.fetch("SELECT 1 FROM archives LIMIT 1"):
             raise ArchiveUnavailable(_NOT_SET)
 
@@ -183,7 +183,7 @@ class Archive:
 
 
 def explain(error: Exception) -> str:
-    """For an operator, who may see the cause."""
+    """Describes an error for an operator, who unlike a client may see its cause."""
     if isinstance(error, ArchiveUnavailable) and error.__cause__:
         return f"The archive at THREADGATE_ARCHIVE_URL cannot be used: {error.__cause__}"
     return str(error)

@@ -1,4 +1,4 @@
-"""Was a thread written, where, and what is it waiting for. Ids, times and sizes: never what was said."""
+"""Reports whether a thread exists and what it waits for. It gives ids, times and sizes, and never what was said."""
 
 from typing import Any
 
@@ -69,14 +69,20 @@ _REMOVAL = """
 
 async def inspect_thread(db: Database, thread_id: str) -> dict[str, Any]:
     (row,) = await db.fetch(
-        "SELECT has_checkpoints(%(id)s) AS as_typed, current_database() || '.' || current_schema() AS place",
+        "SELECT has_checkpoints(%(id)s) AS as_typed, current_database() || '.' || current_schema() AS database",
         {"id": thread_id},
     )
     wanted = {"id": thread_id if row["as_typed"] else canonical_uuid(thread_id) or thread_id}
     report: dict[str, Any] = {name: await db.fetch(query, wanted) for name, query in _SECTIONS.items()}
     report["removal"] = [] if report["thread"] else await db.fetch(_REMOVAL, wanted)
     known = any(report.values())
-    return {"thread_id": wanted["id"], "database": row["place"], "known": known, "summary": _summary(report), **report}
+    return {
+        "thread_id": wanted["id"],
+        "database": row["database"],
+        "known": known,
+        "summary": _summary(report),
+        **report,
+    }
 
 
 def _summary(report: dict[str, Any]) -> str:

@@ -33,7 +33,7 @@ class Marker:
         self._scope = f"parent_id IS NULL AND NOT temporary {'' if rules else 'AND ttl_minutes IS NOT NULL'}"
 
     async def mark(self, *, dry_run: bool, on_found: Callable[[Row], None]) -> AsyncIterator[Findings]:
-        """Yields the findings so far after each page."""
+        """Marks the threads that are due, and yields the findings so far after each page."""
         findings, over_budget = Findings(), await self._over_budget()
         yield findings
         # A thread's own timestamps rule most out, before its children and approvals are looked at.
@@ -61,13 +61,13 @@ class Marker:
                 await self._write_marks(changes)
             yield findings
 
-    def ripe(self, *, with_sizes: bool) -> AsyncIterator[list[Row]]:
-        """The marked threads whose grace period is over."""
+    def past_grace(self, *, with_sizes: bool) -> AsyncIterator[list[Row]]:
+        """Yields, in pages, the marked threads whose grace period is over."""
         size = "stored_bytes(thread_id)" if with_sizes else "0"
         return self._walk(f"marked_at, mark_reason, {size} AS bytes", _RIPE, everything=False)
 
     async def _over_budget(self) -> dict[str, Any]:
-        """The threads to take until every budget is met, each with its last activity."""
+        """Chooses the threads to take until every budget is met, each with its last activity."""
         if not self._budgets or await self._bytes_on_disk() <= min(self._budgets.values()):
             return {}
         columns = f"""
@@ -92,12 +92,12 @@ class Marker:
         return taken
 
     async def _bytes_on_disk(self) -> int:
-        """A cheap upper bound of what the threads hold."""
+        """Returns the database's size, a cheap upper bound of what the threads hold."""
         (row,) = await self._db.fetch("SELECT pg_database_size(current_database()) AS bytes")
         return int(row["bytes"])
 
     async def _walk(self, columns: str, wanted: str, everything: bool) -> AsyncIterator[list[Row]]:
-        """All threads, or those with a TTL or a mark, in pages, so that no statement is long."""
+        """Reads all threads, or those with a TTL or a mark, in pages, so that no statement is long."""
         tenants = [tenant for tenant in self._budgets if tenant]
         after = ""
         while True:

@@ -24,7 +24,7 @@ class NotRestored(Exception):
 
 
 async def restore(db: Database, archive: Archive, name: str) -> str:
-    """Returns a line for the operator. The object is removed, so that deleting the thread later leaves no copy."""
+    """Restores an object, and removes it so that no copy outlives the thread. Returns a line for the operator."""
     schema = await archived_columns(db)
     try:
         snapshot = await archive.read(name)
@@ -57,7 +57,7 @@ async def restore(db: Database, archive: Archive, name: str) -> str:
 
 
 async def _claim(conn: Connection, name: str, snapshot: Snapshot) -> None:
-    """An object that the table does not list gets a row, which has it removed even after a kill."""
+    """Marks the object for removal, adding a row if it has none, so that it is removed even after a kill."""
     cursor = await conn.execute(
         versioned("""
         INSERT INTO archives AS old (object, thread_id, tenant_id, user_id, guests)

@@ -17,7 +17,7 @@ _NO_BUCKET = re.compile("specified (bucket|container) does not exist")
 
 
 class Storage(Protocol):
-    """Each method raises OSError when it fails."""
+    """Holds the archive's objects by name. Each method raises OSError when it fails."""
 
     async def put(self, name: str, data: bytes) -> None: ...
     async def get(self, name: str) -> bytes: ...
@@ -34,7 +34,7 @@ def open_storage(url: str | None) -> Storage | None:
 
 
 class Folder:
-    """obstore's own is not used: after a kill it leaves staging files that it neither lists nor deletes."""
+    """Stores objects as files. obstore's version leaves staging files after a kill, and never lists or deletes them."""
 
     def __init__(self, root: Path) -> None:
         self._root = root.expanduser().resolve()

@@ -25,18 +25,18 @@ _BATCHES_PER_SECOND = 10
 _MARKING_PAUSE_SECONDS = 0.05
 # Of stored threads held in memory at once, unless one alone is larger.
 _ARCHIVE_BATCH_BYTES = 4 * 10**6
-_LEASE_SECONDS = 60
+_CLAIM_SECONDS = 60
 
 
 @dataclass(slots=True)
-class Report:
+class SweepReport:
     findings: Findings = field(default_factory=Findings)
     deleted: int = 0
     pruned: int = 0
 
 
-class Watcher:
-    """Told how a sweep is going."""
+class SweepProgress:
+    """Receives a sweep's progress and ignores it. The command line's subclass prints it."""
 
     def found(self, thread: Row) -> None: ...
     def marked(self, findings: Findings) -> None: ...
@@ -66,25 +66,25 @@ class Sweeper:
         self._scheduled = False
 
     async def sweep_if_due(self, interval_seconds: float) -> int:
-        """The server's chore: one replica sweeps, once in each interval."""
+        """Sweeps if no replica has done so in this interval. This is the server's chore."""
         if is_within(self._settings.sweep_window, datetime.now(UTC)) and await self._claim(interval_seconds):
             self._scheduled = True
             try:
-                await self._sweep_and_record(Watcher())
+                await self._sweep_and_record(SweepProgress())
             except (_Stopped, ArchiveUnavailable):
                 return 0  # the next sweep goes on from the marks
         return 0
 
-    async def sweep_now(self, watcher: Watcher, *, dry_run: bool = False) -> Report:
+    async def sweep_now(self, progress: SweepProgress, *, dry_run: bool = False) -> SweepReport:
         if dry_run:
-            return await self._sweep(watcher, dry_run=True)
+            return await self._sweep(progress, dry_run=True)
         await self._claim(None)
-        return await self._sweep_and_record(watcher)
+        return await self._sweep_and_record(progress)
 
-    async def _sweep_and_record(self, watcher: Watcher) -> Report:
+    async def _sweep_and_record(self, progress: SweepProgress) -> SweepReport:
         started = time.monotonic()
         try:
-            report = await self._sweep(watcher, dry_run=False)
+            report = await self._sweep(progress, dry_run=False)
         except _Stopped:
             await self._release()
             raise
@@ -99,26 +99,26 @@ class Sweeper:
             log.info("swept", deleted=report.deleted, pruned=report.pruned, seconds=round(seconds, 3))
         return report
 
-    async def _sweep(self, watcher: Watcher, *, dry_run: bool) -> Report:
+    async def _sweep(self, progress: SweepProgress, *, dry_run: bool) -> SweepReport:
         await self._archive.require_if_used()
-        report = Report()
-        async for report.findings in self._marker.mark(dry_run=dry_run, on_found=watcher.found):
+        report = SweepReport()
+        async for report.findings in self._marker.mark(dry_run=dry_run, on_found=progress.found):
             if not dry_run:
-                await self._carry_on()
+                await self._renew_claim()
         if dry_run:
             return report
         while await self._archive.remove_leftovers_once():
-            await self._carry_on()
-        watcher.marked(report.findings)
+            await self._renew_claim()
+        progress.marked(report.findings)
         async for threads in self._batches():
             started = time.monotonic()
-            await self._carry_on()
+            await self._renew_claim()
             for thread in threads:
                 if thread["mark_reason"] == "keep_latest":
                     report.pruned += await self._prune(thread)
             for group in _groups([thread for thread in threads if thread["mark_reason"] != "keep_latest"]):
                 report.deleted += await self._delete(group)
-            watcher.handled(len(threads))
+            progress.handled(len(threads))
             if self._rate:
                 await asyncio.sleep(started + len(threads) / self._rate - time.monotonic())
         if self._rules and self._rules.cover_all_threads:
@@ -127,8 +127,8 @@ class Sweeper:
         return report
 
     async def _batches(self) -> AsyncIterator[list[Row]]:
-        async for threads in self._marker.ripe(with_sizes=self._archive.enabled):
-            await self._carry_on()
+        async for threads in self._marker.past_grace(with_sizes=self._archive.enabled):
+            await self._renew_claim()
             for start in range(0, len(threads), self._batch):
                 yield threads[start : start + self._batch]
 
@@ -165,23 +165,23 @@ class Sweeper:
         return True
 
     async def _claim(self, interval_seconds: float | None) -> bool:
-        """Without an interval it takes over, so that a sweep by hand never waits for one that was killed."""
+        """Claims the sweep. Without an interval it takes over, so a sweep by hand never waits for a killed one."""
         rows = await self._db.fetch(
             """
-            UPDATE sweeps SET sweeper = %(id)s, busy_until = now() + make_interval(secs => %(lease)s)
+            UPDATE sweeps SET sweeper = %(id)s, busy_until = now() + make_interval(secs => %(claim)s)
             WHERE %(interval)s::float8 IS NULL OR coalesce(busy_until < now(), true)
               AND coalesce(greatest(succeeded_at, failed_at) + make_interval(secs => %(interval)s) <= now(), true)
             RETURNING 1
             """,
-            {"id": self._id, "lease": _LEASE_SECONDS, "interval": interval_seconds},
+            {"id": self._id, "claim": _CLAIM_SECONDS, "interval": interval_seconds},
         )
         return bool(rows)
 
-    async def _carry_on(self) -> None:
+    async def _renew_claim(self) -> None:
         renewed = await self._db.fetch(
-            "UPDATE sweeps SET busy_until = now() + make_interval(secs => %(lease)s)"
+            "UPDATE sweeps SET busy_until = now() + make_interval(secs => %(claim)s)"
             " WHERE sweeper = %(id)s RETURNING 1",
-            {"id": self._id, "lease": _LEASE_SECONDS},
+            {"id": self._id, "claim": _CLAIM_SECONDS},
         )
         if self._scheduled and not (renewed and is_within(self._settings.sweep_window, datetime.now(UTC))):
             raise _Stopped

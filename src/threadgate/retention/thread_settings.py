@@ -31,7 +31,7 @@ class ThreadRetention:
         return row
 
     async def close(self, access: ThreadAccess) -> None:
-        """Any activity opens it again, the end of a run too, so a thread with a run cannot be closed."""
+        """Closes the thread, unless it has a run: any activity opens it again, and the end of a run is activity."""
         row = await self._db.fetch_one(
             f"UPDATE threads SET updated_at = now(), closed_at = now()"
             f" WHERE {THIS_THREAD} AND open_runs = 0 RETURNING 1",

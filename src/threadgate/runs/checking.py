@@ -190,7 +190,7 @@ def _command(request: RunRequest) -> dict[str, Any] | None:
 
 
 def _checkpoint(request: RunRequest) -> dict[str, Any] | None:
-    address = request.place()
+    address = request.address()
     if "checkpoint_id" not in address and request.config and "checkpoint_id" in request.config.configurable:
         try:
             address = CheckpointRef.model_validate(request.config.configurable).configurable()

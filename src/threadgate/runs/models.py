@@ -1,13 +1,15 @@
-"""What clients send about runs."""
+"""The requests and responses of the run routes."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+import orjson
+from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_validator
 
 from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, Text
 from threadgate.langgraph_adapter.internals import CONFIG_KEY_RESUME_MAP, CONFIG_KEY_RESUMING
 from threadgate.project.invocation import ConfigRequest
-from threadgate.threads.models import AtCheckpoint
+from threadgate.threads.models import AtCheckpoint, RunError
 
 StreamMode = Literal[
     "values", "updates", "messages", "messages-tuple", "custom", "tasks", "checkpoints", "debug", "events", "tools"
@@ -97,3 +99,31 @@ class BulkCancel(RequestModel):
         if not self.status and not (self.thread_id and self.run_ids):
             raise ValueError("give status, or thread_id and run_ids")
         return self
+
+
+class CancelQuery(RequestModel):
+    action: CancelAction = "interrupt"
+    wait: bool = False
+
+
+class JoinQuery(RequestModel):
+    cancel_on_disconnect: bool = False
+    stream_mode: list[StreamMode] = Field(default_factory=list)
+
+    @field_validator("stream_mode", mode="before")
+    @classmethod
+    def _names_or_a_json_array(cls, given: list[str]) -> Any:
+        return orjson.loads(given[0]) if given and given[0].startswith("[") else given
+
+
+class Run(BaseModel):
+    run_id: str
+    thread_id: str
+    assistant_id: str
+    status: RunStatus
+    metadata: dict[str, Any]
+    kwargs: dict[str, Any]
+    multitask_strategy: str
+    error: RunError | None
+    created_at: datetime
+    updated_at: datetime

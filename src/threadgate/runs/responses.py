@@ -1,44 +1,26 @@
-"""Responses about runs, and those that follow a run or a thread for as long as the caller is allowed to."""
+"""Responses that follow a run or a thread for as long as the caller is allowed to."""
 
 from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any
 from urllib.parse import quote
 
 from fastapi import Response
-from pydantic import BaseModel
 
 from threadgate.encoding import dumps
 from threadgate.errors import Denied, Unavailable
 from threadgate.http.responses import BreakConnection, LongResponse
 from threadgate.logs import current_ids
 from threadgate.runs.following import NO_EVENTS, Follower, ShuttingDown
-from threadgate.runs.models import RunStatus
 from threadgate.runs.queries import Runs
 from threadgate.runs.timeline import Cursor, ThreadEvent, Timeline
 from threadgate.streams.feed import Feed
 from threadgate.streams.frames import HEARTBEAT, frame, only_modes
 from threadgate.threads.access import ThreadAccess
 from threadgate.threads.guards import AccessWatch, AccessWatcher
-from threadgate.threads.models import RunError
 from threadgate.threads.queries import Threads
 from threadgate.worker.ending import error_json
 from threadgate.worker.worker import Worker
-
-
-class Run(BaseModel):
-    run_id: str
-    thread_id: str
-    assistant_id: str
-    status: RunStatus
-    metadata: dict[str, Any]
-    kwargs: dict[str, Any]
-    multitask_strategy: str
-    error: RunError | None
-    created_at: datetime
-    updated_at: datetime
 
 
 def locations(access: ThreadAccess, run_id: str, rejoin: str | None = None) -> dict[str, str]:

@@ -2,16 +2,15 @@
 
 from typing import Annotated, Any
 
-import orjson
 from fastapi import Query, Request, Response
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from threadgate.approvals.decisions import named_interrupts
 from threadgate.approvals.records import Approvals
 from threadgate.auth.caller import Caller, Permission
 from threadgate.db.idempotency import IdempotencyKey
 from threadgate.errors import InvalidRequest, RunNotFound
-from threadgate.fields import RequestModel, require_uuid
+from threadgate.fields import require_uuid
 from threadgate.http.guards import CallerWhoStartsRuns, CallerWithRead, CallerWithRun
 from threadgate.http.limits import Limits
 from threadgate.http.parts import Provided
@@ -19,9 +18,18 @@ from threadgate.http.requests import OptionalIdempotencyKey, uuid_named
 from threadgate.http.responses import EVENT_STREAM, no_content, reply, selected_list
 from threadgate.http.routing import guarded_router
 from threadgate.runs.admission import Accepted
-from threadgate.runs.models import BatchedRun, BulkCancel, CancelAction, CommandRequest, RunList, RunRequest, StreamMode
+from threadgate.runs.models import (
+    BatchedRun,
+    BulkCancel,
+    CancelQuery,
+    CommandRequest,
+    JoinQuery,
+    Run,
+    RunList,
+    RunRequest,
+)
 from threadgate.runs.queries import Runs, run_json
-from threadgate.runs.responses import FollowedRun, Run, RunResponder, locations
+from threadgate.runs.responses import FollowedRun, RunResponder, locations
 from threadgate.runs.submission import RunSubmitter
 from threadgate.threads.access import AccessControl, ThreadAccess
 from threadgate.threads.guards import DeleteAccess, ReadAccess, RunAccess
@@ -30,21 +38,6 @@ from threadgate.worker.worker import Worker
 router = guarded_router("runs")
 RunId = Annotated[str, uuid_named("run_id")]
 Batch = Annotated[list[BatchedRun], Field(max_length=1000)]
-
-
-class CancelQuery(RequestModel):
-    action: CancelAction = "interrupt"
-    wait: bool = False
-
-
-class JoinQuery(RequestModel):
-    cancel_on_disconnect: bool = False
-    stream_mode: list[StreamMode] = Field(default_factory=list)
-
-    @field_validator("stream_mode", mode="before")
-    @classmethod
-    def _names_or_a_json_array(cls, given: list[str]) -> Any:
-        return orjson.loads(given[0]) if given and given[0].startswith("[") else given
 
 
 @router.post("/threads/{thread_id}/runs/wait", response_model=Any)

@@ -1,4 +1,4 @@
-"""What a checkpoint holds that a graph would lose."""
+"""Finds what a checkpoint holds that a changed graph would lose."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass

@@ -32,11 +32,11 @@ class DriftGuard:
         self.stamps = stamps_of(graphs, policy, manifest)
 
     def stamp(self, graph_id: str) -> GraphStamp:
-        """What a thread records of the graph that writes to it."""
+        """Returns the stamp that a thread gets when this graph writes to it."""
         return GraphStamp(graph_id, self.stamps[graph_id])
 
     def labels(self, graph_id: str) -> dict[str, Any]:
-        """What a checkpoint records of it."""
+        """Returns the metadata that names this graph, and its state_version, in a checkpoint."""
         version = self._migrations[graph_id].version
         return {"graph_id": graph_id} | ({"state_version": version} if version > 1 else {})
 
@@ -45,16 +45,18 @@ class DriftGuard:
         thread_id: str,
         graph_id: str,
         graph: Graph,
-        place: Mapping[str, Any] | None = None,
+        address: Mapping[str, Any] | None = None,
         *,
         resuming: bool = False,
         writer: ThreadWriter | None = None,
     ) -> None:
-        """Raises SchemaDrift. With a `writer`, a checkpoint that had to be migrated is stored so."""
+        """Raises SchemaDrift if the graph would lose state. With a `writer`, it stores what it migrates."""
         reader = ThreadReader(self._checkpoints, thread_id)
         reader.serde = cast(SerializerProtocol, FaithfulLoader(self._checkpoints.serde))
-        place = place or {}
-        root_id = place.get("checkpoint_map", {}).get("") if place.get("checkpoint_ns") else place.get("checkpoint_id")
+        address = address or {}
+        root_id = (
+            address.get("checkpoint_map", {}).get("") if address.get("checkpoint_ns") else address.get("checkpoint_id")
+        )
         stored = await reader.aget_tuple(config_at(thread_id, {"checkpoint_id": root_id}))
         if stored is None:
             return
@@ -81,7 +83,7 @@ class DriftGuard:
             await self._store(writer, stored, saved)
 
     async def _migrate_anothers(self, stored: CheckpointTuple, graph_id: str, writer: ThreadWriter | None) -> None:
-        """Another graph wrote this checkpoint, and has carried this one's fields along as they were."""
+        """Migrates this graph's fields in a checkpoint of another graph, which carried them along unchanged."""
         migrations = self._migrations[graph_id]
         if migrations.version == 1:
             return
@@ -118,7 +120,7 @@ class DriftGuard:
         log.info("state_migrated", state_version=saved.metadata.get("state_version"))
 
     async def _is_another_graphs(self, saved: CheckpointTuple, channel: str, graph_id: str) -> bool:
-        """A thread keeps the fields of every graph that has run on it."""
+        """Tells whether another graph wrote this field. A thread keeps the fields of every graph that has run on it."""
         row = await self._checkpoints.db.fetch_one(
             """
             SELECT metadata ->> 'graph_id' AS graph_id FROM checkpoints
@@ -138,7 +140,7 @@ class DriftGuard:
 async def _subgraph_checkpoints(
     reader: ThreadReader, graph: Graph, root: CheckpointTuple
 ) -> AsyncIterator[tuple[Graph, CheckpointTuple]]:
-    """The newest of each subgraph call that is under way, and of each subgraph that keeps its own memory."""
+    """Yields the newest checkpoint of each subgraph call under way, and of each subgraph with its own memory."""
     subgraphs = {name: part for name, part in graph.get_subgraphs(recurse=True) if isinstance(part, Pregel)}
     newest: dict[str, CheckpointTuple | None] = {}
     if subgraphs:

@@ -31,7 +31,7 @@ class Migrations:
                 self._functions[version] = import_target(manifest, step.function, purpose)
 
     def applied_to(self, saved: CheckpointTuple) -> CheckpointTuple:
-        """The same checkpoint with today's fields. Its id stays, and so do the approvals that wait at it."""
+        """Returns the checkpoint with today's fields. Its id stays, and so do the approvals that wait at it."""
         metadata: dict[str, Any] = {**saved.metadata}
         stored = metadata.get("state_version", 1)
         if stored > self.version:

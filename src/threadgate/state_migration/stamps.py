@@ -21,7 +21,7 @@ def stamps_of(graphs: Graphs, policy: Policy, manifest: Manifest) -> dict[str, s
 
 
 def _digest_of_sources(folders: list[Path]) -> str:
-    """State may hold any class of the project, whether or not a schema names it."""
+    """Hashes the project's sources, because state may hold any of its classes, even one that no schema names."""
     digest, roots = hashlib.sha256(), tuple(f"{folder}/" for folder in folders)
     for name in sorted(sys.modules):
         file = getattr(sys.modules[name], "__dict__", {}).get("__file__")

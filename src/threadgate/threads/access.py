@@ -65,12 +65,12 @@ class ThreadAccess:
             raise NotAllowed("Only the thread's owner can do this.")
 
     def require_independence(self) -> None:
-        """A parent trusts what its child's thread ends up holding."""
+        """Refuses a child thread, because its parent trusts whatever the child ends up holding."""
         if self.parent_id:
             raise NotAllowed("A child thread is run by its parent. You can decide its approvals and cancel its runs.")
 
     def key(self) -> dict[str, Any]:
-        """Statements repeat the owner: the id could belong to someone else after a deletion."""
+        """Returns the SQL parameters that name the thread, with its owner: after a deletion the id may be another's."""
         return {"thread_id": self.thread_id, "tenant_id": self.caller.tenant_id, "owner_id": self.owner_id}
 
 
@@ -82,7 +82,7 @@ class AccessControl:
     async def open(
         self, caller: Caller, thread_id: str, *any_of: Permission, run_id: str | None = None
     ) -> ThreadAccess:
-        """`run_id` is the run that the request is about, which its reviewer may follow."""
+        """Returns access with one of these permissions, or raises. The reviewer of the run `run_id` may follow it."""
         caller.require(*any_of)
         access = await self.find(caller, thread_id, run_id=run_id, erasing=Permission.ADMIN in any_of)
         if access is None:
@@ -99,7 +99,10 @@ class AccessControl:
         interrupt_ids: Collection[str] = (),
         erasing: bool = False,
     ) -> ThreadAccess | None:
-        """The caller's relation, with no permission checked yet. `interrupt_ids` are those that a request decides."""
+        """Returns the caller's access with no permission checked yet, or None if they are unrelated to the thread.
+
+        `interrupt_ids` are the interrupts that the request decides.
+        """
         canonical = canonical_uuid(thread_id)
         row = None
         if canonical or is_identifier(thread_id):  # an adopted thread keeps whatever id it had
@@ -133,7 +136,7 @@ class AccessControl:
         return row is not None and (row["user_id"] == user_id or row["granted"] is not None)
 
     def to_create(self, caller: Caller, thread_id: str | None, *, temporary: bool = False) -> ThreadAccess:
-        """For a thread that the statement which uses this will create, or else refuse."""
+        """Returns access to a thread that does not exist yet. The statement that uses it must create it, or refuse."""
         caller.require(Permission.RUN)
         return ThreadAccess(
             caller, new_thread_id(thread_id), caller.user_id, THREAD_PERMISSIONS, exists=False, temporary=temporary

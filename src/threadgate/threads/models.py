@@ -40,7 +40,7 @@ class Superstep(RequestModel):
 
 
 class Ttl(RequestModel):
-    """Minutes without activity. With neither key, the server's rules apply again."""
+    """A thread's time to live, in minutes without activity. With neither key, the server's rules apply again."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -115,28 +115,28 @@ class ThreadSearch(ThreadFilter):
 
 
 class CheckpointRef(RequestModel):
-    """A thread_id inside one is ignored: the path names the thread."""
+    """A checkpoint's address as a client sends it. A thread_id inside it is ignored: the path names the thread."""
 
     checkpoint_id: Text | None = None
     checkpoint_ns: Text = ""
     checkpoint_map: dict[Text, Text] | None = None
 
     def configurable(self) -> dict[str, Any]:
-        place: dict[str, Any] = {"checkpoint_ns": self.checkpoint_ns}
+        address: dict[str, Any] = {"checkpoint_ns": self.checkpoint_ns}
         if self.checkpoint_id:
-            place["checkpoint_id"] = self.checkpoint_id
+            address["checkpoint_id"] = self.checkpoint_id
         if self.checkpoint_map and self.checkpoint_ns:
-            place["checkpoint_map"] = self.checkpoint_map
-        return place
+            address["checkpoint_map"] = self.checkpoint_map
+        return address
 
 
 class AtCheckpoint(RequestModel):
     checkpoint: CheckpointRef | None = None
     checkpoint_id: Text | None = None
 
-    def place(self) -> dict[str, Any]:
-        place = self.checkpoint.configurable() if self.checkpoint else {"checkpoint_ns": ""}
-        return place | {"checkpoint_id": self.checkpoint_id} if self.checkpoint_id else place
+    def address(self) -> dict[str, Any]:
+        address = self.checkpoint.configurable() if self.checkpoint else {"checkpoint_ns": ""}
+        return address | {"checkpoint_id": self.checkpoint_id} if self.checkpoint_id else address
 
 
 class StateQuery(AtCheckpoint):
@@ -153,7 +153,7 @@ class HistoryQuery(AtCheckpoint):
     @field_validator("before", mode="before")
     @classmethod
     def _checkpoint_id_in_any_shape(cls, before: Any) -> Any:
-        """Python sends an id, RemoteGraph a checkpoint, and JavaScript a config."""
+        """Finds the checkpoint id: Python sends an id, RemoteGraph a checkpoint, and JavaScript a config."""
         if isinstance(before, dict):
             before = before.get("configurable", before)
         return before.get("checkpoint_id") if isinstance(before, dict) else before

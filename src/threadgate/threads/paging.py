@@ -8,12 +8,12 @@ from collections.abc import Iterable
 
 
 def unseen(name: str, kind: str = "text") -> str:
-    """A parameter that the planner cannot look at, so that it makes one plan for all callers, and keeps it."""
+    """Hides a parameter from the planner, so that it makes one plan for all callers, and keeps it."""
     return f"(SELECT %({name})s::{kind})"
 
 
 def unestimated(conditions: Iterable[str]) -> str:
-    """All of the conditions, in a form that is taken to pass half of the rows, and that no index can serve."""
+    """Joins conditions in a form that the planner takes to pass half of the rows, and that no index can serve."""
     return f"coalesce({' AND '.join(conditions)}, false)"
 
 

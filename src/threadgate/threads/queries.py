@@ -1,4 +1,4 @@
-"""The ownership table."""
+"""Creates, reads and changes rows of `threads`, the table that says who owns each thread."""
 
 import uuid
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ UNMARK = "marked_at = NULL, marked_for = NULL, mark_reason = NULL"
 
 
 def thread_json(row: Row, *, readable: bool = True) -> dict[str, Any]:
-    """Without `readable`, for a caller who may change the thread but not read it, the conversation is left out."""
+    """Builds a thread's response. Without `readable` it leaves the conversation out."""
     return {
         "thread_id": row["thread_id"],
         "created_at": row["created_at"],
@@ -46,7 +46,7 @@ class Threads:
     async def create(
         self, access: ThreadAccess, metadata: dict[str, Any], key: IdempotencyKey | None, ttl: Ttl | None = None
     ) -> Row | None:
-        """None if the id is taken."""
+        """Creates the thread, or returns None if its id is taken."""
         thread = access.key() | {"metadata": metadata} | (ttl.columns() if ttl else {})
         return await self._creator.submit(thread | {"key": key and key.row(access.thread_id)})
 
@@ -116,7 +116,7 @@ class Threads:
         return len(rows)
 
     async def take_fence(self, access: ThreadAccess) -> int | None:
-        """For a state edit. None if the thread has a run; one that starts later raises the fence again."""
+        """Takes a new fence for a state edit, or returns None if the thread has a run. A later run raises it again."""
         row = await self._db.fetch_one(
             f"""
             UPDATE threads SET fence = nextval('fences'), {UNMARK}

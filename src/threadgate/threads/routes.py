@@ -233,7 +233,7 @@ async def get_history(
 
 @state_router.post("/threads/{thread_id}/state/checkpoint", response_model=selected(State))
 async def find_state(access: ReadAccess, body: StateQuery, states: Provided[States]) -> Response:
-    return reply(state_json(await states.snapshot(access, body.place(), body.subgraphs), body.select))
+    return reply(state_json(await states.snapshot(access, body.address(), body.subgraphs), body.select))
 
 
 @state_router.get("/threads/{thread_id}/state/{checkpoint_id}", response_model=selected(State))
@@ -259,7 +259,7 @@ async def edit_state(
     async def recall(earlier: Row) -> Any:
         return orjson.loads(earlier["created_id"])
 
-    checkpoint = await at_most_once(db, key, lambda: editor.edit(access, [[body]], body.place(), key), recall)
+    checkpoint = await at_most_once(db, key, lambda: editor.edit(access, [[body]], body.address(), key), recall)
     return reply({"checkpoint": checkpoint, "configurable": checkpoint, "checkpoint_id": checkpoint["checkpoint_id"]})
 
 

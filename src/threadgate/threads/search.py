@@ -39,7 +39,7 @@ _PATH_STEP = re.compile(r"([^.\[\]]+)|\[(-?\d+)\]")
 
 @dataclass(frozen=True, slots=True)
 class _Matches:
-    """Conditions on `threads`."""
+    """The SQL conditions on `threads` that a search stands for."""
 
     owned: str
     granted: str
@@ -49,7 +49,7 @@ class _Matches:
 
 
 async def search_threads(db: Database, caller: Caller, search: ThreadSearch) -> list[dict[str, Any]]:
-    """One more than `limit`, if there are more."""
+    """Returns a page of the caller's threads, with one row beyond `limit` if there are more."""
     for path in (search.extract or {}).values():
         if not _PATH.fullmatch(path):
             raise InvalidRequest(f"extract: {path!r} is not a path such as values.messages[-1].content.")
@@ -99,7 +99,7 @@ async def own_thread_ids(db: Database, caller: Caller, wanted: ThreadDeletion) -
 
 
 async def list_tenant_threads(db: Database, admin: Caller, user_id: str | None, limit: int, offset: int) -> list[Row]:
-    """For administrators, so without state or metadata: both hold users' words."""
+    """Lists a tenant's threads for an administrator, without state or metadata: both hold users' words."""
     return await db.fetch(
         f"""
         SELECT thread_id, user_id, graph_id, {STATUS} AS status, created_at, updated_at FROM threads
@@ -123,7 +123,7 @@ async def _matches(db: Database, caller: Caller, wanted: ThreadFilter, page: dic
 
 
 async def _few_candidates(db: Database, wanted: ThreadFilter, params: dict[str, Any]) -> list[str] | None:
-    """A short list with every match that the caller owns, if an index has one."""
+    """Returns a short list that includes every match that the caller owns, if an index can give one."""
     if wanted.ids is not None:
         return list(params["ids"])
     labels = {key: value for key, value in (wanted.metadata or {}).items() if key not in ("graph_id", "assistant_id")}
@@ -137,7 +137,7 @@ async def _few_candidates(db: Database, wanted: ThreadFilter, params: dict[str, 
 
 
 def _holds_a_scalar(value: Any) -> bool:
-    """Only scalars are indexed."""
+    """Tells whether a filter contains a scalar, which is all that the index on metadata can look up."""
     if isinstance(value, dict):
         value = list(value.values())
     return any(map(_holds_a_scalar, value)) if isinstance(value, list) else True

@@ -20,8 +20,8 @@ from threadgate.threads.models import HistoryQuery
 _EMPTY = StateSnapshot({}, (), {}, None, None, None, (), ())
 
 
-def config_at(thread_id: str, place: Mapping[str, Any] | None = None) -> RunnableConfig:
-    return {"configurable": {"checkpoint_ns": "", **(place or {}), "thread_id": thread_id}}
+def config_at(thread_id: str, address: Mapping[str, Any] | None = None) -> RunnableConfig:
+    return {"configurable": {"checkpoint_ns": "", **(address or {}), "thread_id": thread_id}}
 
 
 def reading_as(access: ThreadAccess, graph_id: str) -> Invocation:
@@ -56,16 +56,20 @@ class States:
         reader = ThreadReader(self._checkpoints, access.thread_id)
         return self._graphs.open(graph_id, reading_as(access, graph_id), "threads.read", reader)
 
-    async def snapshot(self, access: ThreadAccess, place: Mapping[str, Any], subgraphs: bool = False) -> StateSnapshot:
-        (snapshot,) = await self._without_answered(access, [await self.as_stored(access, place, subgraphs)])
+    async def snapshot(
+        self, access: ThreadAccess, address: Mapping[str, Any], subgraphs: bool = False
+    ) -> StateSnapshot:
+        (snapshot,) = await self._without_answered(access, [await self.as_stored(access, address, subgraphs)])
         return snapshot
 
-    async def as_stored(self, access: ThreadAccess, place: Mapping[str, Any], subgraphs: bool = False) -> StateSnapshot:
-        """A snapshot with every interrupt that its tasks raised, answered or not."""
+    async def as_stored(
+        self, access: ThreadAccess, address: Mapping[str, Any], subgraphs: bool = False
+    ) -> StateSnapshot:
+        """Reads a snapshot with every interrupt that its tasks raised, answered or not."""
         if access.graph_id is None:
             return _EMPTY
         async with self.open(access, access.graph_id) as graph:
-            return await read_snapshot(graph, config_at(access.thread_id, place), subgraphs=subgraphs)
+            return await read_snapshot(graph, config_at(access.thread_id, address), subgraphs=subgraphs)
 
     async def history(self, access: ThreadAccess, query: HistoryQuery) -> list[StateSnapshot]:
         if access.graph_id is None:
@@ -73,13 +77,13 @@ class States:
         before = config_at(access.thread_id, {"checkpoint_id": query.before}) if query.before else None
         async with self.open(access, access.graph_id) as graph:
             history = graph.aget_state_history(
-                config_at(access.thread_id, query.place()), filter=query.metadata, before=before, limit=query.limit
+                config_at(access.thread_id, query.address()), filter=query.metadata, before=before, limit=query.limit
             )
             snapshots = [snapshot async for snapshot in history]
         return await self._without_answered(access, snapshots)
 
     async def _without_answered(self, access: ThreadAccess, snapshots: list[StateSnapshot]) -> list[StateSnapshot]:
-        """LangGraph keeps an interrupt on its task for ever, and a frontend would offer to answer it again."""
+        """Removes answered interrupts. LangGraph keeps them for ever, and a frontend would offer them again."""
         if not (asked := [one.id for snapshot in snapshots for one in snapshot.interrupts]):
             return snapshots
         rows = await self._checkpoints.db.fetch(
@@ -106,12 +110,12 @@ def _without(answered: set[str], snapshot: StateSnapshot) -> StateSnapshot:
 
 
 def checkpoint_json(config: Mapping[str, Any] | None) -> dict[str, Any] | None:
-    """Only the coordinates: the rest of a config may hold secrets."""
+    """Returns only the checkpoint's address, because the rest of a config may hold secrets."""
     if not config:
         return None
-    place = config["configurable"]
+    address = config["configurable"]
     return {
-        key: place[key] for key in ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map") if key in place
+        key: address[key] for key in ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map") if key in address
     }
 
 

@@ -11,7 +11,7 @@ def messages_of(values: Any) -> list[Any]:
 
 
 def open_tool_calls(messages: list[Any]) -> list[Any]:
-    """The calls of the last message that nothing but tool results follows."""
+    """Returns the tool calls that still lack a result, from the last message that is not itself a tool result."""
     answered = set()
     for message in reversed(messages):
         if not isinstance(message, ToolMessage):
@@ -22,7 +22,7 @@ def open_tool_calls(messages: list[Any]) -> list[Any]:
 
 
 def closing_results(stored: list[Any], finished: list[Any], reason: str) -> list[ToolMessage]:
-    """A result for each open call: the real one if its tool got as far as `finished`, else `reason`."""
+    """Makes a result for each open call: the real one if its tool got as far as `finished`, else `reason`."""
     results = {message.tool_call_id: message for message in finished if isinstance(message, ToolMessage)}
     return [
         results.get(call["id"]) or ToolMessage(reason, tool_call_id=call["id"], name=call["name"], status="error")

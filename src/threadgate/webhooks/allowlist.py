@@ -1,4 +1,4 @@
-"""Where webhooks may go. Nowhere, until the operator says."""
+"""Decides which URLs webhooks may go to. None is allowed until the operator lists some."""
 
 import httpx
 
@@ -9,7 +9,7 @@ from threadgate.settings import PREFIX, Settings
 
 
 class Allowlist:
-    """An entry allows its own scheme, host and port, and every path at or below its own."""
+    """The allowed URLs. An entry allows its own scheme, host and port, and every path at or below its own."""
 
     def __init__(self, settings: Settings, manifest: Manifest, policy: Policy) -> None:
         self._entries = []
@@ -41,7 +41,7 @@ class Allowlist:
 
 
 def _parse(address: str) -> httpx.URL | None:
-    """With the parser of the client that sends, so that both see the same host."""
+    """Parses a URL as the client that sends to it does, so that both see the same host."""
     try:
         url = httpx.URL(address)
         if url.scheme not in ("http", "https") or not url.host or url.userinfo:

@@ -82,7 +82,7 @@ class WebhookSender:
             await self._db.fetch(f"{change} WHERE delivery_id = %(id)s", {"id": delivery["delivery_id"]})
 
     async def _send(self, http: httpx.AsyncClient, delivery: Row) -> str | None:
-        """Why it failed, in words that leave the URL out: it may hold a secret."""
+        """Posts a delivery. Returns None, or why it failed in words that leave out the URL, which may hold a secret."""
         values = {"values": raw(delivery["state_values"])} if delivery["body"]["type"] == "run.finished" else {}
         content, name, sent_at = dumps(delivery["body"] | values), str(delivery["delivery_id"]), str(int(time.time()))
         signature = hmac.digest(self._key, f"{name}.{sent_at}.".encode() + content, "sha256")

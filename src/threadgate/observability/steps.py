@@ -1,14 +1,12 @@
 """A step of a run that has ended: a node, a model call or a tool call."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 StepKind = Literal["node", "model", "tool"]
 StepOutcome = Literal["ok", "error", "interrupted", "cancelled"]
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
+class Step(NamedTuple):
     kind: StepKind
     name: str | None
     duration_ms: float

@@ -112,7 +112,7 @@ class Observer(BaseCallbackHandler):
     ) -> None:
         if call := self._calls.pop(run_id, None):
             step = _ended_step(call.kind, call.name, call.started, error, tokens)
-            report.step_finished(call.ids, dataclasses.replace(step, outcome="error") if returned_error else step)
+            report.step_finished(call.ids, step._replace(outcome="error") if returned_error else step)
             call.ids.after_end = call.outer_ids
 
 

@@ -12,7 +12,9 @@ from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
 from threadgate.errors import Denied, Unavailable
 from threadgate.fields import Limit, Name, Offset, RequestModel
-from threadgate.logs import current_ids, log
+from threadgate.logs import current_ids
+from threadgate.logs.faults import Fault, report_fault
+from threadgate.observability import report
 
 DENIALS_PER_USER_MINUTE = 60
 DENIALS_PER_TENANT_MINUTE = 1200
@@ -31,7 +33,7 @@ class AuditFilter(RequestModel):
 
 
 def entry(action: str, **detail: Any) -> dict[str, Any]:
-    """An entry under the current ids, for `record_audit` in the statement that makes the change."""
+    """Makes an entry under the current ids, for `record_audit` in the statement that makes the change."""
     return {**current_ids().fields(), "action": action, "detail": detail}
 
 
@@ -47,8 +49,8 @@ class Audit:
         self._denials: Counter[tuple[str | None, ...]] = Counter()
 
     async def denied(self, denial: Denied, operation: str) -> None:
-        """Every denial is logged. The audit takes a bounded number, so that a flood cannot fill the disk."""
-        log.warning("denied", code=denial.code, reason=denial.detail, operation=operation)
+        """Logs a denial, and audits a bounded number of them, so that a flood cannot fill the disk."""
+        report.request_denied(denial, operation)
         ids = current_ids()
         if ids.tenant_id is None:
             return
@@ -63,7 +65,7 @@ class Audit:
         try:
             await self._writer.submit(entry("denied", code=denial.code, operation=operation, **note))
         except Unavailable:
-            log.error("audit_entry_lost", action="denied")
+            report_fault(Fault.AUDIT_ENTRY_LOST, action="denied")
 
     async def search(self, admin: Caller, wanted: AuditFilter) -> list[Row]:
         exact = wanted.model_dump(exclude_none=True, exclude={"before", "limit", "offset"})

@@ -1,4 +1,4 @@
-"""What the database holds now. Every replica reports the same figures."""
+"""The metrics of what the database holds now. Every replica reports the same figures."""
 
 import asyncio
 import time
@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from threadgate.db.pool import Database, Row
 from threadgate.errors import Unavailable
-from threadgate.logs import log
+from threadgate.logs.faults import Fault, report_fault
 from threadgate.waiting import detached, stop
 
 _FRESH_SECONDS = 2
@@ -70,7 +70,7 @@ class Gauges:
         self._keep_until = 0.0
 
     async def collect(self) -> list[Metric]:
-        """All scrapes share one statement at a time. Without an answer the figures are left out, not made up."""
+        """Reads the gauges with one statement for all waiting scrapes. Without an answer they are left out."""
         if self._reading is None or (self._reading.done() and time.monotonic() > self._keep_until):
             self._reading = detached(self._read())
         row = None
@@ -89,7 +89,7 @@ class Gauges:
             with suppress(Unavailable):
                 row = await self._db.fetch_one(QUERY)
         except psycopg.Error:
-            log.exception("gauges_failed")
+            report_fault(Fault.GAUGES_FAILED, exc_info=True)
         rest = _REST_FACTOR * (time.monotonic() - started) if row else 0
         self._keep_until = time.monotonic() + min(max(rest, _FRESH_SECONDS), _LONGEST_REST_SECONDS)
         return row

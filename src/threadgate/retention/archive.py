@@ -8,11 +8,12 @@ from contextlib import contextmanager
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
 from threadgate.errors import ArchiveUnavailable
-from threadgate.logs import log
+from threadgate.logs.faults import Fault, report_fault
 from threadgate.memory.store import scope_label
 from threadgate.retention.snapshot import Snapshot
 from threadgate.retention.storage import Storage, open_storage
 from threadgate.retention.tables import labels_of
+from threadgate.retention.user_erasure import erase_from_snapshot, guests_of
 
 # An object whose writer has not been heard of for this long is removed.
 _WRITING_MINUTES = 15
@@ -34,14 +35,14 @@ class Archive:
         return self._storage is not None
 
     async def write(self, snapshots: Sequence[Snapshot]) -> list[str]:
-        """Store and read back each one. The caller sets `kept` on those that it needs, then calls `finish_writing`."""
+        """Stores and verifies snapshots. The caller sets `kept` on those that it needs, then calls `finish_writing`."""
         names, entries = [], []
         for snapshot in snapshots:
             key = snapshot.key()
             # Never the same name twice: a sweeper that wakes late must not overwrite a newer object.
             folder, thread = _folder_of(key["tenant_id"], key["user_id"]), scope_label(key["thread_id"])
             names.append(f"{folder}/{thread}-{uuid.uuid4().hex}.json.zst")
-            entries.append(key | {"object": names[-1], "guests": snapshot.guests()})
+            entries.append(key | {"object": names[-1], "guests": guests_of(snapshot)})
         await self._db.fetch(
             """
             INSERT INTO archives (object, thread_id, tenant_id, user_id, guests, writing_until)
@@ -72,7 +73,7 @@ class Archive:
         return await asyncio.to_thread(Snapshot.decode, data)
 
     async def kept(self, *, guest: str | None = None, **wanted: str | None) -> list[Row]:
-        """Newest first. `wanted` has any of thread_id, tenant_id and user_id."""
+        """Lists archived threads, newest first. `wanted` has any of thread_id, tenant_id and user_id."""
         conditions = [f"AND {column} = %({column})s" for column, value in wanted.items() if value is not None]
         return await self._db.fetch(
             f"""
@@ -84,7 +85,7 @@ class Archive:
         )
 
     async def remove(self, names: list[str]) -> None:
-        """Objects that are no longer kept. The row of one that is still being written stays, to be removed again."""
+        """Removes objects that are no longer kept. One still being written keeps its row, to be removed again."""
         if not names:
             return
         with self._reaching() as storage:
@@ -98,7 +99,7 @@ class Archive:
         )
 
     async def remove_leftovers_once(self) -> int:
-        """What a kill or an outage of the archive left behind."""
+        """Removes a page of the objects that a kill, or an outage of the archive, left behind."""
         rows = await self._db.fetch(
             """
             UPDATE archives SET writing_until = NULL WHERE NOT kept AND object = ANY (ARRAY(
@@ -112,7 +113,7 @@ class Archive:
         return len(rows)
 
     async def remove_unlisted(self, tenant_id: str, user_id: str | None) -> None:
-        """Objects of theirs that the table does not know, as after the database was restored from a backup."""
+        """Removes a user's or tenant's objects that the table does not list, as after restoring a backup."""
         if self.enabled:
             async for names in self._names_under(_folder_of(tenant_id, user_id)):
                 listed = await self._db.fetch(
@@ -120,8 +121,8 @@ class Archive:
                 )
                 await self.remove(list(set(names) - {row["object"] for row in listed}))
 
-    async def forget_guest(self, tenant_id: str, user_id: str) -> None:
-        """Replace other users' archived threads that this user wrote in."""
+    async def erase_guest(self, tenant_id: str, user_id: str) -> None:
+        """Rewrites, without this user's rows, the archived threads of others that they wrote in."""
         await self._db.fetch(  # a sweep that is writing one just now will find that it may not keep it
             "UPDATE archives SET writing_until = NULL"
             " WHERE NOT kept AND tenant_id = %(tenant)s AND %(user)s = ANY (guests)",
@@ -129,7 +130,7 @@ class Archive:
         )
         for old in await self.kept(tenant_id=tenant_id, guest=user_id):
             snapshot = await self.read(old["object"])
-            snapshot.forget_guest(user_id)
+            erase_from_snapshot(snapshot, user_id)
             (name,) = await self.write([snapshot])
             replaced = await self._db.fetch(
                 """
@@ -142,7 +143,7 @@ class Archive:
             await self.finish_writing([name, old["object"]] if replaced else [name])
 
     async def require_if_used(self) -> None:
-        """A sweep that was started without the setting would delete what the others archive."""
+        """Raises if the archive is in use but not configured here, since a sweep would delete without archiving."""
         if not self.enabled and await self._db.fetch("SELECT 1 FROM archives LIMIT 1"):
             raise ArchiveUnavailable(_NOT_SET)
 
@@ -177,12 +178,12 @@ class Archive:
         try:
             yield self._storage
         except OSError as error:
-            log.error("archive_unavailable", error=str(error))
+            report_fault(Fault.ARCHIVE_UNAVAILABLE, error=str(error))
             raise ArchiveUnavailable from error
 
 
 def explain(error: Exception) -> str:
-    """For an operator, who may see the cause."""
+    """Describes an error for an operator, who unlike a client may see its cause."""
     if isinstance(error, ArchiveUnavailable) and error.__cause__:
         return f"The archive at THREADGATE_ARCHIVE_URL cannot be used: {error.__cause__}"
     return str(error)

@@ -14,7 +14,8 @@ import httpx
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps, raw
 from threadgate.errors import StartupError, Unavailable
-from threadgate.logs import Ids, log
+from threadgate.logs import Ids
+from threadgate.observability import report
 from threadgate.project.manifest import Manifest
 from threadgate.settings import PREFIX, Settings
 from threadgate.waiting import detached, stop
@@ -69,11 +70,11 @@ class WebhookSender:
         failure = await self._send(http, delivery) if allowed else "not on the allowlist"
         change = "DELETE FROM webhook_deliveries"
         if failure is None:
-            log.info("webhook_delivered", type=body["type"], attempt=attempts)
+            report.webhook_attempted("delivered", body["type"], attempts, None)
         elif attempts >= _MAX_ATTEMPTS:
-            log.error("webhook_abandoned", type=body["type"], attempt=attempts, reason=failure)
+            report.webhook_attempted("abandoned", body["type"], attempts, failure)
         else:
-            log.warning("webhook_failed", type=body["type"], attempt=attempts, reason=failure)
+            report.webhook_attempted("failed", body["type"], attempts, failure)
             change = (
                 "UPDATE webhook_deliveries SET due_at = now() + make_interval(secs => least(2 ^ (attempts - 1), 3600))"
             )
@@ -81,7 +82,7 @@ class WebhookSender:
             await self._db.fetch(f"{change} WHERE delivery_id = %(id)s", {"id": delivery["delivery_id"]})
 
     async def _send(self, http: httpx.AsyncClient, delivery: Row) -> str | None:
-        """Why it failed, in words that leave the URL out: it may hold a secret."""
+        """Posts a delivery. Returns None, or why it failed in words that leave out the URL, which may hold a secret."""
         values = {"values": raw(delivery["state_values"])} if delivery["body"]["type"] == "run.finished" else {}
         content, name, sent_at = dumps(delivery["body"] | values), str(delivery["delivery_id"]), str(int(time.time()))
         signature = hmac.digest(self._key, f"{name}.{sent_at}.".encode() + content, "sha256")

@@ -3,9 +3,9 @@ from typing import Annotated, TypedDict
 
 from effects import line, record, wait_while_held
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain.agents.middleware import HumanInTheLoopMiddleware, after_model
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langgraph.channels import DeltaChannel
 from langgraph.graph import MessagesState
@@ -65,6 +65,11 @@ async def send(tag: str) -> str:
     return f"sent\x00{tag}"
 
 
+@after_model
+def add_note(state, runtime):
+    return {"messages": [HumanMessage("The budget is low.")]} if state["messages"][-1].tool_calls else None
+
+
 def extend(items, batches):
     return [*items, *(item for batch in batches for item in batch)]
 
@@ -83,6 +88,7 @@ nested_chat = line(MessagesState, ("child", tokens))
 delta = line(Delta, count)
 agent = create_agent(Model(), [send])
 reviewed_agent = create_agent(Model(), [send], middleware=[HumanInTheLoopMiddleware({"send": True})])
+noting_agent = create_agent(Model(), [send], middleware=[add_note, HumanInTheLoopMiddleware({"send": True})])
 per_call_agent = create_agent(
     Model(), [send], middleware=[HumanInTheLoopMiddleware({"send": True}, interrupt_mode="per_call")]
 )

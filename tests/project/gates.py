@@ -1,6 +1,7 @@
 """Approvals beside the other things that a graph can hold."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from effects import is_held, line, record, wait_while_held
@@ -13,6 +14,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.runtime import Runtime
 from langgraph.types import CachePolicy, Command, interrupt
 from payments import Payment, ask, clarify, gated, pay, prepare
+from pydantic import BaseModel, Field
 
 from threadgate.graph import child_thread
 
@@ -102,6 +104,44 @@ async def ungated(tag: str) -> str:
     return "done"
 
 
+@tool
+async def double(number: int) -> int:
+    """Asks nobody."""
+    return 2 * number
+
+
+async def use_tools_twice(state):
+    results = []
+    for numbers in ((1, 2), (3, 4), (3, 4)):
+        calls = [{"name": "double", "args": {"number": one}, "id": f"call_{i}"} for i, one in enumerate(numbers)]
+        answered = await ToolNode([double]).ainvoke({"messages": [AIMessage("", tool_calls=calls)]})
+        results += [int(message.text) for message in answered["messages"]]
+    return {"seen": results}
+
+
+def in_own_thread(state, config):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(STOPS_BEFORE_PAY.invoke, state, config).result()
+
+
+async def wait_for_release(state):
+    record(state["tag"], "waiting")
+    await wait_while_held(f"{state['tag']}-waiting")
+
+
+async def pay_from_metadata(state, config):
+    record(state["tag"], config["metadata"]["account"])
+
+
+class Name(BaseModel):
+    name: str = Field(pattern=r"^\p{L}+$")
+
+
+async def ask_name(state):
+    return {"seen": interrupt("name?", response_schema=Name).name}
+
+
+STOPS_BEFORE_PAY = line(Request, ("pay", paying("pay")), interrupt_before=["pay"])
 HIDDEN = {"gated": gated}
 
 
@@ -167,3 +207,14 @@ two_branches = graph_of(
 nested_branches = line(Request, ("inner", two_branches), pay)
 tool_node = line(MessagesState, ("call", calls_of("x", "y", "ungated")), ("tools", ToolNode([x, y, ungated])))
 hidden_breakpoint = line(MessagesState, ("call", calls_of("delegate")), ("tools", ToolNode([delegate])))
+tools_twice = line(Request, use_tools_twice)
+waits_then_asks = line(Request, wait_for_release, ask, pay)
+remembering_subgraph = line(Request, ("inner", line(Request, ask, pay, checkpointer=True)))
+stateless_subgraph = line(Request, ("inner", line(Request, prepare, checkpointer=False)), ask)
+subgraph_in_thread = graph_of((START, "call"), (START, "clarify"), call=in_own_thread, clarify=clarify)
+pays_from_metadata = line(Request, ask, clarify, pay_from_metadata)
+finished_beside = graph_of((START, "done"), (START, "ask"), done=paying("done"), ask=ask, other=paying("other"))
+waits_beside = graph_of(
+    (START, "a"), (START, "b"), a=line(Request, ask, pay), b=line(Request, ("ask", asking("b")), ("pay", paying("b")))
+)
+letters_only = line(Request, ask_name)

@@ -1,9 +1,12 @@
 """What a decision hands to the paused node, whether a value can fit, and whether it means no."""
 
+import re
+from contextlib import suppress
 from typing import Any
 
 import jsonschema
 import referencing
+from referencing.exceptions import Unresolvable
 
 from threadgate.approvals.records import Approval, Source
 from threadgate.errors import InvalidRequest
@@ -58,9 +61,10 @@ def misfit(approval: Approval, answer: Any) -> str | None:
         if isinstance(schema, dict):
             # An empty registry, so that a $ref is never fetched.
             validator = jsonschema.Draft202012Validator(schema, registry=referencing.Registry())
-            if error := jsonschema.exceptions.best_match(validator.iter_errors(answer)):
-                rule = f"{error.validator}: {str(error.validator_value)[:200]}"
-                return f"value{error.json_path.removeprefix('$')} must satisfy {rule}."
+            with suppress(re.error, Unresolvable):  # a pattern or a $ref that only the node itself can check
+                if error := jsonschema.exceptions.best_match(validator.iter_errors(answer)):
+                    rule = f"{error.validator}: {str(error.validator_value)[:200]}"
+                    return f"value{error.json_path.removeprefix('$')} must satisfy {rule}."
     return None
 
 

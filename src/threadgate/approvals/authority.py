@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from threadgate.checkpoints.saver import APPROVED_WRITES
 from threadgate.langgraph_adapter.internals import NULL_TASK_ID
-from threadgate.threads.tool_calls import open_tool_calls
+from threadgate.threads.tool_calls import last_calls_have_results
 
 # Labels in a checkpoint's metadata, beside `approved` and `approved_by`.
 _INHERITED = "__inherited__"
@@ -39,7 +39,7 @@ class Authority:
         return labels
 
     def has_ended(self, messages: Any) -> bool:
-        return self.scope == "tools" and not (isinstance(messages, list) and open_tool_calls(messages))
+        return self.scope == "tools" and isinstance(messages, list) and last_calls_have_results(messages)
 
     def handed_down(self, graph_id: str) -> "Authority":
         """What a child thread gets from a run of this graph."""

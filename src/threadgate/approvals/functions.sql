@@ -22,11 +22,14 @@ BEGIN
 END $$;
 
 -- Closes the thread's open approvals, but for those that are among the gates of `pause`. A decision that no run has
--- used is void, so its record must not say who decided.
+-- used is void, so its record must not say who decided. A rejection stands all the same.
 CREATE FUNCTION close_approvals(thread text, pause jsonb) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE approvals SET open = false, decided_by = NULL, decided_at = NULL, run_id = NULL,
-        status = CASE WHEN approval_status(status, expires_at) = 'expired' THEN 'expired' ELSE 'superseded' END
+    UPDATE approvals SET open = false, run_id = NULL,
+        decided_by = CASE WHEN status = 'rejected' THEN decided_by END,
+        decided_at = CASE WHEN status = 'rejected' THEN decided_at END,
+        status = CASE WHEN approval_status(status, expires_at) IN ('expired', 'rejected')
+            THEN approval_status(status, expires_at) ELSE 'superseded' END
     WHERE thread_id = thread AND open AND (
         approval_status(status, expires_at) = 'expired' OR (
             checkpoint_id = pause ->> 'checkpoint_id' AND requested_by = pause ->> 'user_id'
@@ -94,9 +97,11 @@ BEGIN
     END LOOP;
 END $$;
 
--- A decision whose run never started has not been used.
+-- A decision whose run never started has not been used. A rejection is not reopened, or the requester could undo it by
+-- cancelling that run: the graph has to ask anew.
 CREATE FUNCTION reopen_unused_decisions(thread text, run uuid) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
+    UPDATE approvals SET open = false WHERE thread_id = thread AND open AND run_id = run AND status = 'rejected';
     UPDATE approvals SET status = 'pending', decided_by = NULL, decided_at = NULL, comment = NULL, run_id = NULL,
         approved_by = CASE WHEN status = 'approved' THEN array_remove(approved_by, decided_by) ELSE '{}' END,
         kept = kept AND status = 'approved' AND cardinality(approved_by) > 1,

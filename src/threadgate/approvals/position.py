@@ -9,7 +9,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.types import Interrupt, StateSnapshot
 
 from threadgate.approvals.authority import Authority, needed_at
-from threadgate.langgraph_adapter.internals import INTERRUPT, NULL_TASK_ID, RETURN
+from threadgate.langgraph_adapter.internals import ERROR, INTERRUPT, NULL_TASK_ID, RETURN
 from threadgate.langgraph_adapter.pending_work import has_pending_work
 from threadgate.project.graphs import Graph
 from threadgate.threads.state import config_at, read_snapshot
@@ -48,6 +48,12 @@ class Position:
     def has_command(self) -> bool:
         """Whether a `goto` or an `update` is stored on the checkpoint. Going on from it applies that again."""
         return any(task_id == NULL_TASK_ID for task_id, _, _ in self._writes)
+
+    @property
+    def has_results(self) -> bool:
+        """Whether part of the step has been done, which a fork would do again."""
+        in_subgraph = any(isinstance(task.state, StateSnapshot) for task in self.snapshot.tasks)
+        return in_subgraph or any(channel not in (INTERRUPT, ERROR) for _, channel, _ in self._writes)
 
     @property
     def has_work(self) -> bool:

@@ -23,8 +23,8 @@ def _is_within(rule: ApprovalRule, amount: Any) -> bool:
 def _amounts(field: str, asked: Any, reviews_tools: bool, answer: Any) -> Iterator[Any]:
     subjects = [asked]
     if reviews_tools:
-        edits = list(_values_of("edited_action", answer))
-        subjects = [call.get("args") for call in (*asked.get("action_requests", [asked]), *edits) if call]
+        calls = [*asked.get("action_requests", [asked]), *_values_of("edited_action", answer)]
+        subjects = [call.get("args") if isinstance(call, dict) else None for call in calls if call]
     elif _could_be_an_amount(answer):
         yield answer
     else:

@@ -100,6 +100,7 @@ def plan_run(access: ThreadAccess, intent: Intent, thread: Standing, policy: Pol
         access.require(Permission.RUN)
         return Plan("leave")
     steering = _is_steering(intent, thread)
+    at_edit = bool(thread.pause and intent.edit_ticket_id and intent.edit_ticket_id == thread.pause.ticket_id)
     if steering:
         require_steering(access, policy, {intent.graph_id, start.graph_id if start else None}, thread.records)
         policy.require_use(access.caller, intent.graph_id)
@@ -112,9 +113,12 @@ def plan_run(access: ThreadAccess, intent: Intent, thread: Standing, policy: Pol
     if steering:
         if any(decision.drops for decision, _ in decided):
             raise InvalidRequest("A rejection cannot come with command.update or command.goto.")
+        if intent.answers_edit and not at_edit:
+            raise ApprovalClosed("The thread has moved on since the edit that this answer was sent for.")
         return Plan(
             "go_on",
             granted(access, decided, STEERED),
+            needs_ticket=intent.answers_edit,
             steering=True,
             decided=decided,
             passes_all=not intent.answers_edit,
@@ -133,9 +137,7 @@ def plan_run(access: ThreadAccess, intent: Intent, thread: Standing, policy: Pol
         return Plan("report_pause")
     if needed is None or (intent.inherited and not needed.own):
         return Plan("go_on", intent.inherited)
-    if thread.pause and intent.edit_ticket_id and intent.edit_ticket_id == thread.pause.ticket_id:
-        return Plan("go_on", needed, needs_ticket=True)
-    return Plan("ask_retry")
+    return Plan("go_on", needed, needs_ticket=True) if at_edit else Plan("ask_retry")
 
 
 def _is_steering(intent: Intent, thread: Standing) -> bool:

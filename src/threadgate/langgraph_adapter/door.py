@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
+from langgraph._internal._constants import CONF, CONFIG_KEY_CHECKPOINTER
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Interrupt
 
@@ -49,6 +51,7 @@ class Door(ABC):
         self.raised_by_middleware: set[str] = set()
         self.drained = False
         self.rejected_nodes: frozenset[str] = frozenset()
+        _DOORS_BY_SAVER[id(saver)] = self
 
     @abstractmethod
     async def enter(self, configurable: dict[str, Any]) -> None:
@@ -84,3 +87,9 @@ class Door(ABC):
 
 
 current_door: ContextVar[Door | None] = ContextVar("threadgate_door", default=None)
+_DOORS_BY_SAVER: WeakValueDictionary[int, Door] = WeakValueDictionary()
+
+
+def door_for(config: Mapping[str, Any]) -> Door | None:
+    """The door of the run that a config belongs to. A thread that a node starts has the config, but not the context."""
+    return _DOORS_BY_SAVER.get(id(config.get(CONF, {}).get(CONFIG_KEY_CHECKPOINTER))) or current_door.get()

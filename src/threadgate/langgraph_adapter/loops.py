@@ -1,15 +1,26 @@
 """LangGraph's loop, changed so that it goes on from a stored checkpoint only as far as the run's door allows.
 
 Stock LangGraph passes a breakpoint on any resume, keeps deferred nodes and joins through new input, and cannot drop one
-task. Without a door, as in a graph that runs outside the gateway's runs, nothing here has an effect.
+task. Without a door, as in a graph that runs outside the gateway's runs, nothing is gated.
 """
 
 import hashlib
 import uuid
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
-from langgraph._internal._constants import CONF, CONFIG_KEY_CHECKPOINT_NS, NS_END, NS_SEP, PULL, PUSH
+from langgraph._internal._config import patch_configurable
+from langgraph._internal._constants import (
+    CONF,
+    CONFIG_KEY_CHECKPOINT_MAP,
+    CONFIG_KEY_CHECKPOINT_NS,
+    CONFIG_KEY_RESUMING,
+    NS_END,
+    NS_SEP,
+    PULL,
+    PUSH,
+)
 from langgraph.checkpoint.base import CheckpointMetadata
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.pregel._algo import should_interrupt
@@ -17,7 +28,7 @@ from langgraph.pregel._loop import AsyncPregelLoop, PregelLoop, SyncPregelLoop
 from langgraph.types import Command, Interrupt, PregelExecutableTask
 
 from threadgate.langgraph_adapter.cache import ScopedCache
-from threadgate.langgraph_adapter.door import AT_BREAKPOINT, REJECTED, Door, NotApproved, Stop, current_door
+from threadgate.langgraph_adapter.door import AT_BREAKPOINT, REJECTED, Door, NotApproved, Stop, door_for
 from threadgate.langgraph_adapter.internals import ERROR, INTERRUPT, MISSING, NO_WRITES, NULL_TASK_ID, TASKS
 from threadgate.langgraph_adapter.pending_work import has_pending_work, is_trigger
 from threadgate.langgraph_adapter.topology import nodes_behind
@@ -31,6 +42,16 @@ _REASON = "The graph stopped at a breakpoint."
 
 class SubgraphRejected(GraphBubbleUp):
     """A subgraph has done all that it can after a rejection. The node that called it is dropped in turn."""
+
+
+class _NothingToStore:
+    """LangGraph waits for each step's checkpoint even in a subgraph with `checkpointer=False`, which has none."""
+
+    def result(self) -> None:
+        return None
+
+    def __await__(self) -> Iterator[None]:
+        return iter(())
 
 
 def namespace_of(task: PregelExecutableTask) -> str:
@@ -49,12 +70,17 @@ class _GatedLoop(PregelLoop):
     _behind_rejected: frozenset[str] = frozenset()
 
     def _first(self, *, input_keys: str | Sequence[str], updated_channels: set[str] | None) -> set[str] | None:
-        door = current_door.get()
+        door = door_for(self.config)
+        if self.checkpointer is None:
+            self._put_checkpoint_fut = cast(Any, _NothingToStore())
         if door and self.cache is not None:
             self.cache = ScopedCache(self.cache, door)
         if door is None or self.checkpointer is not door.saver:
             return super()._first(input_keys=input_keys, updated_channels=updated_channels)
         self._door, self._resuming = door, True  # until `_put_checkpoint` sees new input
+        self.tool_calls_seen: Counter[str] = Counter()
+        if self._is_from_an_earlier_call():
+            self.config = patch_configurable(self.config, {CONFIG_KEY_RESUMING: False})
         self._stored = dict[str, Any](self.checkpoint_metadata), list(self.checkpoint_pending_writes)
         if door.steering and (self.input is None or isinstance(self.input, Command)):
             self._stored[0].pop(REJECTED, None)
@@ -112,6 +138,14 @@ class _GatedLoop(PregelLoop):
         super()._prepare_tasks_and_emit_checkpoint()
         if behind := self._behind_rejected:  # a Send brings its own input, from a branch that was not rejected
             self.tasks = {key: one for key, one in self.tasks.items() if one.path[0] != PULL or one.name not in behind}
+
+    def _is_from_an_earlier_call(self) -> bool:
+        """A subgraph with `checkpointer=True` keeps its checkpoints, and LangGraph would resume whichever is newest."""
+        parents = self.config[CONF].get(CONFIG_KEY_CHECKPOINT_MAP, {})
+        is_addressed = self.config[CONF].get(CONFIG_KEY_CHECKPOINT_NS) in parents
+        if not self.is_nested or is_addressed or any(NS_END in part for part in self.checkpoint_ns):
+            return False
+        return not parents.items() <= self.checkpoint_metadata.get("parents", {}).items()
 
     def _require_authority(self, door: Door) -> None:
         triggers = (self.channels.get(name) for name in (*self.trigger_to_nodes, TASKS))

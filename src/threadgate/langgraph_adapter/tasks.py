@@ -12,14 +12,14 @@ from langgraph.errors import GraphInterrupt
 from langgraph.pregel import _retry
 from langgraph.types import PregelExecutableTask, interrupt
 
-from threadgate.langgraph_adapter.door import Door, current_door
+from threadgate.langgraph_adapter.door import Door, door_for
 from threadgate.langgraph_adapter.loops import DROPPED, SubgraphRejected, is_call
 
 MIDDLEWARE_MODULE = "langchain.agents.middleware.human_in_the_loop"
 
 
 async def arun_through_door(task: PregelExecutableTask, *arguments: Any, **options: Any) -> Any:
-    door = current_door.get()
+    door = door_for(task.config)
     if door is None or (task.name == START and not is_call(task)):  # that task only copies the input
         return await _retry.arun_with_retry(task, *arguments, **options)
     await door.enter(task.config[CONF])
@@ -28,7 +28,7 @@ async def arun_through_door(task: PregelExecutableTask, *arguments: Any, **optio
 
 
 def run_through_door(task: PregelExecutableTask, *arguments: Any, **options: Any) -> Any:
-    door = current_door.get()
+    door = door_for(task.config)
     if door is None or (task.name == START and not is_call(task)):
         return _retry.run_with_retry(task, *arguments, **options)
     door.enter_blocking(task.config[CONF])

@@ -9,6 +9,7 @@ import asyncio
 import contextvars
 import dataclasses
 import functools
+import json
 import uuid
 import weakref
 from collections.abc import Iterable, Iterator
@@ -17,14 +18,21 @@ from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
-from langgraph._internal._constants import CONF, CONFIG_KEY_CALL, CONFIG_KEY_SCRATCHPAD, NS_SEP, PUSH
+from langgraph._internal._constants import (
+    CONF,
+    CONFIG_KEY_CALL,
+    CONFIG_KEY_RUNTIME,
+    CONFIG_KEY_SCRATCHPAD,
+    NS_SEP,
+    PUSH,
+)
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.prebuilt import tool_node
 from langgraph.pregel._algo import _scratchpad
 from langgraph.pregel._loop import PregelLoop
 from langgraph.types import Interrupt, PregelExecutableTask, _interrupt_id
 
-from threadgate.langgraph_adapter.door import current_door
+from threadgate.langgraph_adapter.door import door_for
 from threadgate.langgraph_adapter.internals import CONFIG_KEY_RESUME_MAP, CONFIG_KEY_SEND, INTERRUPT, RESUME, RETURN
 from threadgate.langgraph_adapter.loops import namespace_of
 
@@ -108,7 +116,7 @@ class _ToolCall:
 def configs_for_tool_calls(config: RunnableConfig, tool_calls: list[Any]) -> list[RunnableConfig]:
     if _CALL in config.get(CONF, {}):  # a ToolNode of a graph that runs inside a tool
         config = cast(RunnableConfig, {**config, CONF: config[CONF] | {_CALL: None}})
-    configs, door = _stock_configs(config, tool_calls), current_door.get()
+    configs, door = _stock_configs(config, tool_calls), door_for(config)
     call = config.get(CONF, {}).get(CONFIG_KEY_CALL)
     if len(tool_calls) < 2 or door is None or call is None:
         return configs
@@ -116,8 +124,12 @@ def configs_for_tool_calls(config: RunnableConfig, tool_calls: list[Any]) -> lis
     if loop.checkpointer is not door.saver or _has_stock_answers(node):
         return configs
     group: list[_ToolCall] = []
-    for position, one in enumerate(tool_calls):
-        group.append(_ToolCall(loop, node, ascii((position, one["id"], one["name"])), group))
+    attempt = config[CONF][CONFIG_KEY_RUNTIME].execution_info.node_attempt
+    for one in tool_calls:
+        # A node may call a ToolNode many times, with a model that numbers its calls from 0 each time.
+        name = json.dumps([one["id"], one["name"], one["args"]], skipkeys=True, default=lambda _: None)
+        loop.tool_calls_seen[key := f"{node.id} {attempt} {name}"] += 1
+        group.append(_ToolCall(loop, node, f"{name} {loop.tool_calls_seen[key]}", group))
     return [one.with_own_answers(config) for one, config in zip(group, configs, strict=True)]
 
 

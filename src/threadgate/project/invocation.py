@@ -114,6 +114,8 @@ class GraphRequest:
     config: dict[str, Any] = field(default_factory=dict)
     interrupt_before: Any = None
     interrupt_after: Any = None
+    # The run's own `metadata`, which the graph sees in its config.
+    metadata: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def blank(cls, caller: Caller, graph_id: str, assistant_id: str) -> Self:

@@ -164,6 +164,7 @@ def _spec(
         assistant.options | config,
         request.interrupt_before,
         request.interrupt_after,
+        request.metadata,
     )
     parents = {"parent_thread_id": access.parent_id} if access.parent_id else {}
     return RunSpec(

@@ -56,7 +56,12 @@ async def resume_pause(
     def with_own_config(pinned: GraphRequest) -> GraphRequest:
         values, config = pinned.values | own_values, pinned.config | own_config
         return dataclasses.replace(
-            as_pinned(pinned), actor=sender.actor, session_id=sender.session_id, values=values, config=config
+            as_pinned(pinned),
+            actor=sender.actor,
+            session_id=sender.session_id,
+            values=values,
+            config=config,
+            metadata=pinned.metadata | sender.metadata,
         )
 
     is_own = pause is not None and pause.request.actor.identity == access.caller.user_id

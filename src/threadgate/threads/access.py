@@ -47,6 +47,8 @@ class ThreadAccess:
     temporary: bool = False
     stamp: str | None = None
     parent_id: str | None = None
+    # The caller is related to the thread only through an approval.
+    by_review: bool = False
 
     @property
     def is_owner(self) -> bool:
@@ -125,6 +127,7 @@ class AccessControl:
                     temporary=row["temporary"],
                     stamp=row["stamp"],
                     parent_id=row["parent_id"],
+                    by_review=row["user_id"] != caller.user_id and row["granted"] is None,
                 )
         if canonical is None:
             raise InvalidRequest(_NOT_A_UUID)

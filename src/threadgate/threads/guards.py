@@ -62,6 +62,8 @@ class AccessWatch:
     def __init__(self, watcher: AccessWatcher, access: ThreadAccess, run_id: str | None) -> None:
         self._watcher, self.access, self._run_id = watcher, access, run_id
         self._checked_at = time.monotonic()
+        # A reviewer's view of the whole thread ends with the approval, and the next turn may follow at once.
+        self._max_staleness = 0 if access.by_review and run_id is None else MAX_STALENESS_SECONDS
         self._expires_at = access.caller.expires_at
         if self._expires_at < time.time():  # accepted by the leeway for clocks, which then holds here too
             self._expires_at += watcher.leeway_seconds
@@ -74,7 +76,7 @@ class AccessWatch:
                 raise InvalidToken("The token has expired. Join again with a new one.")
             with suppress(Unavailable):  # nothing can be revoked during an outage
                 await watcher.blocks.check(access.caller)
-                if not access.is_owner and now - self._checked_at > MAX_STALENESS_SECONDS:
+                if not access.is_owner and now - self._checked_at >= self._max_staleness:
                     if not await watcher.control.find(access.caller, access.thread_id, run_id=self._run_id):
                         raise ThreadNotFound("The thread is no longer shared with you.")
                     self._checked_at = now

@@ -1,5 +1,6 @@
 """Tool calls that have no result. Model providers refuse a conversation that holds one."""
 
+from collections import Counter
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolMessage, convert_to_messages
@@ -19,6 +20,17 @@ def open_tool_calls(messages: list[Any]) -> list[Any]:
             return [call for call in calls if call["id"] and call["id"] not in answered]
         answered.add(message.tool_call_id)
     return []
+
+
+def last_calls_have_results(messages: list[Any]) -> bool:
+    """Whether each call of the last message that has any is followed by a result. Ids may be empty or repeated."""
+    results: Counter[str] = Counter()
+    for message in reversed(messages):
+        if isinstance(message, ToolMessage):
+            results[message.tool_call_id] += 1
+        elif isinstance(message, AIMessage) and message.tool_calls:
+            return Counter(call["id"] or "" for call in message.tool_calls) <= results
+    return False
 
 
 def closing_results(stored: list[Any], finished: list[Any], reason: str) -> list[ToolMessage]:

@@ -84,7 +84,7 @@ class GraphCall:
             "run_name": request.config.get("run_name", spec.graph_id),
             "run_id": uuid.UUID(spec.run_id),
             "configurable": use.configurable() | (address or {}),
-            "metadata": client_keys(request.config.get("metadata", {}) | spec.metadata),
+            "metadata": client_keys(request.config.get("metadata", {}) | request.metadata),
             "recursion_limit": step_limit,
             "callbacks": [self._io.observer],
         }

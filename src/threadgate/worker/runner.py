@@ -98,7 +98,7 @@ class Runner:
         if plan.action == "leave":
             return await self._leave(graph, plan)
         address = spec.kwargs.checkpoint if thread.replays else None
-        if spec.goto and thread.start and not plan.decided and not address:
+        if spec.goto and thread.start and not (plan.decided or address or thread.start.has_results):
             # A fork stores the command's effect as a checkpoint of its own, which shows the tasks that it starts.
             address = {"checkpoint_id": thread.start.checkpoint_id}
         editor = access if spec.answers_after_edit else None

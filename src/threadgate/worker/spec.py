@@ -63,7 +63,7 @@ class RunSpec:
         if row["format"] == 1:  # the request's keys lay among the others
             request = {name: private.pop(name) for name in ("actor", "values", "config")}
             breakpoints = {"interrupt_before": kwargs.interrupt_before, "interrupt_after": kwargs.interrupt_after}
-            private |= {"request": request | breakpoints, "inherited": None}
+            private |= {"request": request | breakpoints | {"metadata": row["metadata"]}, "inherited": None}
         private |= {
             "caller": Caller.from_json(private["caller"]),
             "request": GraphRequest.from_json(private["request"], row["graph_id"], str(row["assistant_id"])),

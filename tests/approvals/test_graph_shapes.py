@@ -1,0 +1,66 @@
+"""The gate holds, and LangGraph behaves as it does by itself, in the less common ways to build a graph."""
+
+from tests.approvals.support import before, kinds
+from tests.helpers import ok, refused, said
+
+
+def test_a_subgraph_that_keeps_its_checkpoints_does_not_bring_rejected_work_back(office, effects, tag):
+    thread = office.request("remembering_subgraph", {"tag": tag, "amount": 900})
+    with effects.holding(f"{tag}-fails"):
+        office.decide(thread)
+    office.decide(thread, "reject")
+    thread.wait({"amount": 5}, interrupt_before=["inner"])
+    office.decide(thread)
+    assert (effects.of(tag), thread.pending()[0]["value"]) == (["pay"], {"pay": 5})
+    office.decide(thread)
+    assert thread.state()["values"]["log"][-1] == "paid:5"
+
+
+def test_a_subgraph_that_keeps_no_checkpoints_runs(alice, tag):
+    assert alice.thread("stateless_subgraph").wait({"tag": tag})["log"] == ["prepared"]
+
+
+def test_a_breakpoint_holds_in_a_thread_that_a_node_starts(office, effects, tag):
+    thread = office.request("subgraph_in_thread", {"tag": tag})
+    (question,) = thread.pending(kind="question")
+    ok(thread.resume({question["interrupt_id"]: "this one"}))
+    assert (effects.of(tag), kinds(thread)) == ([], ["breakpoint"])
+    approval = office.decide(thread)
+    assert effects.of(tag) == [f"pay:{approval['decided_by']}"]
+
+
+def test_a_message_after_the_tool_call_does_not_end_its_approval(office, effects, tag):
+    thread = office.request("noting_agent", said(f"send {tag}"))
+    office.decide(thread)
+    refused(thread.send(checkpoint=before(thread, "tools")), 403)
+    assert effects.of(tag) == ["send"]
+
+
+def test_an_answer_does_not_change_the_metadata_of_approved_work(office, effects, tag):
+    thread = office.request("pays_from_metadata", {"tag": tag}, metadata={"account": "SHOWN"})
+    office.decide(thread)
+    ok(thread.resume("this one", metadata={"account": "OTHER"}))
+    assert effects.of(tag) == ["SHOWN"]
+
+
+def test_a_tool_node_can_be_called_again_with_the_same_call_ids(alice):
+    assert alice.thread("tools_twice").wait({"tag": ""})["seen"] == [2, 4, 6, 8, 6, 8]
+
+
+def test_goto_does_not_repeat_a_finished_branch(alice, effects, tag):
+    thread = alice.thread("finished_beside")
+    thread.wait({"tag": tag})
+    thread.wait(command={"goto": "other"})
+    assert effects.of(tag) == ["done:None", "other:None"]
+
+
+def test_a_pattern_that_only_pydantic_understands_is_left_to_the_node(alice):
+    thread = alice.thread("letters_only")
+    thread.wait({"tag": ""})
+    assert ok(thread.resume({"name": "Zoë"}))["seen"] == "Zoë"
+
+
+def test_an_edited_action_that_is_no_action_takes_the_strictest_rule(office):
+    thread = office.request("tools_by_amount", said("send 5"))
+    value = {"decisions": [{"type": "approve"}], "edited_action": "x"}
+    assert ok(office.reviewer.decide(thread.pending()[0], value=value))["status"] == "pending"

@@ -13,9 +13,13 @@ import psycopg
 from psycopg.rows import DictRow
 
 _PACKAGE = Path(__file__).parents[1]
-_FILES = [file for file in sorted(_PACKAGE.glob("*/*.sql")) if file.name != "schema.sql"]
+# In a wheel, the migrations lie in the package too.
+_FILES = [
+    one for one in sorted(_PACKAGE.glob("*/*.sql")) if one.name != "schema.sql" and one.parent.name != "migrations"
+]
 _SOURCE = "\n".join(file.read_text(encoding="utf-8") for file in _FILES)
 _CALL = re.compile(rf"\b({'|'.join(re.findall(r'^CREATE FUNCTION ([a-z_]+)', _SOURCE, re.MULTILINE))})\(")
+_TRIGGERS = "\n".join(re.findall(r"^CREATE OR REPLACE FUNCTION .*?^END \$\$;", _SOURCE, re.MULTILINE | re.DOTALL))
 # Commands such as `threadgate sweep` register no worker, so a few versions stay even if no replica uses them.
 _KEPT_VERSIONS = 5
 
@@ -31,6 +35,17 @@ def versioned(statement: str) -> bytes:
 async def are_installed(conn: psycopg.AsyncConnection[DictRow]) -> bool:
     cursor = await conn.execute("SELECT 1 FROM function_versions WHERE version = %s", [VERSION])
     return bool(await cursor.fetchall())
+
+
+async def make_current(conn: psycopg.AsyncConnection[DictRow]) -> None:
+    """After a rollback, put this release's trigger functions back, and make its version the last to be dropped."""
+    overtaken = await conn.execute(
+        "UPDATE function_versions SET installed_at = clock_timestamp()"
+        " WHERE version = %s AND installed_at < (SELECT max(installed_at) FROM function_versions)",
+        [VERSION],
+    )
+    if overtaken.rowcount:
+        await conn.execute(versioned(_TRIGGERS), prepare=False)
 
 
 async def install(conn: psycopg.AsyncConnection[DictRow]) -> None:

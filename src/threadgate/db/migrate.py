@@ -58,7 +58,9 @@ async def migrate(db: Database, library_setup: Callable[[Connection], Awaitable[
                 await conn.execute(file.read_bytes(), prepare=False)
                 await conn.execute("INSERT INTO threadgate_migrations VALUES (%s, %s)", [file.name, _checksum(file)])
             applied = [file.name for file in missing]
-            if not await functions.are_installed(conn):
+            if await functions.are_installed(conn):
+                await functions.make_current(conn)
+            else:
                 await functions.install(conn)
                 applied.append(_FUNCTIONS)
     except psycopg.errors.RaiseException as refusal:

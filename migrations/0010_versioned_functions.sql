@@ -1,11 +1,15 @@
 -- Replicas of 0.1 call functions that this file drops, so none may be running.
 DO $$
+DECLARE
+    last_seen timestamptz := (SELECT max(seen_at) FROM workers);
 BEGIN
-    -- One that was killed a moment ago looks alive until its lease has run out.
-    PERFORM pg_sleep_until(max(seen_at + lease)) FROM workers;
-    IF EXISTS (SELECT FROM workers WHERE seen_at + lease > clock_timestamp()) THEN
-        RAISE 'a replica of Threadgate 0.1 is still running. Stop all of them for this one upgrade, then start the new version.';
-    END IF;
+    -- One that was killed a moment ago looks alive until its lease has run out. A live one renews it long before.
+    WHILE EXISTS (SELECT FROM workers WHERE seen_at + lease > clock_timestamp()) LOOP
+        IF (SELECT max(seen_at) FROM workers) IS DISTINCT FROM last_seen THEN
+            RAISE 'a replica of Threadgate 0.1 is still running. Stop all of them for this one upgrade, then start the new version.';
+        END IF;
+        PERFORM pg_sleep(0.1);
+    END LOOP;
 END $$;
 
 -- From here on, functions are installed from the .sql files beside their features, under versioned names.

@@ -48,8 +48,33 @@ ALTER TABLE runs
     ADD COLUMN format       smallint NOT NULL DEFAULT 1,
     ADD COLUMN on_behalf_of text,
     ADD COLUMN authority    jsonb;
-UPDATE runs SET authority = jsonb_build_object('approved', approved)
+UPDATE runs SET authority = jsonb_strip_nulls(jsonb_build_object('approved', approved, 'approved_by', (
+    SELECT min(decided_by) FROM approvals
+    WHERE (thread_id, run_id, status) = (runs.thread_id, runs.run_id, 'approved') AND decision_value <> 'false'
+)))
 WHERE approved IS NOT NULL AND status IN ('pending', 'running');
+
+-- 0.1 asked a child's ancestors whether it was inside approved work. Now an unfinished child carries that itself.
+WITH handed_down AS (
+    SELECT threads.thread_id, jsonb_build_object(
+        'approved', 'work', '__inherited__', jsonb_build_object('own', false, 'graphs', jsonb_agg(newest.graph_id))
+    ) AS labels
+    FROM threads, unnest(ancestors) AS ancestor, LATERAL (
+        SELECT graph_id, approved FROM runs WHERE thread_id = ancestor AND attempt > 0 ORDER BY created_at DESC LIMIT 1
+    ) AS newest
+    WHERE newest.approved IS NOT NULL AND (open_runs > 0 OR status <> 'idle') GROUP BY threads.thread_id
+), labelled AS (
+    UPDATE checkpoints SET metadata = metadata || labels FROM handed_down
+    WHERE checkpoints.thread_id = handed_down.thread_id AND checkpoint_ns = '' AND NOT metadata ? 'approved'
+      AND checkpoint_id = (
+          SELECT max(checkpoint_id) FROM checkpoints WHERE thread_id = handed_down.thread_id AND checkpoint_ns = ''
+      )
+)
+UPDATE runs SET authority = labels FROM handed_down
+WHERE runs.thread_id = handed_down.thread_id AND status IN ('pending', 'running') AND authority IS NULL;
+
+-- 0.1 recorded `resume: false` as an approval. RunSpec.from_row corrects the queued run that holds it.
+UPDATE approvals SET status = 'rejected' WHERE open AND status = 'approved' AND decision_value = 'false';
 UPDATE runs SET on_behalf_of = requested_by FROM approvals
 WHERE approvals.run_id = runs.run_id AND runs.status IN ('pending', 'running');
 ALTER TABLE runs DROP COLUMN approved;
@@ -70,15 +95,20 @@ BEGIN
     -- 0.1 labelled only what the deciding run itself wrote. Label the rest of that turn, in the thread and its ancestors.
     WITH used AS (
         SELECT thread_id, checkpoint_id, decided_at,
+            -- A copy's record names nobody. The original's does, unless different people approved different copies.
+            CASE WHEN NOT inherited THEN yes_by WHEN min(yes_by) OVER gate = max(yes_by) OVER gate THEN min(yes_by) OVER gate
+                END AS decider,
             CASE WHEN starts_with(node, 'HumanInTheLoopMiddleware') THEN 'tools' ELSE 'work' END AS scope
-        FROM approvals WHERE (wanted IS NULL OR thread_id = ANY (wanted)) AND status = 'approved' AND NOT open
+        FROM approvals, LATERAL (SELECT CASE WHEN decision_value <> 'false' THEN decided_by END AS yes_by) AS answer
+        WHERE (wanted IS NULL OR thread_id = ANY (wanted)) AND status = 'approved' AND NOT open
+        WINDOW gate AS (PARTITION BY tenant_id, checkpoint_id, interrupt_id)
     ), starts AS (
-        SELECT thread_id, checkpoint_id, scope FROM used
+        SELECT thread_id, checkpoint_id, scope, decider, decided_at FROM used
         UNION
         SELECT ancestor, (
             SELECT max(checkpoint_id) FROM checkpoints WHERE thread_id = ancestor AND checkpoint_ns = ''
               AND (checkpoint ->> 'ts')::timestamptz <= used.decided_at
-        ), 'work'
+        ), 'work', decider, decided_at
         FROM used JOIN threads USING (thread_id), unnest(ancestors) AS ancestor
     ), turns AS (
         SELECT starts.*, (
@@ -88,11 +118,17 @@ BEGIN
             SELECT max(checkpoint_id) FROM checkpoints WHERE thread_id = starts.thread_id AND checkpoint_ns = ''
         ) AS newest
         FROM starts
+    ), covered AS (  -- by several decisions, a checkpoint takes the widest scope and the last decider
+        SELECT thread_id, checkpoints.checkpoint_id, CASE WHEN bool_or(scope = 'work') THEN 'work' ELSE 'tools' END AS scope,
+            (array_agg(decider ORDER BY decided_at DESC NULLS LAST))[1] AS decider
+        FROM turns JOIN checkpoints USING (thread_id)
+        WHERE checkpoint_ns = '' AND (checkpoints.checkpoint_id > turns.checkpoint_id OR turns.checkpoint_id = newest)
+          AND checkpoints.checkpoint_id >= turns.checkpoint_id AND (checkpoints.checkpoint_id < next_turn) IS NOT FALSE
+        GROUP BY 1, 2
     )
-    UPDATE checkpoints SET metadata = metadata || jsonb_build_object('approved', scope) FROM turns
-    WHERE checkpoints.thread_id = turns.thread_id AND checkpoint_ns = '' AND NOT metadata ? 'approved'
-      AND (checkpoints.checkpoint_id > turns.checkpoint_id OR turns.checkpoint_id = newest)
-      AND checkpoints.checkpoint_id >= turns.checkpoint_id AND (checkpoints.checkpoint_id < next_turn) IS NOT FALSE;
+    UPDATE checkpoints SET metadata = jsonb_strip_nulls(jsonb_build_object('approved', scope, 'approved_by', decider)) || metadata
+    FROM covered
+    WHERE (checkpoints.thread_id, checkpoint_ns, checkpoints.checkpoint_id) = (covered.thread_id, '', covered.checkpoint_id);
 
     -- A child whose work was dropped by a rejection.
     UPDATE checkpoints SET metadata = checkpoints.metadata || jsonb_build_object('__rejected__', ARRAY[node])
@@ -122,4 +158,19 @@ AND NOT EXISTS (
     WHERE waiting.thread_id = pauses.thread_id AND waiting.open
       AND used.thread_id <> waiting.thread_id AND NOT used.open AND NOT used.inherited AND used.status IN ('approved', 'answered')
 );
+
+-- A state edit that awaits its one continuation. 0.1 kept no request for it, so this one is nobody's, and whoever
+-- continues does so as themselves. A copy has a closed record at the edit, and gets none.
+INSERT INTO pauses
+SELECT thread_id, tenant_id, '', graph_id, gen_random_uuid(), newest.checkpoint_id, convert_to(jsonb_build_object(
+    'actor', jsonb_build_object('identity', '', 'tenant_id', tenant_id, 'permissions', '[]'::jsonb, 'roles', '[]'::jsonb, 'display_name', '')
+)::text, 'UTF8'), true, gen_random_uuid(), '{}'
+FROM threads, LATERAL (
+    SELECT checkpoint_id, metadata ->> 'source' AS source FROM checkpoints
+    WHERE thread_id = threads.thread_id AND checkpoint_ns = '' ORDER BY checkpoint_id DESC LIMIT 1
+) AS newest
+WHERE status = 'interrupted' AND graph_id IS NOT NULL AND source = 'update'
+  AND NOT EXISTS (SELECT FROM approvals WHERE thread_id = threads.thread_id AND (open OR checkpoint_id = newest.checkpoint_id))
+  AND NOT EXISTS (SELECT FROM runs WHERE thread_id = threads.thread_id AND begun AND status IN ('pending', 'running'));
+
 INSERT INTO tickets SELECT DISTINCT ON (ticket_id) ticket_id, thread_id FROM pauses WHERE ticket_id IS NOT NULL;

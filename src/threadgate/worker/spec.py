@@ -63,7 +63,13 @@ class RunSpec:
         if row["format"] == 1:  # the request's keys lay among the others
             request = {name: private.pop(name) for name in ("actor", "values", "config")}
             breakpoints = {"interrupt_before": kwargs.interrupt_before, "interrupt_after": kwargs.interrupt_after}
-            private |= {"request": request | breakpoints, "inherited": None}
+            # The migration has put what a child inherits on its row.
+            inherited = (authority := Authority.from_labels(row["authority"])) and not authority.own
+            private |= {"request": request | breakpoints, "inherited": row["authority"] if inherited else None}
+            for decision in () if row["begun"] else private["decisions"]:
+                if decision["status"] == "approved" and decision["answer"] is False:
+                    by_other = request["actor"]["identity"] != private["caller"]["user_id"]
+                    decision.update(status="rejected", drops=by_other)
         private |= {
             "caller": Caller.from_json(private["caller"]),
             "request": GraphRequest.from_json(private["request"], row["graph_id"], str(row["assistant_id"])),

@@ -10,6 +10,8 @@ import ormsgpack
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.serde import jsonplus
 
+from threadgate.langgraph_adapter.internals import MSGPACK_OPTIONS, pack_object
+
 ExtHook = Callable[[int, bytes], Any]
 _CLASSES: dict[tuple[str, str], type[BaseMessage]] = {
     (one.__module__, one.__name__): one for one in (HumanMessage, AIMessage, ToolMessage, SystemMessage)
@@ -36,7 +38,7 @@ def _is_plain_call(call: Any) -> bool:
 
 
 def pack(value: Any) -> bytes:
-    return ormsgpack.packb(value, default=_pack_object, option=jsonplus._option)
+    return ormsgpack.packb(value, default=_pack_object, option=MSGPACK_OPTIONS)
 
 
 def _pack_object(value: Any) -> Any:
@@ -44,10 +46,10 @@ def _pack_object(value: Any) -> Any:
     if kind in _FIELDS and not value.__pydantic_extra__ and _is_plain(kind, value.__dict__):
         stored = kind.__module__, kind.__name__, value.__dict__, "model_validate_json"
         try:
-            return ormsgpack.Ext(jsonplus.EXT_PYDANTIC_V2, ormsgpack.packb(stored, option=jsonplus._option))
+            return ormsgpack.Ext(jsonplus.EXT_PYDANTIC_V2, ormsgpack.packb(stored, option=MSGPACK_OPTIONS))
         except ormsgpack.MsgpackEncodeError:
             pass  # it holds an object
-    return jsonplus._msgpack_default(value)
+    return pack_object(value)
 
 
 def with_short_cut(load_object: ExtHook) -> ExtHook:

@@ -1,4 +1,4 @@
-"""Reads one thread's checkpoints. This package alone uses the stock saver's tables and private methods."""
+"""Reads one thread's checkpoints. This package alone uses the stock saver's tables."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence

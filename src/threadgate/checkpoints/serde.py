@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 from threadgate.checkpoints import messages
 from threadgate.errors import ClassNotAllowed
-from threadgate.langgraph_adapter.internals import build_serde_allowlist
+from threadgate.langgraph_adapter.internals import build_serde_allowlist, object_loader
 
 ClassName = tuple[str, ...]
 _LIBRARIES = ("langchain", "langchain_core", "langgraph", "deepagents")
@@ -40,7 +40,7 @@ register_serde_event_listener(_note_blocked)
 def _allowing(names: set[ClassName]) -> JsonPlusSerializer:
     stock = JsonPlusSerializer(allowed_msgpack_modules=names)
     return JsonPlusSerializer(
-        allowed_msgpack_modules=names, __unpack_ext_hook__=messages.with_short_cut(stock._unpack_ext_hook)
+        allowed_msgpack_modules=names, __unpack_ext_hook__=messages.with_short_cut(object_loader(stock))
     )
 
 

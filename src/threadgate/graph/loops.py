@@ -8,7 +8,7 @@ from langgraph.channels import BinaryOperatorAggregate
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Send
 
-from threadgate.langgraph_adapter.internals import CONFIG_KEY_READ, CONFIG_KEY_SEND, RunnableCallable
+from threadgate.langgraph_adapter.internals import CONFIG_KEY_READ, CONFIG_KEY_SEND, ROOT_CHANNEL, RunnableCallable
 
 VISITS = "loop_visits"
 _LIMIT_LABEL = "loop limit"
@@ -57,7 +57,7 @@ def guard_loop(
 
 
 def _count_visits_in(builder: StateGraph[Any, Any, Any, Any]) -> None:
-    if "__root__" in builder.channels:
+    if ROOT_CHANNEL in builder.channels:
         raise ValueError("guard_loop needs a state with keys: a TypedDict, a dataclass or a pydantic model.")
     if channel := builder.channels.get(VISITS):
         if getattr(channel, "operator", None) is not _count:

@@ -17,6 +17,7 @@ from langsmith import tracing_context
 
 from threadgate.errors import StartupError
 from threadgate.langgraph_adapter import tasks, tool_node
+from threadgate.langgraph_adapter.assumptions import broken_assumptions
 from threadgate.langgraph_adapter.door import Door, current_door
 from threadgate.langgraph_adapter.loops import GatedAsyncLoop, GatedSyncLoop
 
@@ -34,8 +35,19 @@ _REPLACED: list[tuple[Any, str, Any]] = [
 async def install_door() -> None:
     """Raises StartupError if this LangGraph would start a task, or pass a breakpoint, without asking the door."""
     for owner, name, replacement in _REPLACED:
+        if not hasattr(owner, name):
+            raise _unsupported(f"it has no {name}")
         setattr(owner, name, replacement)
     await check_door()
+    if broken := await broken_assumptions():
+        raise _unsupported("; ".join(broken))
+
+
+def _unsupported(reason: str) -> StartupError:
+    return StartupError(
+        f"Threadgate cannot gate the tasks of LangGraph {version('langgraph')}: {reason}."
+        " Install a version of LangGraph that this release supports."
+    )
 
 
 async def check_door() -> None:
@@ -47,10 +59,7 @@ async def check_door() -> None:
     except Exception as error:
         door.seen.append(repr(error))
     if door.seen != _EXPECTED:
-        raise StartupError(
-            f"Threadgate cannot gate the tasks of LangGraph {version('langgraph')}: its probe saw {door.seen}."
-            " Install a version of LangGraph that this release supports."
-        )
+        raise _unsupported(f"its probe saw {door.seen}")
 
 
 class _State(TypedDict):

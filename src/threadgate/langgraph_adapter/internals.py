@@ -1,5 +1,8 @@
 """Private names of LangGraph, under public ones."""
 
+from collections.abc import Callable
+from typing import Any
+
 from langgraph._internal._config import recast_checkpoint_ns
 from langgraph._internal._constants import (
     CONFIG_KEY_READ,
@@ -7,6 +10,7 @@ from langgraph._internal._constants import (
     CONFIG_KEY_RESUMING,
     CONFIG_KEY_SEND,
     ERROR,
+    INPUT,
     INTERRUPT,
     NO_WRITES,
     NULL_TASK_ID,
@@ -18,22 +22,30 @@ from langgraph._internal._runnable import RunnableCallable
 from langgraph._internal._serde import build_serde_allowlist
 from langgraph._internal._typing import MISSING
 from langgraph.channels.binop import _get_overwrite as get_overwrite
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.serde.jsonplus import _msgpack_default as pack_object
+from langgraph.checkpoint.serde.jsonplus import _option as MSGPACK_OPTIONS
 from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
 from langgraph_sdk.runtime import _ExecutionRuntime as ExecutionRuntime
 from langgraph_sdk.runtime import _ReadRuntime as ReadRuntime
 
 __all__ = [
+    "CHECKPOINT_METADATA_KEYS",
     "CONFIG_KEY_READ",
     "CONFIG_KEY_RESUME_MAP",
     "CONFIG_KEY_RESUMING",
     "CONFIG_KEY_SEND",
+    "DELTA_COUNTERS",
     "ERROR",
+    "INPUT",
     "INTERRUPT",
     "MISSING",
+    "MSGPACK_OPTIONS",
     "NO_WRITES",
     "NULL_TASK_ID",
     "RESUME",
     "RETURN",
+    "ROOT_CHANNEL",
     "TASKS",
     "DeltaSnapshot",
     "ExecutionRuntime",
@@ -41,5 +53,18 @@ __all__ = [
     "RunnableCallable",
     "build_serde_allowlist",
     "get_overwrite",
+    "object_loader",
+    "pack_object",
     "recast_checkpoint_ns",
 ]
+
+# The one channel of a state that has no keys.
+ROOT_CHANNEL = "__root__"
+# In a checkpoint's metadata: the DeltaChannels whose value has to be replayed from earlier checkpoints.
+DELTA_COUNTERS = "counters_since_delta_snapshot"
+CHECKPOINT_METADATA_KEYS = frozenset({"source", "step", "parents", "writes", DELTA_COUNTERS, "delta_writes_versioned"})
+
+
+def object_loader(serializer: JsonPlusSerializer) -> Callable[[int, bytes], Any]:
+    """The msgpack hook that builds stored objects, within the serializer's allowlist."""
+    return serializer._unpack_ext_hook

@@ -9,14 +9,14 @@ from pydantic import BaseModel, ValidationError
 
 from threadgate.errors import InvalidRequest
 from threadgate.fields import describe
-from threadgate.langgraph_adapter.internals import MISSING
+from threadgate.langgraph_adapter.internals import MISSING, ROOT_CHANNEL
 from threadgate.project.graphs import Graph
 
 
 def check_values(graph: Graph, field: str, values: Any, state: Mapping[str, Any] | None = None) -> None:
     """Try each value on its channel. Without `state` a refusal is provisional: reducers may look at what is there."""
     builder = getattr(graph, "builder", None)
-    if builder is None or "__root__" in graph.channels:
+    if builder is None or ROOT_CHANNEL in graph.channels:
         return  # the functional API, or a state that is not a mapping
     if not isinstance(values, dict):
         raise InvalidRequest(f"{field} must be an object with keys of the graph's state.")

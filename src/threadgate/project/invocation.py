@@ -12,6 +12,7 @@ from threadgate.auth.caller import Caller
 from threadgate.encoding import dumps
 from threadgate.errors import InvalidRequest
 from threadgate.fields import Limit, Name, RequestModel, describe
+from threadgate.langgraph_adapter.internals import CHECKPOINT_METADATA_KEYS
 
 _SERVER_KEYS = frozenset(
     {
@@ -20,7 +21,6 @@ _SERVER_KEYS = frozenset(
         *("checkpoint_id", "checkpoint_ns", "checkpoint_map"),
     }
 )
-_CHECKPOINT_KEYS = {"source", "step", "parents", "writes", "counters_since_delta_snapshot", "delta_writes_versioned"}
 _SECRET_NAME = re.compile("key|token|secret|passw|auth|credential|cookie|dsn", re.IGNORECASE)
 _SHORTEST_SECRET = 8
 
@@ -47,7 +47,7 @@ def client_keys(values: Mapping[str, Any]) -> dict[str, Any]:
 def checkpoint_labels(metadata: Mapping[str, Any]) -> dict[str, Any]:
     """The part of a run's metadata that history can be filtered by."""
     scalars = {key: value for key, value in metadata.items() if isinstance(value, str | int | float)}
-    return {key: value for key, value in client_keys(scalars).items() if key not in _CHECKPOINT_KEYS}
+    return {key: value for key, value in client_keys(scalars).items() if key not in CHECKPOINT_METADATA_KEYS}
 
 
 def secrets_in(value: Any, secret: bool = False) -> Iterator[str]:

@@ -8,11 +8,9 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.types import Send
 
 from threadgate.checkpoints.fidelity import holds_data, problems_in
-from threadgate.langgraph_adapter.internals import TASKS
+from threadgate.langgraph_adapter.internals import DELTA_COUNTERS, TASKS
 from threadgate.langgraph_adapter.pending_work import JOIN_CHANNEL, NODE_CHANNEL, is_state_field
 from threadgate.project.graphs import Graph
-
-DELTA_COUNTERS = "counters_since_delta_snapshot"
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,12 +8,12 @@ from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple
 from langgraph.checkpoint.postgres.base import BasePostgresSaver
 
 from threadgate.errors import SchemaDrift, StartupError
+from threadgate.langgraph_adapter.internals import DELTA_COUNTERS
 from threadgate.langgraph_adapter.pending_work import is_state_field
 from threadgate.logs import log
 from threadgate.project.imports import import_target
 from threadgate.project.manifest import Manifest
 from threadgate.project.policy import FILE_NAME, GraphPolicy
-from threadgate.state_migration.differences import DELTA_COUNTERS
 
 Values = dict[str, Any]
 

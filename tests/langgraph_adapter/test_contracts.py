@@ -1,0 +1,168 @@
+"""What the adapter assumes of LangGraph. With no door, as here, LangGraph is stock. Each docstring says what breaks."""
+
+import ast
+import inspect
+import re
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+from typing import TypedDict
+
+import pytest
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.messages import HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.errors import GraphBubbleUp, GraphInterrupt
+from langgraph.graph import START, StateGraph
+from langgraph.pregel._loop import PregelLoop
+from langgraph.store.postgres.aio import AsyncPostgresStore
+from langgraph.types import Overwrite, RetryPolicy, interrupt
+
+import threadgate
+from threadgate.checkpoints import messages
+from threadgate.checkpoints.reader import ThreadReader
+from threadgate.langgraph_adapter import assumptions, internals
+from threadgate.langgraph_adapter.loops import _GatedLoop
+from threadgate.langgraph_adapter.tasks import MIDDLEWARE_MODULE
+from threadgate.langgraph_adapter.topology import nodes_behind
+from threadgate.memory.store import _ExactStore, _PooledStore
+
+CONFIG = {"configurable": {"thread_id": "t"}}
+
+
+class State(TypedDict, total=False):
+    n: int
+
+
+def one_node(node, **options):
+    return StateGraph(State).add_node("node", node, **options).add_edge(START, "node").compile(InMemorySaver())
+
+
+async def test_what_checkpoints_hold():
+    """Each entry of the list says what breaks."""
+    assert await assumptions.broken_assumptions() == []
+
+
+async def test_the_probe_notices_a_renamed_channel(monkeypatch):
+    monkeypatch.setattr("threadgate.langgraph_adapter.pending_work.JOIN_CHANNEL", "renamed:")
+    assert await assumptions.broken_assumptions() == ["a join would outlive a rejection"]
+
+
+@pytest.mark.parametrize(
+    ("ours", "stock", "names"),
+    [
+        (
+            _GatedLoop,
+            PregelLoop,
+            "_first _put_checkpoint tick after_tick put_writes _prepare_tasks_and_emit_checkpoint",
+        ),
+        (ThreadReader, AsyncPostgresSaver, "_cursor _load_checkpoint_tuple _load_writes"),
+        (_PooledStore, AsyncPostgresStore, "_cursor _ensure_task"),
+    ],
+)
+def test_overridden_methods_exist_with_the_same_parameters(ours, stock, names):
+    """An override would never be called: gates would be skipped, or queries would miss the pool."""
+    for name in names.split():
+        assert list(inspect.signature(getattr(ours, name)).parameters) == list(
+            inspect.signature(getattr(stock, name)).parameters
+        )
+
+
+def test_the_approximate_index_is_left_out():
+    """A vector search would lose a user's own items among those of others."""
+    assert sum(step.sql == "SELECT 1" for step in _ExactStore.VECTOR_MIGRATIONS) == 1
+
+
+def test_no_retry_policy_sees_a_bubble_up():
+    """A closed door would be retried as a node's failure."""
+    tries = []
+
+    def node(state):
+        tries.append(1)
+        raise GraphBubbleUp
+
+    with pytest.raises(GraphBubbleUp):
+        one_node(node, retry_policy=RetryPolicy(initial_interval=0, retry_on=lambda _: True)).invoke({}, CONFIG)
+    assert tries == [1]
+
+
+def test_the_middleware_is_known_by_the_frame_that_calls_interrupt():
+    """Its reviews would count as plain interrupts, and get `true` for an answer."""
+    frames = []
+
+    def node(state):
+        try:
+            interrupt("?")
+        except GraphInterrupt as error:
+            frames.extend(frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__))
+
+    one_node(node).invoke({}, CONFIG)
+    assert frames == [node.__code__, interrupt.__code__]
+    assert HumanInTheLoopMiddleware.__module__ == MIDDLEWARE_MODULE
+    assert sys.modules[MIDDLEWARE_MODULE].interrupt is interrupt
+
+
+def test_writers_show_a_nodes_edges():
+    """What lies behind a rejected node would run."""
+    builder = StateGraph(State).add_sequence([(name, lambda state: None) for name in "ab"]).add_edge(START, "a")
+    graph = builder.add_node("c", lambda state: None).add_conditional_edges("b", lambda state: "c", ["c"]).compile()
+    assert nodes_behind(["a"], graph.nodes, graph.channels, graph.trigger_to_nodes) == {"b", "c"}
+
+
+def test_messages_are_packed_as_the_stock_serializer_packs_them():
+    """The stock saver could not read what the gateway stored."""
+    value = [HumanMessage("hi", id="1"), {1, 2}]
+    assert JsonPlusSerializer().dumps_typed(value) == ("msgpack", messages.pack(value))
+
+
+def test_an_overwrite_is_recognised_in_both_forms():
+    """A worker could bypass its parent's reducers, and a client could rewrite an append-only log."""
+    assert [internals.get_overwrite(one)[0] for one in (Overwrite([]), {"__overwrite__": []}, [])] == [
+        True,
+        True,
+        False,
+    ]
+
+
+def test_a_state_with_no_keys_has_the_root_channel():
+    """Its input would be checked as if it had keys."""
+    assert internals.ROOT_CHANNEL in StateGraph(list).channels
+
+
+def test_a_langgraph_without_the_door_stops_start_up(new_database, project, gateway):
+    """Here LangGraph takes the replacement of its task runner, and goes on using its own."""
+    program = (
+        "import types; from threadgate.cli import main; from threadgate.langgraph_adapter import install\n"
+        "unused = types.SimpleNamespace(arun_with_retry=0, run_with_retry=0)\n"
+        "install._REPLACED[:] = [(unused if o is install._runner else o, n, r) for o, n, r in install._REPLACED]\n"
+        "main()"
+    )
+    command = [sys.executable, "-c", program, "serve", "--config", project("payment"), "--port", "0"]
+    environment = gateway.environment | {"THREADGATE_DATABASE_URL": new_database()}
+    ended = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
+    assert ended.returncode != 0
+    assert "cannot gate the tasks of LangGraph" in ended.stdout + ended.stderr
+
+
+def private_names(tree):
+    imported = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                if (path := f"{getattr(node, 'module', None) or ''}.{alias.name}".strip(".")).startswith("lang"):
+                    imported.add(alias.asname or alias.name)
+                    yield from [path] * ("._" in path)
+        elif isinstance(node, ast.Attribute) and getattr(node.value, "id", None) in imported:
+            yield from re.findall("^_[a-z].*", node.attr)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            yield from re.findall(
+                "^(?:branch:|join:|graph:step|__pregel|__root__|__resume__|counters_since)", node.value
+            )
+
+
+def test_only_the_adapter_names_private_parts():
+    files = [file for file in Path(threadgate.__file__).parent.rglob("*.py") if file.parent.name != "langgraph_adapter"]
+    assert [(file.name, name) for file in files for name in private_names(ast.parse(file.read_text()))] == []

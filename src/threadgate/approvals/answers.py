@@ -40,11 +40,15 @@ def rejecting(approval: Approval, comment: str | None) -> Any:
 
 
 def means_no(approval: Approval, answer: Any) -> bool:
+    return is_no(answer, to_middleware=reviews_tools(approval))
+
+
+def is_no(answer: Any, *, to_middleware: bool = False) -> bool:
     """Whether the answer is `false`, Agent Inbox's ignore, or the middleware's reject of every call."""
     parts = answer.get("decisions", [answer]) if isinstance(answer, dict) else answer
     if not (isinstance(parts, list) and parts):
         return answer is False
-    refusals = ("ignore", "reject", "respond") if reviews_tools(approval) else ("ignore", "reject")
+    refusals = ("ignore", "reject", "respond") if to_middleware else ("ignore", "reject")
     return all(isinstance(part, dict) and part.get("type") in refusals for part in parts)
 
 

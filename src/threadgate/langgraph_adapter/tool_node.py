@@ -121,7 +121,7 @@ def configs_for_tool_calls(config: RunnableConfig, tool_calls: list[Any]) -> lis
     if len(tool_calls) < 2 or door is None or call is None:
         return configs
     node, loop = call.args[0](), call.keywords["schedule_task"].__self__
-    if loop.checkpointer is not door.saver or _has_stock_answers(node):
+    if loop.checkpointer is not door.saver:
         return configs
     group: list[_ToolCall] = []
     attempt = config[CONF][CONFIG_KEY_RUNTIME].execution_info.node_attempt
@@ -131,12 +131,6 @@ def configs_for_tool_calls(config: RunnableConfig, tool_calls: list[Any]) -> lis
         loop.tool_calls_seen[key := f"{node.id} {attempt} {name}"] += 1
         group.append(_ToolCall(loop, node, f"{name} {loop.tool_calls_seen[key]}", group))
     return [one.with_own_answers(config) for one, config in zip(group, configs, strict=True)]
-
-
-def _has_stock_answers(node: PregelExecutableTask) -> bool:
-    """Whether a ToolNode was paused by stock LangGraph, whose answers belong to the node as a whole."""
-    is_tool_node = any(isinstance(step, tool_node.ToolNode) for step in getattr(node.proc, "steps", ()))
-    return is_tool_node and bool(node.config[CONF][CONFIG_KEY_SCRATCHPAD].resume)
 
 
 def run_one(self: tool_node.ToolNode, tool_call: Any, input_type: Any, runtime: Any) -> Any:

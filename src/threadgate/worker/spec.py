@@ -7,6 +7,7 @@ from typing import Any, Self
 import orjson
 from langgraph.constants import END
 
+from threadgate.approvals.answers import is_no
 from threadgate.approvals.authority import Authority
 from threadgate.approvals.decisions import Decision
 from threadgate.auth.caller import Caller
@@ -60,10 +61,8 @@ class RunSpec:
     @classmethod
     def from_row(cls, row: Row) -> Self:
         kwargs, private = Kwargs(**orjson.loads(row["kwargs"])), orjson.loads(row["private"])
-        if row["format"] == 1:  # the request's keys lay among the others
-            request = {name: private.pop(name) for name in ("actor", "values", "config")}
-            breakpoints = {"interrupt_before": kwargs.interrupt_before, "interrupt_after": kwargs.interrupt_after}
-            private |= {"request": request | breakpoints | {"metadata": row["metadata"]}, "inherited": None}
+        if row["format"] == 1:
+            private = _from_format_1(row, kwargs, private)
         private |= {
             "caller": Caller.from_json(private["caller"]),
             "request": GraphRequest.from_json(private["request"], row["graph_id"], str(row["assistant_id"])),
@@ -138,6 +137,18 @@ class RunSpec:
 
 
 _PRIVATE = RunSpec.__slots__[RunSpec.__slots__.index("caller") :]
+
+
+def _from_format_1(row: Row, kwargs: Kwargs, private: dict[str, Any]) -> dict[str, Any]:
+    """The private part of a run that release 0.1 queued. It took any answer for a yes."""
+    request = {name: private.pop(name) for name in ("actor", "values", "config")} | {"metadata": row["metadata"]}
+    request |= {"interrupt_before": kwargs.interrupt_before, "interrupt_after": kwargs.interrupt_after}
+    for decision in () if row["begun"] else private["decisions"]:
+        if decision["status"] == "approved" and is_no(decision["answer"]):
+            by_other = request["actor"]["identity"] != private["caller"]["user_id"]
+            decision.update(status="rejected", drops=by_other)
+    authority = Authority.from_labels(row["authority"])  # the migration has put what a child inherits there
+    return private | {"request": request, "inherited": row["authority"] if authority and not authority.own else None}
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,7 +20,6 @@ def done(*effects, by="rita", account="PINNED"):
 
 
 PAID = done("pay 100")
-RUNS_X_AGAIN = pytest.mark.xfail(strict=True, reason="a ToolNode that 0.1 paused runs all its calls at each answer")
 
 
 class Upgraded:
@@ -111,8 +110,7 @@ def site(new_database, tmp_path_factory):
         ("batch", ["interrupt"], done("x", "y")),
         ("per_call", ["interrupt", "interrupt"], done("x", "y")),
         ("per_call_half", ["interrupt"], done("y")),
-        pytest.param("tool_node", ["interrupt", "interrupt"], done("x", "y"), marks=RUNS_X_AGAIN),
-        pytest.param("tool_node_half", ["interrupt"], done("y"), marks=RUNS_X_AGAIN),
+        ("tool_node", ["interrupt"] * 3, done("x", "y")),
         ("killed", ["retry"], PAID),
         ("edited_at_gate", ["breakpoint"], done("pay 5")),
     ],
@@ -124,6 +122,12 @@ def test_a_pending_approval(site, name, kinds, effects):
     for kind in kinds:
         site.decide(name, kind)
     site.assert_finished(name, effects)
+
+
+def test_a_half_answered_tool_node_asks_about_each_call_again(site):
+    """0.1 stored no result for the call that it had run."""
+    site.decide("tool_node_half", "interrupt")
+    assert (site.effects("tool_node_half"), len(site.thread("tool_node_half").pending())) == ([], 2)
 
 
 def test_a_question(site):

@@ -48,7 +48,6 @@ CREATE TABLE threads (
     -- The graph that wrote the newest checkpoint. Unlike metadata.graph_id, no client can set it.
     graph_id         text,
     -- The policy's state_version for that graph, when it last wrote.
-    state_version    integer NOT NULL DEFAULT 1,
     -- That graph as it was deployed then: see state_migration/stamps.py.
     stamp            text,
     -- Set on a worker's own thread, which goes wherever its parent goes.

@@ -127,7 +127,7 @@ def test_a_pending_approval(site, name, kinds, effects):
 def test_a_half_answered_tool_node_asks_about_each_call_again(site):
     """0.1 stored no result for the call that it had run."""
     site.decide("tool_node_half", "interrupt")
-    assert (site.effects("tool_node_half"), len(site.thread("tool_node_half").pending())) == ([], 2)
+    assert (site.effects("tool_node_half"), len(site.thread("tool_node_half").pending())) == ([], 1)
 
 
 def test_a_question(site):

@@ -47,7 +47,6 @@ CREATE TABLE threads (
     status           text NOT NULL DEFAULT 'idle' CHECK (status IN ('idle', 'interrupted', 'error')),
     -- The graph that wrote the newest checkpoint. Unlike metadata.graph_id, no client can set it.
     graph_id         text,
-    -- The policy's state_version for that graph, when it last wrote.
     -- That graph as it was deployed then: see state_migration/stamps.py.
     stamp            text,
     -- Set on a worker's own thread, which goes wherever its parent goes.

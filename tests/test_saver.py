@@ -43,7 +43,7 @@ class AnyThread(BaseCheckpointSaver):
     async def write(self, method, config, *arguments, **options):
         saver = await self.saver(config)
         result = await method(saver, config, *arguments, **options)
-        saver.write_pauses()
+        saver.write_interrupts()
         await saver.writer.commit()
         saver.writer.close()
         return result

@@ -35,7 +35,7 @@ from threadgate.retention.archive import Archive
 from threadgate.retention.rules import Rules
 from threadgate.retention.sweeper import Sweeper
 from threadgate.retention.thread_settings import ThreadRetention
-from threadgate.runs.admission import RunQueue
+from threadgate.runs.admission import RunAdmitter
 from threadgate.runs.checking import RunChecker
 from threadgate.runs.edits import Editor
 from threadgate.runs.following import Follower
@@ -99,7 +99,7 @@ class Gateway:
         allowlist = Allowlist(settings, manifest, policy)
         self.webhooks = WebhookSender(db, allowlist, settings, manifest)
         checker = RunChecker(services, self.states, allowlist)
-        self.submitter = RunSubmitter(db, services, self.assistants, checker, RunQueue(db, self.worker))
+        self.submitter = RunSubmitter(db, services, self.assistants, checker, RunAdmitter(db, self.worker))
         self.crons = Crons(db, self.submitter, settings)
         self.scheduler = Scheduler(db, services, self.submitter)
         self.runs = Runs(db)

@@ -64,3 +64,13 @@ def test_an_edited_action_that_is_no_action_takes_the_strictest_rule(office):
     thread = office.request("tools_by_amount", said("send 5"))
     value = {"decisions": [{"type": "approve"}], "edited_action": "x"}
     assert ok(office.reviewer.decide(thread.pending()[0], value=value))["status"] == "pending"
+
+
+def test_an_edited_retry_also_passes_the_breakpoint_before_it(alice, effects, tag):
+    thread = alice.thread("gated")
+    thread.wait({"tag": tag})
+    with effects.holding(f"{tag}-fails"):
+        thread.wait()
+    ok(thread.edit({"amount": 60}))
+    assert kinds(thread) == ["retry"]
+    assert thread.join(ok(alice.decide(thread.pending()[0]))["run_id"])["log"][-1] == "paid:60"

@@ -35,8 +35,12 @@ def test_a_reply_streams_and_survives_a_reload(page, alice, effects, tag):
     visit(page, alice, "threads")
     sees(page, ".empty", "No threads yet")
     press(page, "New thread", "link")
-    page.get_by_role("button", name="Show more").click()
-    press(page, "tokens")
+    more, tokens = (page.get_by_role("button", name=name, exact=True) for name in ("Show more", "tokens"))
+    while not tokens.is_visible():
+        shown = page.get_by_role("button").count()
+        more.click()
+        expect(page.get_by_role("button")).not_to_have_count(shown)
+    tokens.click()
     answer = page.locator("[data-speaker=Assistant] p")
     with effects.holding(tag):
         say(page, tag)
@@ -200,6 +204,20 @@ def test_a_breakpoint_and_a_retry_are_edited_through_the_state(page, alice, effe
     edit_and_approve("60")
     sees(page, ".log", "paid:60")
     assert thread.get()["values"]["log"] == ["prepared", "paid:60"]
+
+
+def test_two_reviewers_approve_one_after_the_other(page, gateway, effects, tag):
+    tenant = unique("tenant")
+    thread = paused(User(gateway, tenant=tenant, permissions=CLERK), "two_people", {"tag": tag})
+    for given in (0, 1):
+        reviewer = User(gateway, tenant=tenant, permissions=[READ, APPROVE], roles=["finance"])
+        page.goto("about:blank")
+        review(page, reviewer, thread)
+        sees(page, ".card", f"{given} of 2")
+        assert effects.of(tag) == []
+        press(page, "Approve")
+        sees(page, ".card", f"{given + 1} of 2")
+    effects.reach(tag, "pay")
 
 
 def test_sharing_and_deleting(page, alice, bob):

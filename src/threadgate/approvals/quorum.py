@@ -1,4 +1,7 @@
-"""How many people an approval takes."""
+"""How many people an approval takes: `approvals_required` and `approval_rules` of the policy.
+
+This is asked when the graph pauses, again with each reviewer's answer, and last when the run starts.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -21,12 +24,18 @@ def _is_within(rule: ApprovalRule, amount: Any) -> bool:
 
 
 def _amounts(field: str, asked: Any, reviews_tools: bool, answer: Any) -> Iterator[Any]:
+    """The field's values, and the answer itself if the graph could take it for the amount."""
+    if not reviews_tools and _could_be_an_amount(answer):
+        yield answer
+    yield from _field_values(field, asked, reviews_tools, answer)
+
+
+def _field_values(field: str, asked: Any, reviews_tools: bool, answer: Any) -> Iterator[Any]:
+    """Each value that the field has in what was asked, or gets from the answer. None where it is missing."""
     subjects = [asked]
     if reviews_tools:
         calls = [*asked.get("action_requests", [asked]), *_values_of("edited_action", answer)]
         subjects = [call.get("args") if isinstance(call, dict) else None for call in calls if call]
-    elif _could_be_an_amount(answer):
-        yield answer
     else:
         yield from _values_of(field, answer)
     yield from (subject.get(field) if isinstance(subject, dict) else None for subject in subjects)

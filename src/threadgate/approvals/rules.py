@@ -1,7 +1,8 @@
 """The rules of the gate: what a run may do to its thread, as one pure function.
 
 `plan_run` is called under the thread's fence when a run starts, and that call alone protects anything. It is also
-called when the run is accepted, to give an earlier and clearer refusal.
+called when the run is accepted, to give an earlier and clearer refusal. Plain input that starts at once skips both
+calls: it takes only `thread:run`, and gets no authority. How many people must approve is in quorum.py.
 """
 
 import dataclasses
@@ -87,7 +88,8 @@ class Plan:
         if any(approval.is_retry for approval in decided):
             decided += [one for one in records if one.status == "approved" and not one.open]
         breakpoints = [approval for approval in decided if approval.kind == "breakpoint"]
-        passes_all = self.passes_all or any(approval.holds_whole_thread for approval in breakpoints)
+        edited = any(approval.source and approval.source.by_edit for approval in decided)
+        passes_all = self.passes_all or edited or any(approval.holds_whole_thread for approval in breakpoints)
         return dataclasses.replace(
             self, passes=frozenset(one.interrupt_id for one in breakpoints), passes_all=passes_all
         )

@@ -1,4 +1,4 @@
-"""Reads one thread's checkpoints. This package alone uses the stock saver's tables."""
+"""Reads one thread's checkpoints from the stock saver's tables, and restores values that were compacted."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence

@@ -64,7 +64,7 @@ class FencedSaver(ThreadReader):
         self._inline: dict[str, tuple[Any, Any]] = {}
         self._blob_versions: dict[tuple[str, str], str] = {}
         self._timer: asyncio.TimerHandle | None = None
-        self._pauses: dict[tuple[str, str, str], tuple[Writes, str]] = {}
+        self._interrupts: dict[tuple[str, str, str], tuple[Writes, str]] = {}
 
     @property
     def has_results(self) -> bool:
@@ -103,16 +103,16 @@ class FencedSaver(ThreadReader):
             await self.writer.commit()
             await self._attempt(lambda: make_current_whole(self._checkpoints.db, self.thread_id))
 
-    def write_pauses(self) -> None:
+    def write_interrupts(self) -> None:
         """Interrupts are held back until now, so that they commit together with their approval records."""
-        pauses, self._pauses = self._pauses, {}
-        for (namespace, checkpoint_id, task_id), (writes, task_path) in pauses.items():
+        held, self._interrupts = self._interrupts, {}
+        for (namespace, checkpoint_id, task_id), (writes, task_path) in held.items():
             if any(channel == RESUME for channel, _ in writes):
                 self.mark_checkpoint()
             self._queue_writes(namespace, checkpoint_id, task_id, task_path, writes)
 
-    def forget_pauses(self) -> None:
-        self._pauses.clear()
+    def forget_interrupts(self) -> None:
+        self._interrupts.clear()
 
     def seal(self) -> None:
         """The graph is over. Nodes that outlive it cannot write, and its state is read only to be shown."""
@@ -132,7 +132,7 @@ class FencedSaver(ThreadReader):
             ahead = (datetime.fromisoformat(saved.checkpoint["ts"]) - datetime.now(UTC)).total_seconds()
             if ahead > 0:
                 await asyncio.sleep(min(ahead, _MAX_CLOCK_SKEW_SECONDS) + 0.001)
-        for (namespace, checkpoint_id, task_id), (writes, _) in self._pauses.items():
+        for (namespace, checkpoint_id, task_id), (writes, _) in self._interrupts.items():
             if (namespace, checkpoint_id) == (address["checkpoint_ns"], address["checkpoint_id"]):
                 replaced = {(task_id, channel) for channel, _ in writes}
                 kept = [write for write in saved.pending_writes or () if write[:2] not in replaced]
@@ -243,10 +243,10 @@ class FencedSaver(ThreadReader):
         if INTERRUPT in channels:
             for channel, value in writes:
                 self._serialize(channel, value)  # fail now, not when the pause is written
-            self._pauses[namespace, checkpoint_id, task_id] = writes, task_path
+            self._interrupts[namespace, checkpoint_id, task_id] = writes, task_path
             self.touched = True
             return
-        self._pauses.pop((namespace, checkpoint_id, task_id), None)
+        self._interrupts.pop((namespace, checkpoint_id, task_id), None)
         if ERROR in channels:
             # A stored answer would let a retry pass its interrupt unasked. The error's text is for the log alone.
             writes = [

@@ -7,7 +7,7 @@ from threadgate.graph.host import ChildFailed
 from threadgate.graph.identity import RunContext, context
 from threadgate.graph.loops import guard_loop
 from threadgate.graph.reducers import unique
-from threadgate.graph.workers import InvalidResult, scoped_worker
+from threadgate.graph.subagents import InvalidResult, scoped_worker
 
 __all__ = [
     "ChildFailed",

@@ -95,7 +95,7 @@ class Accepted:
     feed: Feed | None = None
 
 
-class RunQueue:
+class RunAdmitter:
     def __init__(self, db: Database, worker: Worker) -> None:
         self._db, self._worker = db, worker
         self._batcher: Batcher[Packed, Row | None] = Batcher(self._admit_many)

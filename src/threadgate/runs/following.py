@@ -38,7 +38,7 @@ class Follower:
         return execution.feed.visible_id if execution else await self._log.newest_id(run_id)
 
     async def events(self, run_id: str, after_id: int, feed: Feed | None = None) -> AsyncGenerator[bytes]:
-        """Frames as they come, and b"" about once a second while none do."""
+        """Frames as they come, and b"" about once a second while none do. `FollowedRun` adds the check of access."""
         worth_reading = True
         while True:
             execution = self._worker.executions.get(run_id)

@@ -73,10 +73,17 @@ class FollowedRun:
     _discard_thread: bool  # once the response has been delivered
 
     def stream(self, after_id: int = 0, modes: Collection[str] = ()) -> Response:
-        return self._respond(self._frames(after_id, modes), "text/event-stream", HEARTBEAT, "stream")
+        return self._respond(self._event_stream(after_id, modes), "text/event-stream", HEARTBEAT, "stream")
 
     def wait(self, *, with_result: bool = True) -> Response:
         return self._respond(self._outcome(with_result), "application/json", b"\n", "join")
+
+    async def frames(self, after_id: int = 0) -> AsyncGenerator[bytes]:
+        """The run's events, for `streams.frames.parse`. Raises Denied once access ends, and ShuttingDown."""
+        async with aclosing(self._responder.follower.events(self._run_id, after_id, self._feed)) as events:
+            async for frames in events:
+                await self._watch.check()
+                yield frames
 
     def _respond(self, chunks: AsyncGenerator[bytes], media_type: str, keep_alive: bytes, rejoin: str) -> Response:
         headers = locations(self._watch.access, self._run_id, rejoin)
@@ -84,11 +91,10 @@ class FollowedRun:
         on_delivered = self._discard if self._discard_thread else None
         return LongResponse(chunks, media_type, keep_alive, headers, on_disconnect, on_delivered)
 
-    async def _frames(self, after_id: int, modes: Collection[str]) -> AsyncGenerator[bytes]:
+    async def _event_stream(self, after_id: int, modes: Collection[str]) -> AsyncGenerator[bytes]:
         try:
-            async with aclosing(self._responder.follower.events(self._run_id, after_id, self._feed)) as events:
+            async with aclosing(self.frames(after_id)) as events:
                 async for frames in events:
-                    await self._watch.check()
                     yield only_modes(frames, modes) if modes else frames
         except Denied as denial:
             yield frame("error", error_json(denial, current_ids().request_id))
@@ -98,9 +104,8 @@ class FollowedRun:
     async def _outcome(self, with_result: bool) -> AsyncGenerator[bytes]:
         follower = self._responder.follower
         try:
-            async with aclosing(follower.events(self._run_id, NO_EVENTS, self._feed)) as ticks:
+            async with aclosing(self.frames(NO_EVENTS)) as ticks:
                 async for tick in ticks:
-                    await self._watch.check()
                     yield tick
             result = await follower.result(self._watch.access, self._run_id, self._feed) if with_result else b"{}"
             await self._watch.check()

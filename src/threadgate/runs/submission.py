@@ -10,7 +10,7 @@ from threadgate.db.idempotency import IdempotencyKey, at_most_once, find_earlier
 from threadgate.db.pool import Database, Row
 from threadgate.errors import ApprovalNotFound, AssistantNotFound, GraphUnavailable, ThreadNotFound
 from threadgate.logs import current_ids
-from threadgate.runs.admission import Accepted, CheckedRun, RunQueue
+from threadgate.runs.admission import Accepted, CheckedRun, RunAdmitter
 from threadgate.runs.checking import Cause, RunChecker
 from threadgate.runs.models import BatchedRun, RunRequest
 from threadgate.runs.resuming import Verdict
@@ -20,7 +20,7 @@ from threadgate.worker.services import RunServices
 
 class RunSubmitter:
     def __init__(
-        self, db: Database, services: RunServices, assistants: Assistants, checker: RunChecker, queue: RunQueue
+        self, db: Database, services: RunServices, assistants: Assistants, checker: RunChecker, queue: RunAdmitter
     ) -> None:
         self._db, self._services, self._assistants, self._checker, self._queue = (
             db,

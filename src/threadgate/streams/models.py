@@ -9,7 +9,7 @@ from threadgate.fields import RequestModel
 FeedMode = Literal["run_modes", "lifecycle", "state_update"]
 
 
-class FeedQuery(RequestModel):
+class ThreadStreamQuery(RequestModel):
     stream_modes: list[FeedMode] = Field(default_factory=list)
     stream_mode: list[FeedMode] = Field(default_factory=list, description="The Python SDK's name for `stream_modes`.")
 

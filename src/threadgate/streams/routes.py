@@ -18,7 +18,7 @@ from threadgate.logs import current_ids
 from threadgate.runs.responses import follow_thread
 from threadgate.runs.timeline import Cursor, RunEnded, RunFrames, RunStarted, StateChanged, ThreadEvent, Timeline
 from threadgate.streams.frames import HEARTBEAT, frame, parse
-from threadgate.streams.models import FeedQuery
+from threadgate.streams.models import ThreadStreamQuery
 from threadgate.threads.access import AccessControl, ThreadAccess
 from threadgate.threads.guards import AccessWatcher, ReadAccess
 from threadgate.threads.state import States, state_json
@@ -31,7 +31,7 @@ _EVENT_ID = re.compile(r"([0-9]{1,17})(?:-([0-9]{1,17}))?")
 @router.get("/threads/{thread_id}/stream", response_class=Response, responses=EVENT_STREAM)
 async def join_thread_stream(
     access: ReadAccess,
-    query: Annotated[FeedQuery, Query()],
+    query: Annotated[ThreadStreamQuery, Query()],
     request: Request,
     timeline: Provided[Timeline],
     watcher: Provided[AccessWatcher],

@@ -1,4 +1,4 @@
-"""The only place that builds a ThreadAccess. Everything that touches a thread asks for one."""
+"""The only place that builds a ThreadAccess. Whatever reads or changes a thread for a caller asks for one."""
 
 import uuid
 from collections.abc import Collection, Sequence

@@ -43,7 +43,7 @@ class Recorder:
         while True:
             if self._writer.failure:
                 await self._writer.recover()
-                self._saver.forget_pauses()
+                self._saver.forget_interrupts()
             rolls_back = self._writer.cancel_action == "rollback"
             if rolls_back:
                 outcome = Halted("interrupted")
@@ -66,7 +66,7 @@ class Recorder:
     async def _prepare(self, outcome: Settled | Halted, rolls_back: bool) -> None:
         writer = self._writer
         if rolls_back:
-            self._saver.forget_pauses()
+            self._saver.forget_interrupts()
             writer.changes.roll_back = True
             await writer.commit()
         await self._saver.settle_fork(taken_over=self._attempt.attempt > 1)
@@ -98,7 +98,7 @@ class Recorder:
     async def _finish(
         self, status: str, error: dict[str, Any] | None, settlement: Settlement | None, **more: bool
     ) -> None:
-        self._saver.write_pauses()
+        self._saver.write_interrupts()
         checkpoint_id = settlement.checkpoint_id if settlement else None
         state = settlement.thread_state(self._services.policy) if settlement else None
         linger = self._spec.linger_seconds

@@ -199,7 +199,7 @@ class Runner:
             return None
         decisions = [decision for decision, _ in answered.decided]
         asked = [gate for gate in gates if any(gate.interrupt.id == one.interrupt_id for one in decisions)]
-        self._saver.write_pauses()
+        self._saver.write_interrupts()
         changes = writer.changes
         changes.ask = pause_row(new_pause(spec.request, start, asked, with_ticket=False), asked, policy)
         changes.votes = [one.vote(spec.caller.user_id, policy.graph(spec.graph_id)) for one in decisions]

@@ -10,6 +10,7 @@ from langgraph_sdk import get_sync_client
 from langgraph_sdk.errors import ConflictError
 
 from tests import commands
+from tests.children.test_child_threads import children_of, is_parked
 from tests.helpers import (
     ADMIN,
     APPROVE,
@@ -26,10 +27,9 @@ from tests.helpers import (
     unique,
 )
 from tests.lifecycle import settings_of
-from tests.test_child_threads import children_of, is_parked
-from tests.test_copies import copy_of
-from tests.test_remote_graph import around
-from tests.test_webhooks import SECRET, receiver  # noqa: F401
+from tests.protocols.test_remote_graph import around
+from tests.threads.test_copies import copy_of
+from tests.webhooks.test_webhooks import SECRET, receiver  # noqa: F401
 
 
 @pytest.fixture

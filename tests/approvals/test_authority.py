@@ -3,8 +3,8 @@
 import pytest
 
 from tests.approvals.support import before, copy_of, kinds
+from tests.children.test_child_threads import children_of, is_parked
 from tests.helpers import APPROVE, CLERK, User, at_once, eventually, ok, refused, said, sql, texts
-from tests.test_child_threads import children_of, is_parked
 
 
 def test_copies_of_approved_work_compete_for_one_payment(office, effects, tag):

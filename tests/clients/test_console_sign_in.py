@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.clients.browsing import browser, page, press, say, sees  # noqa: F401
+from tests.console.sign_in_provider import AUDIENCE, CLIENT_ID, SCOPE, SignInProvider
 from tests.helpers import ADMIN
-from tests.sign_in_provider import AUDIENCE, CLIENT_ID, SCOPE, SignInProvider
 from threadgate.cli.development import DEMO
 from threadgate.console.demo_link import demo_link
 from threadgate.project.policy import load_policy

@@ -12,8 +12,8 @@ import pytest
 from hatchling.builders.wheel import WheelBuilder
 from pydantic import SecretStr
 
+from tests.console.sign_in_provider import SignInProvider
 from tests.helpers import ADMIN, CLERK, READ, ok, refused
-from tests.sign_in_provider import SignInProvider
 from threadgate.app import create_app
 from threadgate.auth.tokens import Authenticator
 from threadgate.console import sign_in
@@ -23,7 +23,7 @@ from threadgate.errors import StartupError
 from threadgate.project.policy import Policy
 from threadgate.settings import Settings
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "src/threadgate/console"
 ISSUER = {"jwt_issuer": "https://issuer.example", "jwt_audience": "api", "jwt_secret": SecretStr("s" * 32)}
 

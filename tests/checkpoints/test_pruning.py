@@ -1,7 +1,7 @@
 import pytest
 
+from tests.checkpoints.support import hang, hoarding, storage_of
 from tests.helpers import ok, said, sql, texts
-from tests.storage import hang, hoarding, storage_of
 from threadgate.checkpoints import pruning
 
 

@@ -14,7 +14,7 @@ from threadgate import errors
 from threadgate.project.policy import load_policy
 from threadgate.settings import Settings
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 BANK = """
 charges = {}

@@ -12,15 +12,15 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from psycopg.conninfo import conninfo_to_dict
 
-from tests.collector import collecting
 from tests.faults.support import frozen
 from tests.helpers import User, at_once, eventually, free_port, ok, said, sql, unique
+from tests.observability.collector import collecting
 from threadgate.errors import StartupError
 from threadgate.observability.gauges import QUERY
 from threadgate.observability.tracing import open_tracing
 from threadgate.testing import GatewayProcess
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 class Scrape:

@@ -10,7 +10,7 @@ from tests.helpers import ok, unique
 
 
 def follow_the_manual(block, site, **variables):
-    manual = (Path(__file__).parents[1] / "docs/backup.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/backup.md").read_text()
     script = re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)[block]
     # pg_dump must be no older than the server, so the server's own is put first.
     (server,) = site.sql("SELECT setting FROM pg_config WHERE name = 'BINDIR'")

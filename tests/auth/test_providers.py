@@ -13,7 +13,7 @@ from tests.identity_provider import Provider, key, refusal, started
 from threadgate.project.policy import Policy
 from threadgate.settings import load_settings
 
-PAGE = (Path(__file__).parents[1] / "docs/identity.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/identity.md").read_text()
 RECIPES = dict(re.findall(r"^### ([^\n]+)\n.*?```dotenv\n(.*?)```", PAGE, re.MULTILINE | re.DOTALL))
 POLICY = Policy.model_validate(tomllib.loads(re.search(r"```toml\n(.*?)```", PAGE, re.DOTALL)[1]))
 

@@ -11,7 +11,7 @@ from tests.helpers import PROJECT, Thread, User, eventually, ok, refused, sql, u
 from threadgate.graph import event
 from threadgate.testing import GatewayProcess
 
-EXAMPLES = Path(__file__).parent.parent / "examples" / "supervisors"
+EXAMPLES = Path(__file__).parents[2] / "examples" / "supervisors"
 
 
 @pytest.fixture(scope="module")

@@ -149,7 +149,7 @@ def test_a_file_that_could_name_the_wrong_owner_is_refused(tmp_path, saved, caus
 
 
 def test_the_manuals_way_to_bring_in_a_message_history(alice):
-    manual = (Path(__file__).parents[1] / "docs/adoption.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/adoption.md").read_text()
     call = {"name": "send", "args": {"tag": "x"}, "id": "call-1"}
     messages = [HumanMessage("hi"), AIMessage("", tool_calls=[call]), ToolMessage("sent", tool_call_id="call-1")]
     names = {"history": SimpleNamespace(messages=[*messages, AIMessage("done")])}

@@ -115,7 +115,7 @@ PUBLIC = {
     ("GET", path)
     for path in ("/ok", "/ready", "/info", "/metrics", "/console", "/console/{name}", "/docs", "/docs/{name}")
 }
-ERASE_TENANT = ("DELETE", "/admin/tenants/{tenant_id}")  # see test_erasure.py
+ERASE_TENANT = ("DELETE", "/admin/tenants/{tenant_id}")  # see privacy/test_erasure.py
 TABLE = ON_A_THREAD + ON_AN_ASSISTANT + ON_A_CRON + ON_ONES_OWN
 
 

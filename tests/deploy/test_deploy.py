@@ -1,4 +1,4 @@
-"""The files in deploy/. test_telemetry.py checks that the metrics which they name are served."""
+"""The files in deploy/. observability/test_telemetry.py checks that the metrics which they name are served."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from tests.helpers import ok
 from threadgate.cli.serving import CLOSING_SECONDS
 from threadgate.settings import PREFIX, Settings
 
-DEPLOY = Path(__file__).parents[1] / "deploy"
+DEPLOY = Path(__file__).parents[2] / "deploy"
 RULES = yaml.safe_load((DEPLOY / "alerts.yml").read_text())
 ALERTS = {rule["alert"]: rule for group in RULES["groups"] for rule in group["rules"] if "alert" in rule}
 RESOURCES = {one["kind"]: one for one in yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text())}

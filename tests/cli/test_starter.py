@@ -14,7 +14,7 @@ from tests.commands import environment_with
 from threadgate.cli import main
 from threadgate.project.manifest import load_manifest
 
-MANUAL = Path(__file__).parent.parent / "docs" / "testing.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "testing.md"
 
 
 def init(folder, model="openai:some-model"):

@@ -10,7 +10,8 @@ from langgraph_sdk import get_sync_client
 from langgraph_sdk.errors import ConflictError
 
 from tests import commands
-from tests.children.test_child_threads import children_of, is_parked
+from tests.approvals.support import copy_of
+from tests.children.support import children_of, is_parked
 from tests.helpers import (
     ADMIN,
     APPROVE,
@@ -27,9 +28,9 @@ from tests.helpers import (
     unique,
 )
 from tests.lifecycle import settings_of
-from tests.protocols.test_remote_graph import around
-from tests.threads.test_copies import copy_of
-from tests.webhooks.test_webhooks import SECRET, receiver  # noqa: F401
+from tests.protocols.support import around
+from tests.webhooks.conftest import receiver  # noqa: F401
+from tests.webhooks.support import SECRET
 
 
 @pytest.fixture

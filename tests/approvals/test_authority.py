@@ -3,7 +3,7 @@
 import pytest
 
 from tests.approvals.support import before, copy_of, kinds
-from tests.children.test_child_threads import children_of, is_parked
+from tests.children.support import children_of, is_parked
 from tests.helpers import APPROVE, CLERK, User, at_once, eventually, ok, refused, said, sql, texts
 
 

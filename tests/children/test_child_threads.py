@@ -1,19 +1,7 @@
 import pytest
 
-from tests.helpers import Thread, User, eventually, ok, refused, said, sql, tables_holding, texts, unique
-
-
-def children_of(thread):
-    found = ok(thread.user.post("/threads/search", json={"metadata": {"parent_thread_id": thread.id}}))
-    return {
-        one["metadata"]["child_key"]: Thread(thread.user, one["thread_id"], one["metadata"].get("graph_id"))
-        for one in found
-    }
-
-
-def is_parked(thread):
-    query = "SELECT 1 FROM runs WHERE thread_id = %s AND waiting_for IS NOT NULL"
-    return sql(thread.user.gateway.database_url, query, thread.id)
+from tests.children.support import children_of, is_parked
+from tests.helpers import User, eventually, ok, refused, said, tables_holding, texts, unique
 
 
 def test_each_key_has_a_thread_that_remembers_and_goes_with_its_parent(gateway, alice, bob, tag):

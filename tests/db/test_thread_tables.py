@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 import threadgate
+from tests.approvals.support import copy_of
 from tests.helpers import ADMIN, DELETE, READ, RUN, User, eventually, ok, sql, tables_holding, unique
-from tests.threads.test_copies import copy_of
 from threadgate.db.migrate import migration_files
 from threadgate.db.thread_tables import THREAD_TABLES
 from threadgate.testing import GatewayProcess

@@ -1,13 +1,13 @@
 import uuid
 
 import pytest
-from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import MessagesState
 from langgraph.pregel.remote import RemoteException, RemoteGraph
 from langgraph.types import Command, interrupt
 from langgraph_sdk import get_sync_client
 
 from tests.helpers import CLERK, said, texts, unique
+from tests.protocols.support import around
 
 
 @pytest.fixture(scope="module")
@@ -19,10 +19,6 @@ def remote(gateway):
 @pytest.fixture
 def config():
     return {"configurable": {"thread_id": str(uuid.uuid4())}}
-
-
-def around(child, state):
-    return StateGraph(state).add_node("remote", child).add_edge(START, "remote").compile(InMemorySaver())
 
 
 def test_invoke_stream_and_get_graph(remote, config, tag):

@@ -4,11 +4,8 @@ import uuid
 
 import pytest
 
+from tests.approvals.support import copy_of
 from tests.helpers import APPROVE, CLERK, READ, RUN, Thread, User, ok, refused, said, tables_holding, texts, unique
-
-
-def copy_of(thread):
-    return Thread(thread.user, ok(thread.user.post(f"{thread.path}/copy"))["thread_id"], thread.graph)
 
 
 def test_a_copy_has_the_history_and_goes_its_own_way(alice):

@@ -1,33 +1,5 @@
-import base64
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
-import pytest
-from standardwebhooks import Webhook
-
 from tests.helpers import User, eventually, ok, refused, sql
-
-SECRET = base64.b64encode(b"k" * 32).decode()
-
-
-@pytest.fixture
-def receiver():
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = Webhook(SECRET).verify(self.rfile.read(int(self.headers["content-length"])), dict(self.headers))
-            server.received.append({"path": self.path, "headers": self.headers, **body})
-            self.send_response(server.status)
-            self.send_header("Location", "/elsewhere")
-            self.end_headers()
-
-        def log_message(self, *args):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.received, server.status, server.url = [], 200, f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        yield server
-        server.shutdown()
+from tests.webhooks.support import SECRET
 
 
 def test_webhooks_are_signed_durable_retried_and_confined(launch, project, receiver, tag):

@@ -25,17 +25,17 @@ async def keep_latest(db: Database, thread_id: str) -> bool:
 async def _prune(thread: Rewriter, fence: int) -> bool:
     layout = thread.layout
     kept = layout.needed_by(layout.heads())
-    places = {(one.namespace, one.id) for one in kept}
+    addresses = {(one.namespace, one.id) for one in kept}
     blobs = {key for one in kept for key in one.blob_keys()}
     losing_base: set[Key] = {
-        key for key, stored in layout.stored() if stored.base not in blobs and (key in blobs or key[:2] in places)
+        key for key, stored in layout.stored() if stored.base not in blobs and (key in blobs or key[:2] in addresses)
     }
     await thread.make_whole(losing_base | layout.current_keys())
 
     # Objects, not arrays, which PostgreSQL would search from end to end for each row.
     ids: dict[str, dict[str, None]] = defaultdict(dict)
     versions: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
-    for namespace, checkpoint_id in places:
+    for namespace, checkpoint_id in addresses:
         ids[namespace][checkpoint_id] = None
     for namespace, channel, version in blobs:
         versions[namespace][channel][version] = None

@@ -134,14 +134,14 @@ class Publisher:
 def _without_internals(mode: str, data: Any) -> Any:
     """LangGraph puts the run's whole config in these, and the text of a tool's exception."""
     if mode == "checkpoints":
-        places = {
+        addresses = {
             key: data[key] and {"configurable": checkpoint_json(data[key])} for key in ("config", "parent_config")
         }
-        return data | places
+        return data | addresses
     if mode == "debug" and data["type"] == "checkpoint":
         payload = data["payload"]
-        places = {f"{kind}checkpoint": checkpoint_json(payload[f"{kind}config"]) for kind in ("", "parent_")}
-        return data | {"payload": _without_internals("checkpoints", payload) | places}
+        addresses = {f"{kind}checkpoint": checkpoint_json(payload[f"{kind}config"]) for kind in ("", "parent_")}
+        return data | {"payload": _without_internals("checkpoints", payload) | addresses}
     if mode == "tools" and data.get("event") == "tool-error":
         return data | {"message": "The tool failed."}
     return data

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 import orjson
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, GetPydanticSchema, model_validator
+from pydantic_core import core_schema
 
 from threadgate.errors import InvalidRequest
 
@@ -44,6 +45,11 @@ class RequestModel(BaseModel):
         if isinstance(data, dict) and None in data.values():
             return {key: value for key, value in data.items() if value is not None}
         return data
+
+
+def field_of(model: type[BaseModel], *others: str) -> GetPydanticSchema:
+    """Makes an `Annotated[str, ...]` act as a `Literal` of the model's field names and `others`."""
+    return GetPydanticSchema(lambda _type, _handler: core_schema.literal_schema([*model.model_fields, *others]))
 
 
 def canonical_uuid(text: str) -> str | None:

@@ -1,9 +1,7 @@
-import typing
-
 import pytest
 
 from tests.helpers import User, ok, refused, said, unique
-from threadgate.threads.models import ThreadField
+from threadgate.threads.models import Thread
 
 # In the order of their creation. Their ids, statuses and last changes each sort them another way.
 NAMES = ["paused", "chatted", "failed", "new"]
@@ -83,7 +81,7 @@ def test_pages(owner):
 
 def test_select_and_extract(owner):
     whole = search(owner)
-    for field in typing.get_args(ThreadField):
+    for field in [*Thread.model_fields, "context"]:
         assert search(owner, select=[field]) == [{field: thread.get(field, {})} for thread in whole]
     paths = {"last": "values.messages[-1].content", "n": "metadata.deep.n", "none": "values.messages[9]"}
     (thread,) = search(owner, metadata={"name": "chatted"}, select=["status"], extract=paths)

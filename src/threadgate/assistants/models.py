@@ -5,13 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field, NonNegativeInt, model_validator
 
-from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, Text
+from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, Text, field_of
 from threadgate.project.invocation import ConfigRequest
-
-AssistantField = Literal[
-    "assistant_id", "graph_id", "name", "description", "config", "context", "metadata", "version", "shared",
-    "created_at", "updated_at",
-]  # fmt: skip
 
 
 def _valid_config(config: dict[str, Any]) -> dict[str, Any]:
@@ -46,14 +41,6 @@ class AssistantFilter(RequestModel):
     metadata: JsonObject | None = None
 
 
-class AssistantSearch(AssistantFilter):
-    limit: Limit = 10
-    offset: Offset = 0
-    sort_by: Literal["assistant_id", "graph_id", "name", "created_at", "updated_at"] = "created_at"
-    sort_order: Literal["asc", "desc"] = "desc"
-    select: list[AssistantField] | None = None
-
-
 class VersionSearch(RequestModel):
     metadata: JsonObject | None = None
     limit: Limit = 10
@@ -74,7 +61,7 @@ class DeleteOptions(RequestModel):
     delete_threads: bool = False
 
 
-# The models below document responses.
+# The models below document responses. The search comes last, because it selects among a response's fields.
 
 
 class AssistantVersion(BaseModel):
@@ -92,3 +79,14 @@ class AssistantVersion(BaseModel):
 class Assistant(AssistantVersion):
     updated_at: datetime
     shared: bool
+
+
+AssistantField = Annotated[str, field_of(Assistant)]
+
+
+class AssistantSearch(AssistantFilter):
+    limit: Limit = 10
+    offset: Offset = 0
+    sort_by: Literal["assistant_id", "graph_id", "name", "created_at", "updated_at"] = "created_at"
+    sort_order: Literal["asc", "desc"] = "desc"
+    select: list[AssistantField] | None = None

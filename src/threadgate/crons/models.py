@@ -7,13 +7,8 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel
+from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, field_of
 from threadgate.runs.models import RunRequest
-
-CronField = Literal[
-    "cron_id", "assistant_id", "thread_id", "user_id", "schedule", "timezone", "end_time", "enabled", "payload",
-    "metadata", "on_run_completed", "next_run_date", "last_error", "created_at", "updated_at", "now",
-]  # fmt: skip
 
 
 def _five_fields(schedule: str) -> str:
@@ -85,16 +80,6 @@ class CronFilter(RequestModel):
     metadata: JsonObject = Field(default_factory=dict)
 
 
-class CronSearch(CronFilter):
-    limit: Limit = 10
-    offset: Offset = 0
-    sort_by: Literal[
-        "cron_id", "assistant_id", "thread_id", "created_at", "updated_at", "next_run_date", "end_time"
-    ] = "created_at"
-    sort_order: Literal["asc", "desc"] = "desc"
-    select: list[CronField] | None = None
-
-
 class Cron(BaseModel):
     cron_id: str
     assistant_id: str
@@ -111,3 +96,17 @@ class Cron(BaseModel):
     last_error: str | None
     created_at: datetime
     updated_at: datetime
+
+
+# The SDK may also ask for `now`, the server's time.
+CronField = Annotated[str, field_of(Cron, "now")]
+
+
+class CronSearch(CronFilter):
+    limit: Limit = 10
+    offset: Offset = 0
+    sort_by: Literal[
+        "cron_id", "assistant_id", "thread_id", "created_at", "updated_at", "next_run_date", "end_time"
+    ] = "created_at"
+    sort_order: Literal["asc", "desc"] = "desc"
+    select: list[CronField] | None = None

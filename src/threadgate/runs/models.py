@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import orjson
 from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_validator
 
-from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, Text
+from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, Text, field_of
 from threadgate.langgraph_adapter.internals import CONFIG_KEY_RESUME_MAP, CONFIG_KEY_RESUMING
 from threadgate.project.invocation import ConfigRequest
 from threadgate.threads.models import AtCheckpoint, RunError
@@ -15,10 +15,6 @@ StreamMode = Literal[
     "values", "updates", "messages", "messages-tuple", "custom", "tasks", "checkpoints", "debug", "events", "tools"
 ]
 RunStatus = Literal["pending", "running", "success", "error", "timeout", "interrupted"]
-RunField = Literal[
-    "run_id", "thread_id", "assistant_id", "created_at", "updated_at", "status", "metadata", "kwargs",
-    "multitask_strategy", "error", "cancel_reason",
-]  # fmt: skip
 CancelAction = Literal["interrupt", "rollback"]
 
 
@@ -82,13 +78,6 @@ class BatchedRun(RunRequest):
     thread_id: Name | None = None
 
 
-class RunList(RequestModel):
-    limit: Limit = 10
-    offset: Offset = 0
-    status: RunStatus | None = None
-    select: list[RunField] | None = None
-
-
 class BulkCancel(RequestModel):
     thread_id: Name | None = None
     run_ids: Annotated[list[Name], Field(max_length=10_000)] | None = None
@@ -127,3 +116,14 @@ class Run(BaseModel):
     error: RunError | None
     created_at: datetime
     updated_at: datetime
+
+
+# The SDK may also ask for `cancel_reason`, which is always null.
+RunField = Annotated[str, field_of(Run, "cancel_reason")]
+
+
+class RunList(RequestModel):
+    limit: Limit = 10
+    offset: Offset = 0
+    status: RunStatus | None = None
+    select: list[RunField] | None = None

@@ -5,23 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, Text
+from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, Text, field_of
 
 ThreadStatus = Literal["idle", "busy", "interrupted", "error"]
 Strategy = Literal["delete", "keep_latest"]
-ThreadField = Literal[
-    "thread_id",
-    "created_at",
-    "updated_at",
-    "state_updated_at",
-    "metadata",
-    "config",
-    "context",
-    "status",
-    "values",
-    "interrupts",
-    "error",
-]
 
 
 class UpdateCommand(RequestModel):
@@ -105,15 +92,6 @@ class ThreadView(RequestModel):
     include: list[Name] = Field(default_factory=list)
 
 
-class ThreadSearch(ThreadFilter):
-    limit: Limit = 10
-    offset: Offset = 0
-    sort_by: Literal["thread_id", "status", "created_at", "updated_at", "state_updated_at"] = "updated_at"
-    sort_order: Literal["asc", "desc"] = "desc"
-    select: list[ThreadField] | None = None
-    extract: Annotated[dict[Name, Name], Field(max_length=10)] | None = None
-
-
 class CheckpointRef(RequestModel):
     """A checkpoint's address as a client sends it. A thread_id inside it is ignored: the path names the thread."""
 
@@ -182,7 +160,7 @@ class GrantRequest(RequestModel):
         return [str(name).removeprefix("thread:") for name in names] if isinstance(names, list) else names
 
 
-# The models below document responses.
+# The models below document responses. The search comes last, because it selects among a response's fields.
 
 
 class Interrupt(BaseModel):
@@ -251,3 +229,16 @@ class Grant(BaseModel):
     user_id: str
     permissions: list[str]
     created_at: datetime
+
+
+# The SDK may also ask for `context`, which is always empty.
+ThreadField = Annotated[str, field_of(Thread, "context")]
+
+
+class ThreadSearch(ThreadFilter):
+    limit: Limit = 10
+    offset: Offset = 0
+    sort_by: Literal["thread_id", "status", "created_at", "updated_at", "state_updated_at"] = "updated_at"
+    sort_order: Literal["asc", "desc"] = "desc"
+    select: list[ThreadField] | None = None
+    extract: Annotated[dict[Name, Name], Field(max_length=10)] | None = None

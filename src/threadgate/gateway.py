@@ -101,13 +101,15 @@ class Gateway:
         checker = RunChecker(services, self.states, allowlist)
         self.submitter = RunSubmitter(db, services, self.assistants, checker, RunAdmitter(db, self.worker))
         self.crons = Crons(db, self.submitter, settings)
-        self.scheduler = Scheduler(db, services, self.submitter)
+        self.scheduler = Scheduler(db, graphs, self.blocks, self.submitter)
         self.runs = Runs(db)
         self.follower = Follower(self.worker, self.event_log, self.runs, self.states)
         self.timeline = Timeline(db, self.worker, self.follower)
         self.watcher = AccessWatcher(self.access, self.blocks, self.audit, settings.jwt_leeway_seconds)
         self.responder = RunResponder(self.follower, self.watcher, self.runs, self.threads, self.worker)
-        self.children: Children = Children(db, services, self.submitter, self.follower, self.states)
+        self.children: Children = Children(
+            db, self.access, policy, self.submitter, self.follower, self.states, settings.max_child_depth
+        )
         self.editor = Editor(services, self.threads)
         archive, rules = Archive(db, settings.archive_url), Rules(policy, manifest.checkpointer.ttl)
         self.retention = ThreadRetention(db, rules)

@@ -39,10 +39,10 @@ def read_claims(file: Path) -> tuple[list[Claim], list[tuple[int, str]]]:
     if decoded is None or not (decoded.bom or decoded.encoding == "utf_8"):
         raise StartupError(f'{file} is not UTF-8 or UTF-16 text. Save it as "CSV UTF-8".')
     try:
-        rows, places, width = _after_header(file, str(decoded))
+        rows, columns, width = _after_header(file, str(decoded))
         claims, problems = [], []
         for line, cells in rows:
-            values = [cells[place] if place < len(cells) else "" for place in places]
+            values = [cells[column] if column < len(cells) else "" for column in columns]
             if any(cells[width:]):
                 problems.append((line, "it has more cells than the header. Put quotes around a cell with a separator"))
             elif not any(values) or tuple(map(_column_name, values)) == COLUMNS:

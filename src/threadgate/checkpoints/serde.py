@@ -118,11 +118,9 @@ class StrictSerializer:
         if package in _LIBRARIES:
             return True
         spec = importlib.util.find_spec(package)  # for a top-level name, this runs no code
-        places = (
-            [Path(place) for place in (spec.origin, *(spec.submodule_search_locations or ())) if place] if spec else []
-        )
+        paths = [Path(path) for path in (spec.origin, *(spec.submodule_search_locations or ())) if path] if spec else []
         return any(
-            place.is_relative_to(folder) and "site-packages" not in place.relative_to(folder).parts
-            for place in places
+            path.is_relative_to(folder) and "site-packages" not in path.relative_to(folder).parts
+            for path in paths
             for folder in self._folders
         )

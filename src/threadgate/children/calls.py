@@ -19,13 +19,14 @@ from threadgate.encoding import dumps
 from threadgate.errors import ChildDepth, InvalidRequest
 from threadgate.graph.host import Call, ChildFailed
 from threadgate.logs import current_ids
+from threadgate.project.policy import Policy
 from threadgate.runs.checking import ChildRun
 from threadgate.runs.following import NO_EVENTS, Follower, ShuttingDown
 from threadgate.runs.models import RunRequest
 from threadgate.runs.submission import RunSubmitter
+from threadgate.threads.access import AccessControl
 from threadgate.threads.state import States
 from threadgate.worker.handle import RunHandle
-from threadgate.worker.services import RunServices
 
 # How long a parent holds its slot for a child that has none.
 _PATIENCE_SECONDS = 1.5
@@ -35,20 +36,22 @@ class Children:
     def __init__(
         self,
         db: Database,
-        services: RunServices,
+        access: AccessControl,
+        policy: Policy,
         submitter: RunSubmitter,
         follower: Follower,
         states: States,
+        max_depth: int,
     ) -> None:
-        self._db, self._services, self._submitter = db, services, submitter
-        self._follower, self._states = follower, states
+        self._db, self._access, self._policy, self._submitter = db, access, policy, submitter
+        self._follower, self._states, self._max_depth = follower, states, max_depth
 
     async def thread(self, parent: RunHandle, call: Call) -> str:
         """The child for the call's key, made if need be."""
         if call.input is None or not is_identifier(call.key):
             raise InvalidRequest("child_thread() needs an input, and a key of at most 256 printable characters.")
-        self._services.policy.require_use(_caller(parent), call.graph_id)
-        most = self._services.settings.max_child_depth
+        self._policy.require_use(_caller(parent), call.graph_id)
+        most = self._max_depth
         query = "SELECT child_thread(%(parent)s, %(key)s, %(most)s) AS thread_id"
         wanted = {"parent": parent.spec.thread_id, "key": call.key, "most": most}
         (row,) = await until_available(lambda: self._db.fetch(query, wanted))
@@ -82,7 +85,7 @@ class Children:
         ) if authority and authority.own else None
 
     async def values_at(self, parent: RunHandle, graph_id: str, thread_id: str, checkpoint_id: str) -> Any:
-        access = await self._services.access.find(_caller(parent), thread_id)
+        access = await self._access.find(_caller(parent), thread_id)
         snapshot = access and await self._states.as_stored(
             dataclasses.replace(access, graph_id=graph_id), {"checkpoint_id": checkpoint_id}
         )

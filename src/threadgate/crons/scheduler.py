@@ -3,20 +3,21 @@
 import asyncio
 import secrets
 
+from threadgate.auth.blocks import BlockList
 from threadgate.auth.caller import Caller
 from threadgate.crons.models import CronRequest
 from threadgate.crons.records import COLUMNS, request_fields
 from threadgate.db.pool import Database, Row
 from threadgate.errors import GatewayError, Unavailable
 from threadgate.logs import Ids, log
+from threadgate.project.graphs import Graphs
 from threadgate.runs.admission import CronFiring
 from threadgate.runs.submission import RunSubmitter
-from threadgate.worker.services import RunServices
 
 
 class Scheduler:
-    def __init__(self, db: Database, services: RunServices, submitter: RunSubmitter) -> None:
-        self._db, self._services, self._submitter = db, services, submitter
+    def __init__(self, db: Database, graphs: Graphs, blocks: BlockList, submitter: RunSubmitter) -> None:
+        self._db, self._graphs, self._blocks, self._submitter = db, graphs, blocks, submitter
 
     async def fire_once(self, batch: int = 100) -> int:
         due = await self._db.fetch(
@@ -25,7 +26,7 @@ class Scheduler:
             WHERE enabled AND next_run_date <= now() AND graph_id = ANY (%(graphs)s)
             ORDER BY next_run_date LIMIT %(batch)s
             """,
-            {"graphs": self._services.graphs.ids, "batch": batch},
+            {"graphs": self._graphs.ids, "batch": batch},
         )
         await asyncio.gather(*map(self._fire, due))
         return len(due)
@@ -36,7 +37,7 @@ class Scheduler:
         # Counted from now: firings that were missed while no replica ran become this one.
         firing = CronFiring(cron["cron_id"], cron["next_run_date"], wanted.first_after(cron["now"]))
         try:
-            await self._services.blocks.check(caller)
+            await self._blocks.check(caller)
             await self._submitter.start_for(firing, caller, cron["thread_id"], wanted.run_request(cron["cron_id"]))
             log.info("cron_fired", cron_id=cron["cron_id"])
         except Unavailable:

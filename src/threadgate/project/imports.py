@@ -15,21 +15,21 @@ from threadgate.project.manifest import Manifest
 
 
 def import_target(manifest: Manifest, target: str, purpose: str) -> Any:
-    place, _, name = target.strip().replace("\\", "/").rpartition(":")
-    if not place or not name:
+    source, _, name = target.strip().replace("\\", "/").rpartition(":")
+    if not source or not name:
         raise StartupError(f'{purpose}: write {target!r} as "./file.py:name" or "package.module:name".')
-    is_file = "/" in place or place.endswith(".py")
-    file = (manifest.folder / place).resolve()
+    is_file = "/" in source or source.endswith(".py")
+    file = (manifest.folder / source).resolve()
     if is_file and not (file.is_file() and file.suffix == ".py"):
         raise StartupError(f"{purpose}: {file} is not a Python file.")
     try:
-        module = _import_file(file, manifest) if is_file else importlib.import_module(place)
+        module = _import_file(file, manifest) if is_file else importlib.import_module(source)
     except (Exception, SystemExit) as error:  # a script may call sys.exit() or parse arguments on import
-        raise StartupError(f"{purpose}: importing {place} failed with {type(error).__name__}: {error}") from error
+        raise StartupError(f"{purpose}: importing {source} failed with {type(error).__name__}: {error}") from error
     try:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
-        raise StartupError(f"{purpose}: {place} defines no `{name}`.") from None
+        raise StartupError(f"{purpose}: {source} defines no `{name}`.") from None
 
 
 def _import_file(file: Path, manifest: Manifest) -> ModuleType:

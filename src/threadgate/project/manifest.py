@@ -107,7 +107,7 @@ class Manifest(_Section):
 
     def source_folders(self) -> list[Path]:
         local = [(self.folder / one).resolve() for one in self.dependencies if one.startswith((".", "/"))]
-        candidates = [place for folder in (*local, self.folder) for place in (folder, folder / "src")]
+        candidates = [root for folder in (*local, self.folder) for root in (folder, folder / "src")]
         return [folder for folder in dict.fromkeys(candidates) if folder.is_dir()]
 
     def prepare_process(self) -> None:

@@ -20,15 +20,10 @@ from threadgate.worker.services import RunServices
 
 class RunSubmitter:
     def __init__(
-        self, db: Database, services: RunServices, assistants: Assistants, checker: RunChecker, queue: RunAdmitter
+        self, db: Database, services: RunServices, assistants: Assistants, checker: RunChecker, admitter: RunAdmitter
     ) -> None:
-        self._db, self._services, self._assistants, self._checker, self._queue = (
-            db,
-            services,
-            assistants,
-            checker,
-            queue,
-        )
+        self._db, self._services, self._assistants = db, services, assistants
+        self._checker, self._admitter = checker, admitter
 
     async def start(
         self, caller: Caller, thread_id: str | None, request: RunRequest, key: IdempotencyKey | None = None
@@ -37,7 +32,7 @@ class RunSubmitter:
 
         async def accept() -> Accepted:
             await self._services.turnstile.enter(caller.tenant_id)
-            return await self._queue.admit(await self.check(caller, thread_id, request, key))
+            return await self._admitter.admit(await self.check(caller, thread_id, request, key))
 
         return await at_most_once(self._db, key, accept, lambda earlier: self._recall(caller, earlier))
 
@@ -54,7 +49,7 @@ class RunSubmitter:
 
     async def start_for(self, cause: Cause, caller: Caller, thread_id: str | None, request: RunRequest) -> None:
         """Start a run that a cron or a parent thread asks for."""
-        await self._queue.admit(await self.check(caller, thread_id, request, cause=cause))
+        await self._admitter.admit(await self.check(caller, thread_id, request, cause=cause))
 
     async def start_all(self, caller: Caller, requests: list[BatchedRun], key: IdempotencyKey | None) -> list[Accepted]:
         # No client's key has a control character.
@@ -62,7 +57,7 @@ class RunSubmitter:
 
         async def accept() -> list[Accepted]:
             pairs = zip(requests, [key, *keys], strict=True)
-            return await self._queue.admit_all([await self.check(caller, one.thread_id, one, k) for one, k in pairs])
+            return await self._admitter.admit_all([await self.check(caller, one.thread_id, one, k) for one, k in pairs])
 
         async def recall(first: Row) -> list[Accepted]:
             others = [await find_earlier(self._db, one) for one in keys if one]
@@ -81,7 +76,7 @@ class RunSubmitter:
                 )
             request = RunRequest(assistant_id=approval.graph_id, stream_mode=["values"])
             assistant = Assistant(approval.assistant_id, approval.graph_id)
-            return await self._queue.admit(
+            return await self._admitter.admit(
                 await self._checker.check(access, assistant, request, key, Verdict(approval, decision))
             )
 

@@ -20,13 +20,8 @@ class Planner:
     def __init__(
         self, access: AccessControl, blocks: BlockList, approvals: Approvals, policy: Policy, drift: DriftGuard
     ) -> None:
-        self._access, self._blocks, self._approvals, self._policy, self._drift = (
-            access,
-            blocks,
-            approvals,
-            policy,
-            drift,
-        )
+        self._access, self._blocks, self._approvals = access, blocks, approvals
+        self._policy, self._drift = policy, drift
 
     def may_have_drifted(self, spec: RunSpec, stamp: str | None) -> bool:
         return stamp != self._drift.stamps[spec.graph_id] or spec.kwargs.checkpoint is not None

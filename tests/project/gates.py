@@ -12,11 +12,11 @@ from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.runtime import Runtime
-from langgraph.types import CachePolicy, Command, interrupt
+from langgraph.types import CachePolicy, Command, RetryPolicy, interrupt
 from payments import Payment, ask, clarify, gated, pay, prepare
 from pydantic import BaseModel, Field
 
-from threadgate.graph import child_thread
+from threadgate.graph import child_thread, once
 
 
 class Request(Payment, total=False):
@@ -141,6 +141,33 @@ async def ask_name(state):
     return {"seen": interrupt("name?", response_schema=Name).name}
 
 
+async def hand_on(state):
+    await child_thread(state["request"], "worker", {"tag": state["tag"], "request": "just_pay"})
+
+
+async def hand_on_then_clarify(state):
+    await hand_on(state)
+    interrupt("receipt by mail?")
+
+
+async def hand_to_two(state):
+    await asyncio.gather(hand_on(state), child_thread("question_then_pay", "other", {"tag": f"{state['tag']}-other"}))
+
+
+async def fail_when_released(state):
+    await wait_for_release(state)
+    await fail(state)
+
+
+async def clarify_then_charge(state):
+    async def charge():
+        record(state["tag"], "charge")
+        await fail(state)
+
+    interrupt("which?")
+    await once("charge", charge)
+
+
 STOPS_BEFORE_PAY = line(Request, ("pay", paying("pay")), interrupt_before=["pay"])
 HIDDEN = {"gated": gated}
 
@@ -218,3 +245,13 @@ waits_beside = graph_of(
     (START, "a"), (START, "b"), a=line(Request, ask, pay), b=line(Request, ("ask", asking("b")), ("pay", paying("b")))
 )
 letters_only = line(Request, ask_name)
+just_pay = line(Request, pay)
+RETRIED = {"retry_policy": RetryPolicy(initial_interval=0.01, jitter=False)}
+relays = graph_of((START, "hand_on"), hand_on=(hand_on, RETRIED))
+retries_child = graph_of((START, "ask"), ("ask", "hand_on"), ask=ask, hand_on=(hand_on, RETRIED))
+child_then_question = line(Request, ask, hand_on_then_clarify)
+two_children = line(Request, ask, hand_to_two)
+fails_beside_child = graph_of(
+    (START, "ask"), ("ask", "hand_on"), ("ask", "fail"), ask=ask, hand_on=hand_on, fail=fail_when_released
+)
+doubt_in_question = line(Request, clarify_then_charge)

@@ -123,6 +123,9 @@ BEGIN
     IF (step -> 'supersede')::boolean THEN
         PERFORM close_approvals(thread, NULL);
     END IF;
+    IF (step -> 'repeats')::boolean THEN
+        UPDATE effects SET in_doubt = false WHERE thread_id = ANY (family_of(thread)) AND starts_with(effect_id, 'child:');
+    END IF;
     DELETE FROM pauses WHERE thread_id = thread AND run IS NULL;  -- what an edit has changed is nobody's request
     UPDATE runs SET begun = true, broken = false, authority = nullif(step -> 'authority', 'null') WHERE run_id = run;
     RETURN true;

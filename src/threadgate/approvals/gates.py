@@ -44,7 +44,9 @@ def gates_met(door: Door, questions: Collection[str]) -> list[Gate]:
         if stop.is_breakpoint:
             gates.append(Gate("breakpoint", stop.path[-1], stop.interrupt, NULL_TASK_ID, source))
         elif task_id := door.root_tasks.get(interrupt_id):  # else a node kept it from the root graph
-            gates.append(Gate(_kind_at(stop.path, questions), stop.path[-1], stop.interrupt, task_id, source))
+            gates.append(
+                Gate(_kind_of(stop.interrupt, stop.path, questions), stop.path[-1], stop.interrupt, task_id, source)
+            )
     return gates
 
 
@@ -53,7 +55,7 @@ def gates_stored(position: Position, questions: Collection[str], records: Collec
     earlier = {one.interrupt_id: gate_of(one, position) for one in records}
     return [
         earlier.get(one.interrupt.id)
-        or Gate(_kind_at(one.path, questions), one.path[-1], one.interrupt, one.root_task_id)
+        or Gate(_kind_of(one.interrupt, one.path, questions), one.path[-1], one.interrupt, one.root_task_id)
         for one in position.asking_tasks()
     ]
 
@@ -81,5 +83,6 @@ def _whole_thread_gate(kind: Kind, reason: str, position: Position) -> Gate:
     return Gate(kind, nodes[0], interrupt, position.first_task_id)
 
 
-def _kind_at(path: tuple[str, ...], questions: Collection[str]) -> Kind:
-    return "interrupt" if set(path).isdisjoint(questions) else "question"
+def _kind_of(interrupt: Interrupt, path: tuple[str, ...], questions: Collection[str]) -> Kind:
+    is_in_doubt = isinstance(interrupt.value, dict) and interrupt.value.get("type") == "effect_in_doubt"  # from `once`
+    return "interrupt" if is_in_doubt or set(path).isdisjoint(questions) else "question"

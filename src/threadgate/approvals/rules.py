@@ -66,6 +66,8 @@ class Plan:
     # The breakpoints that it may pass.
     passes: frozenset[str] = frozenset()
     passes_all: bool = False
+    # It carries out a decision to do work again that had been approved before.
+    repeats: bool = False
 
     @property
     def answers(self) -> dict[str, Any]:
@@ -194,9 +196,10 @@ def _carry_out(
         raise ApprovalClosed(f"Going on would also pass the approval {blocker.approval_id}. Decide that one first.")
     if no_ticket:
         return Plan("ask_retry")
-    beside = any(one.status == "approved" and not one.open for one in thread.records)
-    authority = granted(access, decided, needed, keeps_decider=beside)
-    return Plan("go_on", authority, needs_ticket, decided=decided).passing(thread.records)
+    used = {one.interrupt_id for one in thread.records if one.status == "approved" and not one.open}
+    authority = granted(access, decided, needed, keeps_decider=bool(used))
+    repeats = retried or any(one.status == "approved" and one.interrupt_id in used for one in decisions)
+    return Plan("go_on", authority, needs_ticket, decided=decided, repeats=repeats).passing(thread.records)
 
 
 def granted(

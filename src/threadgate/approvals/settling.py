@@ -48,7 +48,7 @@ class Settlement:
         error: dict[str, Any] | None = None,
         keeps_ticket: bool = False,
     ) -> Self:
-        status: ThreadStatus = "error" if error else "interrupted" if position.has_work else "idle"
+        status: ThreadStatus = "error" if error else "interrupted" if position.has_work or gates else "idle"
         values = dumps(position.snapshot.values)
         gates = list({gate.interrupt.id: gate for gate in gates}.values())
         return cls(status, values, position.checkpoint_id, position.graph_id, error, gates, pause, keeps_ticket)

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import time
 import uuid
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from typing import Any, NoReturn
 
@@ -59,14 +60,20 @@ class Children:
             raise ChildDepth(f"Child threads nest at most {most} deep.")
         return str(row["thread_id"])
 
-    async def run(self, parent: RunHandle, thread_id: str, call: Call) -> tuple[str, Authority | None]:
-        """The checkpoint at which the child finished, and the authority of the decisions that it took to get there."""
+    async def run(
+        self, parent: RunHandle, thread_id: str, call: Call, before_start: Callable[[], Awaitable[None]]
+    ) -> tuple[str, Authority | None]:
+        """The checkpoint at which the child finished, and the authority of the decisions that it took to get there.
+
+        `before_start` is awaited before each new run of the child, and may raise to prevent it.
+        """
         if thread_id in parent.awaited.values():
             _park(parent, thread_id)  # an earlier call waits for it, and new input would replace what that asked
         # The same call always names the same run, so a replay finds it and starts no other.
         first = uuid.uuid5(uuid.UUID(thread_id), call.id)
         child = await self._status(thread_id, first)
         if child["started_by"] is None:
+            await before_start()
             await self._start(parent, thread_id, first, call, input_of=first)
         elif (
             not child["unsettled"]
@@ -75,14 +82,15 @@ class Children:
         ):
             # It failed before this retry of its parent began.
             again = uuid.uuid5(first, f"{parent.spec.run_id} {call.retry}")
-            await self._start(parent, thread_id, again, call, input_of=first if child["needs_input"] else None)
+            if (await self._status(thread_id, again))["started_by"] is None:
+                await before_start()
+                await self._start(parent, thread_id, again, call, input_of=first if child["needs_input"] else None)
         child = await self._settled(parent, thread_id, first)
         if child["failure"]:
             raise ChildFailed(thread_id, child["failure"])
         authority = Authority.from_labels(child["labels"])
-        return str(child["checkpoint_id"]), Authority(
-            "work", authority.approved_by
-        ) if authority and authority.own else None
+        decided_there = Authority("work", authority.approved_by) if authority and authority.own else None
+        return str(child["checkpoint_id"]), decided_there
 
     async def values_at(self, parent: RunHandle, graph_id: str, thread_id: str, checkpoint_id: str) -> Any:
         access = await self._access.find(_caller(parent), thread_id)

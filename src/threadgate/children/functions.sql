@@ -53,18 +53,19 @@ BEGIN
     ));
 END $$;
 
--- Each child's own worker then does the same for its children.
+-- Ends all that the threads below this one are running or waiting for.
 CREATE FUNCTION cancel_children(parent text, held_fence bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     child text;
 BEGIN
     FOR child IN
-        SELECT thread_id FROM threads WHERE parent_id = parent AND is_unsettled(thread_id)
-          AND EXISTS (SELECT FROM threads WHERE thread_id = parent AND fence = held_fence)
+        SELECT thread_id FROM unnest((family_of(parent))[2:]) AS thread_id WHERE is_unsettled(thread_id)
+          AND EXISTS (SELECT FROM threads WHERE threads.thread_id = parent AND fence = held_fence)
         ORDER BY thread_id
     LOOP
         PERFORM cancel_runs(child, NULL, 'interrupt');
         PERFORM close_approvals(child, NULL);
         DELETE FROM pauses WHERE thread_id = child;
+        DELETE FROM tickets WHERE thread_id = child;
     END LOOP;
 END $$;

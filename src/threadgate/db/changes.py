@@ -96,6 +96,8 @@ class Begin:
     # Unless the ticket can be spent, nothing of this happens.
     needs_ticket: bool = False
     authority: Any = None
+    # Someone has approved doing the work again, so its child threads may be started again too.
+    repeats: bool = False
 
 
 @dataclass(frozen=True)

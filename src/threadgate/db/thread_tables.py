@@ -6,6 +6,7 @@ erases its rows with their thread, and declare it at the end of this list. db/ta
 
 from threadgate.db.table_rules import Copy, ThreadTable, UserErasure
 
+_OF_CHILD = "starts_with(effect_id, 'child:')"
 # Copying and restoring insert in this order, so a table comes after those that it refers to.
 THREAD_TABLES = (
     ThreadTable(
@@ -54,11 +55,17 @@ THREAD_TABLES = (
     ),
     ThreadTable(
         name="effects",
-        # The copy has no children, so it must not take their results for its own.
+        # The copy has no children, so it must not take their results for its own. Nor may it start one again that
+        # approved work has started, which `tries` counts.
         copy=Copy(
-            "effect_id tries in_doubt type result",
-            changed={"inherited": "true"},
-            where="NOT starts_with(effect_id, 'child:')",
+            "effect_id tries",
+            changed={
+                "inherited": "true",
+                "in_doubt": f"in_doubt OR {_OF_CHILD}",
+                "type": f"CASE WHEN NOT {_OF_CHILD} THEN type END",
+                "result": f"CASE WHEN NOT {_OF_CHILD} THEN result END",
+            },
+            where=f"NOT {_OF_CHILD} OR tries > 0",
         ),
         size=None,
         export=None,
@@ -85,14 +92,14 @@ THREAD_TABLES = (
     ThreadTable(
         name="pauses",
         # The requester's copies compete with the original for its ticket. Anyone else's gets neither that nor the
-        # requester's config. A state edit is good for one continuation, which stays with the original.
+        # requester's config. The continuation of a child thread, or of a state edit, stays with the original.
         copy=Copy(
             "graph_id assistant_id checkpoint_id sealed",
             changed={
                 "tenant_id": "tenant",
                 "user_id": "person",
                 "request": "CASE WHEN user_id = person THEN request ELSE blank_request END",
-                "ticket_id": "CASE WHEN user_id = person THEN ticket_id END",
+                "ticket_id": "CASE WHEN user_id = person AND source.parent_id IS NULL THEN ticket_id END",
             },
             where="edit IS NULL",
         ),

@@ -1,6 +1,7 @@
 """The gateway's side of `threadgate.graph`, for one attempt at a run."""
 
 import asyncio
+import dataclasses
 from collections import defaultdict
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -10,7 +11,7 @@ from threadgate.children.calls import Children
 from threadgate.db.changes import EffectRow
 from threadgate.db.pool import until_available
 from threadgate.errors import NeedsCheckpoints, UnstorableValue
-from threadgate.graph.host import Call, Effect
+from threadgate.graph.host import Call, ChildFailed, Effect
 from threadgate.langgraph_adapter.door import NotApproved
 from threadgate.logs import current_ids
 from threadgate.worker.handle import RunHandle
@@ -62,22 +63,34 @@ class RunHost:
 
     async def _finished_child(self, call: Call) -> tuple[str, str]:
         """Its thread and checkpoint. Only their ids are kept: the values grow with every turn of the child."""
-        effect_id = f"child:{call.id}"  # a copy of the thread leaves these out
-        thread_id, checkpoint_id, *approved = (await self._read(effect_id)).result or (None, None)
-        if approved and self._run.door.authority is None:
+        effect_id, door = f"child:{call.id}", self._run.door
+        effect = await self._read(effect_id)
+        thread_id, checkpoint_id, *approved = effect.result or (None, None)
+        if approved and door.authority is None:
             raise NotApproved  # an earlier run has taken this approval on, and its work was rolled back
-        if checkpoint_id is None:
-            await self._run.watchdog.confirm()
+        if thread_id and checkpoint_id:
+            return thread_id, checkpoint_id
+        await self._run.watchdog.confirm()
         if thread_id is None:  # recorded first, so that a child that is deleted is missed, and not made anew
             thread_id = await self._children.thread(self._run, call)
-            await self._write(effect_id, Effect(done=True, result=[thread_id, None]))
-        if checkpoint_id is None:
-            checkpoint_id, authority = await self._children.run(self._run, thread_id, call)
-            if authority:
-                self._run.door.take_on(authority)
-            await self._write(
-                effect_id, Effect(done=True, result=[thread_id, checkpoint_id, *["approved"] * bool(authority)])
-            )
+            effect = dataclasses.replace(effect, done=True, result=[thread_id, None])
+            await self._write(effect_id, effect)
+
+        async def hand_down_once() -> None:
+            """One decision starts a call's child once. A decision to repeat the work clears the doubt."""
+            nonlocal effect
+            if door.authority and effect.in_doubt:
+                # Only the thread whose reviewers decided can ask them again.
+                raise NotApproved if door.authority.own else ChildFailed(thread_id, "outcome_unknown")
+            if door.authority:
+                effect = dataclasses.replace(effect, tries=effect.tries + 1, in_doubt=True)
+                await self._write(effect_id, effect)
+
+        checkpoint_id, authority = await self._children.run(self._run, thread_id, call, hand_down_once)
+        if authority:
+            door.take_on(authority)
+        result = [thread_id, checkpoint_id, *["approved"] * bool(authority)]
+        await self._write(effect_id, Effect(effect.tries, done=True, result=result))
         return thread_id, checkpoint_id
 
     async def _read(self, effect_id: str) -> Effect:
@@ -89,7 +102,7 @@ class RunHost:
         row = await until_available(lambda: self._db.fetch_one(query, key))
         if row is None or row["type"] is None:
             return Effect(row["tries"], row["in_doubt"], inherited=row["inherited"]) if row else Effect()
-        return Effect(row["tries"], done=True, result=self._serde.loads_typed((row["type"], row["result"])))
+        return Effect(row["tries"], row["in_doubt"], True, self._serde.loads_typed((row["type"], row["result"])))
 
     async def _write(self, effect_id: str, effect: Effect) -> None:
         try:

@@ -84,6 +84,7 @@ class Editor:
                 checkpoint = await _apply(
                     _starting_afresh(graph, saver) if as_input and start else graph, config, steps
                 )
+                await services.cancel_children(writer)
                 changes = writer.changes
                 changes.begin, changes.stamp = Begin(supersede=True), services.drift.stamp(graph_id)
                 changes.key = key.row(dumps(checkpoint).decode()) if key else None

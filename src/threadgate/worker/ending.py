@@ -71,9 +71,7 @@ class Recorder:
             await writer.commit()
         await self._saver.settle_fork(taken_over=self._attempt.attempt > 1)
         if isinstance(outcome, Halted) and outcome.status != "error":
-            query = "SELECT cancel_children(%(thread_id)s, %(fence)s)"
-            key = {"thread_id": writer.thread_id, "fence": writer.fence}
-            await until_available(lambda: self._services.checkpoints.db.fetch(query, key))
+            await self._services.cancel_children(writer)
 
     async def _store_settled(self, outcome: Settled) -> bytes:
         for event, data in outcome.events:

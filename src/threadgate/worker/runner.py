@@ -117,11 +117,14 @@ class Runner:
     async def _begin(self, plan: Plan, thread: Standing) -> bool:
         """Leave the thread's pause. False, with nothing changed, if a copy of the thread has spent its ticket."""
         writer = self._saver.writer
+        if plan.action != "go_on":
+            await self._services.cancel_children(writer)
         writer.changes.begin = Begin(
             supersede=plan.steering or plan.action == "leave" or not plan.decided,
             ticket_id=thread.pause.ticket_id if thread.pause and plan.action == "go_on" else None,
             needs_ticket=plan.needs_ticket,
             authority=plan.authority.labels() if plan.authority else None,
+            repeats=plan.repeats,
         )
         if plan.steering:
             writer.changes.audit.append(audit.entry("steered", graph_id=self._spec.graph_id))

@@ -8,7 +8,8 @@ from threadgate.approvals.records import Approvals
 from threadgate.auth.blocks import BlockList
 from threadgate.checkpoints.reader import Checkpoints
 from threadgate.checkpoints.saver import FencedSaver
-from threadgate.db.writer import Committer
+from threadgate.db.pool import until_available
+from threadgate.db.writer import Committer, ThreadWriter
 from threadgate.graph.host import Host
 from threadgate.project.graphs import Graph, Graphs
 from threadgate.project.policy import Policy
@@ -36,6 +37,12 @@ class RunServices:
     drift: DriftGuard
     host_for: Callable[[RunHandle], Host]
     turnstile: Turnstile = field(default_factory=Turnstile)
+
+    async def cancel_children(self, writer: ThreadWriter) -> None:
+        """Stop the child threads of work that is being given up, and close their approvals."""
+        query = "SELECT cancel_children(%(thread_id)s, %(fence)s)"
+        key = {"thread_id": writer.thread_id, "fence": writer.fence}
+        await until_available(lambda: self.checkpoints.db.fetch(query, key))
 
     @asynccontextmanager
     async def open_last_writer(

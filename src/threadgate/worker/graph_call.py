@@ -56,7 +56,7 @@ class GraphCall:
         set_host(self._services.host_for(self._handle))
         current_door.set(door)
         backlog = self._services.settings.max_event_backlog_bytes
-        publisher = Publisher(io.feed, io.saver, self._spec.kwargs, backlog, repeats)
+        publisher = Publisher(io.feed, io.saver, self._spec, backlog, repeats)
         try:
             end = await self._stream(graph, publisher, graph_input, address)
         except GraphDrained:

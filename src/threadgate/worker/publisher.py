@@ -17,7 +17,8 @@ from threadgate.langgraph_adapter.internals import INTERRUPT
 from threadgate.project.graphs import Graph
 from threadgate.streams.feed import Feed
 from threadgate.threads.state import checkpoint_json
-from threadgate.worker.spec import Kwargs
+from threadgate.worker.private_config import PrivateConfig
+from threadgate.worker.spec import Kwargs, RunSpec
 
 # These come from a node that is still running, so no commit could make them final.
 _TRANSIENT = {"messages", "custom", "tools", "events"}
@@ -50,11 +51,11 @@ def closing_events(kwargs: Kwargs, settlement: Settlement, end: StreamEnd) -> li
 
 
 class Publisher:
-    def __init__(self, feed: Feed, saver: FencedSaver, kwargs: Kwargs, max_backlog_bytes: int, repeats: bool) -> None:
+    def __init__(self, feed: Feed, saver: FencedSaver, spec: RunSpec, max_backlog_bytes: int, repeats: bool) -> None:
         """With `repeats`, LangGraph begins with what has been published already, as it does after a takeover."""
-        self._feed, self._saver, self._kwargs = feed, saver, kwargs
+        self._feed, self._saver, self._kwargs, self._private = feed, saver, spec.kwargs, PrivateConfig(spec.request)
         self._max_backlog_bytes, self._repeats = max_backlog_bytes, repeats
-        self._modes = set(kwargs.stream_mode)
+        self._modes = set(spec.kwargs.stream_mode)
         self._values: Any = None
         self._saw_values = self._paused = False
         self._partial: dict[str | None, Any] = {}
@@ -77,7 +78,7 @@ class Publisher:
                 elif part["event"] == "on_chain_stream" and not part["parent_ids"]:
                     self._publish(part["data"]["chunk"])
                 else:
-                    self._feed.add("events", part)
+                    self._feed.add("events", self._private.removed_from_event(part))
                 if self._feed.backlog_bytes > _COMFORTABLE_BACKLOG_BYTES:
                     await self._ease_backlog()
         return StreamEnd(self._paused, False, self._saw_values, self._values, self._nested_pauses)
@@ -98,7 +99,7 @@ class Publisher:
         namespace, mode, data = part[0] if self._kwargs.subgraphs else (), part[-2], part[-1]
         event = "|".join((mode, *namespace)) if namespace else mode
         if mode == "messages":
-            self._publish_message(event, *data)
+            self._publish_message(event, data[0], self._private.removed_from(data[1]))
             return
         if mode in ("values", "updates"):
             if isinstance(data, dict) and INTERRUPT in data:
@@ -112,6 +113,10 @@ class Publisher:
                 self._values, self._saw_values = data, True
             if self._repeats and repeated and not (mode == "values" and namespace and self._saver.has_results):
                 return
+        elif mode == "tasks":
+            data = self._private.removed_from_event(data)
+        elif mode == "debug" and data["type"] == "task":
+            data = data | {"payload": self._private.removed_from_event(data["payload"])}
         if mode in self._modes:
             hold = mode not in _TRANSIENT and self._saver.has_results
             self._feed.add(event, _without_internals(mode, data), hold=hold)

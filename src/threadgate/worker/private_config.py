@@ -1,0 +1,32 @@
+"""Keeps a request's `config.metadata` and `tags` out of its run's events, which all readers of the thread share."""
+
+from typing import Any
+
+from threadgate.project.invocation import GraphRequest
+
+
+class PrivateConfig:
+    def __init__(self, request: GraphRequest) -> None:
+        # A run's own `metadata` is public, and wins over its config's.
+        self._metadata = {
+            key: value for key, value in request.config.get("metadata", {}).items() if key not in request.metadata
+        }
+        self._tags = request.config.get("tags", ())
+
+    def removed_from(self, labels: dict[str, Any]) -> dict[str, Any]:
+        """A message's or a task's metadata, which also holds its tags. What the graph itself has set stays."""
+        if not (self._metadata or self._tags):
+            return labels
+        public = {key: value for key, value in labels.items() if (key, value) not in self._metadata.items()}
+        return self._without_tags(public)
+
+    def removed_from_event(self, event: dict[str, Any]) -> dict[str, Any]:
+        """An event of the modes `events` and `tasks`, or the payload of one of `debug`."""
+        if "metadata" not in event:
+            return event
+        return self._without_tags(event | {"metadata": self.removed_from(event["metadata"])})
+
+    def _without_tags(self, holder: dict[str, Any]) -> dict[str, Any]:
+        if not (self._tags and isinstance(holder.get("tags"), list)):
+            return holder
+        return holder | {"tags": [tag for tag in holder["tags"] if tag not in self._tags]}

@@ -7,7 +7,7 @@ from typing import Annotated, TypedDict
 
 from langchain_core.messages import AIMessage
 from langgraph.channels import DeltaChannel
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
 
@@ -75,3 +75,22 @@ async def chatter(state):
 
 talk = StateGraph(MessagesState).add_node(chatter).add_edge(START, "chatter").compile()
 nested_talk = StateGraph(MessagesState).add_node("child", talk).add_edge(START, "child").compile()
+
+
+class Document(TypedDict):
+    text: str
+    steps: int
+    edits: bool
+
+
+async def revise(state):
+    return {"steps": state["steps"] - 1} | ({"text": state["text"] + "."} if state["edits"] else {})
+
+
+revisions = (
+    StateGraph(Document)
+    .add_node(revise)
+    .add_edge(START, "revise")
+    .add_conditional_edges("revise", lambda state: "revise" if state["steps"] else END)
+    .compile()
+)

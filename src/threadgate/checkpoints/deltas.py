@@ -53,6 +53,10 @@ def encode(value: Value, base_key: BlobKey, base: bytes) -> Value:
     return delta
 
 
+def whole_size(delta: Value) -> int:
+    return zstandard.frame_content_size(delta.data)
+
+
 def _decode(delta: Value, base: bytes) -> Value:
     data = zstandard.ZstdDecompressor(dict_data=_dictionary(base)).decompress(delta.data)
     return Value(orjson.loads(delta.type[len(PREFIX) :])[0], data)

@@ -31,6 +31,22 @@ BEGIN
     );
 END $$;
 
+-- The stored size of a checkpoint's values and writes. It reads none of them.
+CREATE FUNCTION checkpoint_bytes(thread text, ns text, id text, versions jsonb) RETURNS bigint
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN (
+        SELECT coalesce(sum(size), 0) FROM (
+            SELECT (
+                SELECT octet_length(blob) FROM checkpoint_blobs
+                WHERE (thread_id, checkpoint_ns, channel, version) = (thread, ns, v.key, v.value)
+            ) AS size FROM jsonb_each_text(versions) AS v
+            UNION ALL
+            SELECT octet_length(blob) FROM checkpoint_writes WHERE (thread_id, checkpoint_ns, checkpoint_id) = (thread, ns, id)
+        ) AS parts
+    );
+END $$;
+
 -- The blobs [namespace, channel, version], and all that they are deltas against. One snapshot holds whole chains.
 CREATE FUNCTION blobs_with_bases(thread text, keys jsonb)
 RETURNS TABLE (ns text, name text, number text, kind text, data bytea)

@@ -49,7 +49,7 @@ async def create_tables(conn: Connection) -> None:
     await AsyncPostgresSaver(conn).setup()
 
 
-def _deltas_in(rows: Sequence[Row]) -> list[tuple[list[bytes], int]]:
+def deltas_in(rows: Sequence[Row]) -> list[tuple[list[bytes], int]]:
     """Each entry of the rows that holds a delta, and where in it the type is. The data follows the type."""
     return [
         (entry, at)
@@ -60,7 +60,7 @@ def _deltas_in(rows: Sequence[Row]) -> list[tuple[list[bytes], int]]:
     ]
 
 
-class _ExpandingCursor(AsyncCursor[DictRow]):
+class ExpandingCursor(AsyncCursor[DictRow]):
     """Hands the stock saver's code whole values in place of deltas. A page of history decodes each base once."""
 
     thread_id: str
@@ -68,9 +68,12 @@ class _ExpandingCursor(AsyncCursor[DictRow]):
     async def fetchone(self) -> DictRow | None:
         return next(iter(await self.fetchall()), None)
 
+    def worth_expanding(self, rows: list[DictRow]) -> list[DictRow]:
+        return rows
+
     async def fetchall(self) -> list[DictRow]:
-        rows = await super().fetchall()
-        if entries := _deltas_in(rows):
+        rows = self.worth_expanding(await super().fetchall())
+        if entries := deltas_in(rows):
             stored = [Value(entry[at].decode(), entry[at + 1]) for entry, at in entries]
             for (entry, at), value in zip(entries, await expand(self.connection, self.thread_id, stored), strict=True):
                 entry[at : at + 2] = value.type.encode(), value.data
@@ -99,6 +102,7 @@ class ThreadReader(AsyncPostgresSaver):
     """A saver that sees one thread, whatever a config names, and cannot write."""
 
     SELECT_SQL = versioned(f"SELECT {_COLUMNS} FROM checkpoints AS c ").decode()
+    cursor_class = ExpandingCursor
     aput = BaseCheckpointSaver.aput
     aput_writes = BaseCheckpointSaver.aput_writes
     adelete_thread = BaseCheckpointSaver.adelete_thread
@@ -123,7 +127,7 @@ class ThreadReader(AsyncPostgresSaver):
             row = await self._attempt(lambda: self._checkpoints.newest.submit(key))
             if row is None:
                 return None
-            if row["checkpoint"]["v"] >= 4 and not _deltas_in([row]):  # older formats and deltas need a second query
+            if row["checkpoint"]["v"] >= 4 and not deltas_in([row]):  # older formats and deltas need a second query
                 return await self._load_checkpoint_tuple(row)
         return await self._read(lambda: AsyncPostgresSaver.aget_tuple(self, config))
 
@@ -152,7 +156,7 @@ class ThreadReader(AsyncPostgresSaver):
 
     @asynccontextmanager
     async def _cursor(self, *, pipeline: bool = False) -> AsyncIterator[AsyncCursor[DictRow]]:
-        async with self._checkpoints.db.connection() as conn, _ExpandingCursor(conn) as cursor:
+        async with self._checkpoints.db.connection() as conn, self.cursor_class(conn) as cursor:
             cursor.format, cursor.thread_id = Format.BINARY, self.thread_id
             yield cursor
 

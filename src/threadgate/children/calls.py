@@ -138,7 +138,7 @@ class Children:
             if not child["open_run"] or parent.watchdog.control.drain_requested or time.monotonic() > patient_until:
                 _park(parent, thread_id)
             with suppress(ShuttingDown):
-                async with aclosing(self._follower.events(child["open_run"], NO_EVENTS)) as ticks:
+                async with aclosing(self._follower.events(parent.spec.caller, child["open_run"], NO_EVENTS)) as ticks:
                     await anext(ticks, None)
         return child
 

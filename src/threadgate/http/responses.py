@@ -17,6 +17,8 @@ from threadgate.errors import GatewayError
 from threadgate.logs import current_ids
 
 KEEP_ALIVE_SECONDS = 5
+_SLICE_BYTES = 512 * 1024
+_STALL_SECONDS = 120
 EVENT_STREAM: dict[int | str, dict[str, Any]] = {
     200: {"content": {"text/event-stream": {"schema": {"type": "string"}}}}
 }
@@ -74,7 +76,7 @@ class LongResponse(Response):
 
     def __init__(
         self,
-        chunks: AsyncGenerator[bytes],
+        chunks: AsyncGenerator[bytes | memoryview],
         media_type: str,
         keep_alive: bytes,
         headers: Mapping[str, str],
@@ -109,8 +111,21 @@ class LongResponse(Response):
         sent_at = time.monotonic()
         async for chunk in self._chunks:
             if chunk or time.monotonic() - sent_at > KEEP_ALIVE_SECONDS - 0.5:
-                await send({"type": "http.response.body", "body": chunk or self._keep_alive, "more_body": True})
+                await _send_in_slices(send, chunk or self._keep_alive)
                 sent_at = time.monotonic()
+
+
+async def _send_in_slices(send: Send, chunk: bytes | memoryview) -> None:
+    """The server copies what it is given. A client that stops reading a large chunk is dropped, which frees that."""
+    if len(chunk) <= _SLICE_BYTES:
+        await send({"type": "http.response.body", "body": bytes(chunk), "more_body": True})
+        return
+    try:
+        for start in range(0, len(chunk), _SLICE_BYTES):
+            async with asyncio.timeout(_STALL_SECONDS):
+                await _send_in_slices(send, chunk[start : start + _SLICE_BYTES])
+    except TimeoutError:
+        raise BreakConnection from None
 
 
 async def _expire_on_disconnect(receive: Receive, connection: asyncio.Timeout) -> None:

@@ -6,12 +6,14 @@ from collections.abc import AsyncGenerator
 import orjson
 
 from threadgate.approvals.settling import result_body
+from threadgate.auth.caller import Caller
 from threadgate.db.pool import until_available
 from threadgate.encoding import dumps
 from threadgate.errors import RunNotFound, Unavailable
 from threadgate.runs.queries import Runs
+from threadgate.streams.budget import FREE_BYTES, SendBudget
 from threadgate.streams.feed import Feed
-from threadgate.streams.frames import frame
+from threadgate.streams.frames import Page, frame
 from threadgate.streams.log import EventLog
 from threadgate.threads.access import ThreadAccess
 from threadgate.threads.state import States
@@ -31,45 +33,56 @@ class ShuttingDown(Exception):
 class Follower:
     def __init__(self, worker: Worker, event_log: EventLog, runs: Runs, states: States) -> None:
         self._worker, self._log, self._runs, self._states = worker, event_log, runs, states
+        self._budget = SendBudget()
 
     async def live_id(self, run_id: str) -> int:
         """Where a listener that wants only new events starts."""
         execution = self._worker.executions.get(run_id)
         return execution.feed.visible_id if execution else await self._log.newest_id(run_id)
 
-    async def events(self, run_id: str, after_id: int, feed: Feed | None = None) -> AsyncGenerator[bytes]:
+    async def events(
+        self, caller: Caller, run_id: str, after_id: int, feed: Feed | None = None
+    ) -> AsyncGenerator[bytes]:
         """Frames as they come, and b"" about once a second while none do. `FollowedRun` adds the check of access."""
-        worth_reading = True
+        budget, worth_reading = self._budget, True
         while True:
             execution = self._worker.executions.get(run_id)
             feed = execution.feed if execution else feed
-            if feed and feed.floor <= after_id and (feed.result is not None or not feed.closed):
-                frames, after_id = feed.read(after_id)
-                if frames:
-                    yield frames
-                elif feed.closed:
-                    return
-                elif not await feed.changed.wait(_TICK_SECONDS):
-                    yield b""
-                worth_reading = True
-                continue
-            try:
-                page = await self._log.read(run_id, after_id) if worth_reading else None
-            except Unavailable:
-                page = None
-            if page and page.frames:
+            live = feed if feed and feed.floor <= after_id and (feed.result is not None or not feed.closed) else None
+            if live:
+                page, worth_reading = live.read(after_id, FREE_BYTES), True
+            else:
+                page = await self._logged(run_id, after_id, FREE_BYTES) if worth_reading else Page(b"", after_id)
+            if not budget.has_room(caller, page.too_large):
+                yield b""  # so that the consumer lets go of its last event
+                await budget.released.wait(_TICK_SECONDS)
+            elif size := page.too_large:
+                with budget.holding(caller, size):
+                    page = live.read(after_id, size) if live else await self._logged(run_id, after_id, size)
+                    after_id = page.last_id
+                    yield page.frames
+            elif page.frames:
                 after_id = page.last_id
                 yield page.frames
-            elif page and page.run_is_over:
+            elif page.run_is_over:
                 if page.expired:
                     yield frame("gap", {"reason": "expired"})
                 return
+            elif live:
+                if not await live.changed.wait(_TICK_SECONDS):
+                    yield b""
             elif self._must_leave(after_id):
                 raise ShuttingDown
             elif execution is self._worker.executions.get(run_id):
                 worth_reading = await self._log.wait(run_id, after_id, _TICK_SECONDS)
                 if not worth_reading:
                     yield b""
+
+    async def _logged(self, run_id: str, after_id: int, max_bytes: int) -> Page:
+        try:
+            return await self._log.read(run_id, after_id, max_bytes)
+        except Unavailable:
+            return Page(b"", after_id)
 
     async def result(self, access: ThreadAccess, run_id: str, feed: Feed | None = None) -> bytes:
         """The outcome of a run that has ended."""

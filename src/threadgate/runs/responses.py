@@ -80,7 +80,8 @@ class FollowedRun:
 
     async def frames(self, after_id: int = 0) -> AsyncGenerator[bytes]:
         """The run's events, for `streams.frames.parse`. Raises Denied once access ends, and ShuttingDown."""
-        async with aclosing(self._responder.follower.events(self._run_id, after_id, self._feed)) as events:
+        follower, caller = self._responder.follower, self._watch.access.caller
+        async with aclosing(follower.events(caller, self._run_id, after_id, self._feed)) as events:
             async for frames in events:
                 await self._watch.check()
                 yield frames

@@ -174,7 +174,7 @@ class Timeline:
                 if run.start_us < cursor.start_us:
                     continue
                 async with aclosing(
-                    self._events_of(run, cursor.event_id if run.start_us == cursor.start_us else None)
+                    self._events_of(access, run, cursor.event_id if run.start_us == cursor.start_us else None)
                 ) as events:
                     async for event in events:
                         yield event
@@ -199,11 +199,13 @@ class Timeline:
             raise ShuttingDown
         return None
 
-    async def _events_of(self, run: TimelineRun, after_id: int | None) -> AsyncGenerator[ThreadEvent]:
+    async def _events_of(
+        self, access: ThreadAccess, run: TimelineRun, after_id: int | None
+    ) -> AsyncGenerator[ThreadEvent]:
         if after_id is None:
             yield RunStarted(run)
         if run.started and not run.expired:
-            async with aclosing(self._follower.events(run.run_id, after_id or 0)) as events:
+            async with aclosing(self._follower.events(access.caller, run.run_id, after_id or 0)) as events:
                 async for frames in events:
                     yield RunFrames(run, frames) if frames else None
 

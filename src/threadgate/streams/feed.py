@@ -6,7 +6,7 @@ from typing import Any
 from threadgate.db.changes import EventRow
 from threadgate.db.packing import Chunks
 from threadgate.db.writer import ThreadWriter
-from threadgate.streams.frames import frame
+from threadgate.streams.frames import Page, frame
 from threadgate.waiting import Pacer, Signal
 
 _HELD_DELAY_SECONDS = 0.005
@@ -52,14 +52,15 @@ class Feed:
             self._pacer.fire()
         self._writer.flush_within(_HELD_DELAY_SECONDS if hold else _LOG_DELAY_SECONDS)
 
-    def read(self, after_id: int) -> tuple[bytes, int]:
-        """The visible frames after an id that is at least `floor`, and the id to go on from."""
+    def read(self, after_id: int, max_bytes: int) -> Page:
+        """The visible frames after an id that is at least `floor`."""
         if after_id >= self.visible_id:
-            return b"", after_id
+            return Page(b"", after_id, self.closed)
         before_first = self.last_id - len(self._frames)
         start, end = max(after_id - before_first, 0), self.visible_id - before_first
-        count = _fitting(self._frames, start, end)
-        return b"".join(self._frames[start : start + count]), before_first + start + count
+        if count := _fitting(self._frames, start, end, max_bytes):
+            return Page(b"".join(self._frames[start : start + count]), before_first + start + count)
+        return Page(b"", after_id, too_large=len(self._frames[start]))
 
     def close(self, result: bytes | None) -> None:
         self.closed, self.result = True, result
@@ -86,11 +87,11 @@ class Feed:
         self.changed.fire()
 
 
-def _fitting(frames: list[bytes], start: int, end: int) -> int:
-    """How many frames from `start` make one write. At least one."""
+def _fitting(frames: list[bytes], start: int, end: int, max_bytes: int) -> int:
+    """How many frames from `start` fit in `max_bytes`."""
     size = 0
     for position in range(start, end):
         size += len(frames[position])
-        if size >= _ROW_BYTES:
-            return position + 1 - start
+        if size > max_bytes:
+            return position - start
     return end - start

@@ -29,6 +29,17 @@ class Event(NamedTuple):
         return raw(self.json)
 
 
+class Page(NamedTuple):
+    """Consecutive frames of one run. The fields after `last_id` say why there are none."""
+
+    frames: bytes
+    last_id: int
+    run_is_over: bool = False
+    expired: bool = False
+    # The size of the next frames, if that is more than the reader allowed.
+    too_large: int = 0
+
+
 def frame(event: str, data: Any, event_id: int | str | None = None) -> bytes:
     name = (event if event.isprintable() else " ".join(event.splitlines())).encode(errors="replace")
     if event_id is None:
@@ -38,6 +49,11 @@ def frame(event: str, data: Any, event_id: int | str | None = None) -> bytes:
 
 def split(frames: bytes) -> list[bytes]:
     return [one + b"\n\n" for one in frames.split(b"\n\n")[:-1]]
+
+
+def last_frames(frames: bytes, count: int) -> bytes:
+    """The last `count` frames, without a copy if that is all of them."""
+    return frames if frames.count(b"\n\n") <= count else b"".join(split(frames)[-count:])
 
 
 def parse(frames: bytes) -> Iterator[Event]:

@@ -1,55 +1,42 @@
 """The stored events of runs, for listeners of a run that executes elsewhere or has ended."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import orjson
 
 from threadgate.db.batch import Batcher, in_order
 from threadgate.db.pool import Database, Row
-from threadgate.streams.frames import split
+from threadgate.streams.frames import Page, last_frames
 from threadgate.streams.poller import Poller
 
 _POLL_SECONDS = 0.1
 _PAGE_ROWS = 50
-_PAGE_BYTES = 512 * 1024
 _RUN_ENDED_OR_LOGGED_MORE = """
     coalesce((SELECT status FROM runs WHERE run_id = (key ->> 0)::uuid), 'deleted') NOT IN ('pending', 'running')
     OR (SELECT max(last_id) FROM run_events WHERE run_id = (key ->> 0)::uuid) > (key ->> 1)::bigint
 """
 
 
-@dataclass(frozen=True, slots=True)
-class Page:
-    """Consecutive frames of one run, and the run's status when they were read."""
-
-    frames: bytes
-    last_id: int
-    status: str | None  # None: the run has been deleted
-    expired: bool = False
-
-    @property
-    def run_is_over(self) -> bool:
-        return self.status not in ("pending", "running")
-
-
 class EventLog:
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._reader: Batcher[tuple[str, int], Row | None] = Batcher(self._read_many)
+        self._reader: Batcher[tuple[str, int, int], Row | None] = Batcher(self._read_many)
         self._poller = Poller(db, _RUN_ENDED_OR_LOGGED_MORE, _POLL_SECONDS)
 
-    async def read(self, run_id: str, after_id: int) -> Page:
+    async def read(self, run_id: str, after_id: int, max_bytes: int) -> Page:
         """Reads the next frames and the run's status in one snapshot, so an empty page of an ended run is final."""
         self._poller.expect_changes()
-        row = await self._reader.submit((run_id, after_id))
+        row = await self._reader.submit((run_id, after_id, max_bytes))
         if row is None:
-            return Page(b"", after_id, None)
-        if row["frames"] is None:
-            return Page(b"", after_id, row["status"], after_id < row["last_event_id"] and not row["events_kept"])
-        # Ids within a row are consecutive, and only the first row can hold frames that were already sent.
-        frames = b"".join(split(row["frames"][0])[after_id - row["ids"][0] :]) + b"".join(row["frames"][1:])
-        return Page(frames, row["ids"][-1], row["status"])
+            return Page(b"", after_id, run_is_over=True)
+        if row["frames"]:
+            # Ids within a row are consecutive, and only the first row can hold frames that were already sent.
+            first, *others = row["frames"]
+            return Page(b"".join([last_frames(first, row["ids"][0] - after_id), *others]), row["ids"][-1])
+        if row["first_bytes"]:
+            return Page(b"", after_id, too_large=row["first_bytes"])
+        expired = after_id < row["last_event_id"] and not row["events_kept"]
+        return Page(b"", after_id, row["status"] not in ("pending", "running"), expired)
 
     async def newest_id(self, run_id: str) -> int:
         (row,) = await self._db.fetch(
@@ -87,18 +74,20 @@ class EventLog:
         )
         return len(rows)
 
-    async def _read_many(self, wanted: Sequence[tuple[str, int]]) -> list[Row | None]:
+    async def _read_many(self, wanted: Sequence[tuple[str, int, int]]) -> list[Row | None]:
         rows = await self._db.fetch(
             f"""
             SELECT wanted.number, run.*, page.*
             FROM jsonb_array_elements(%(wanted)s::jsonb) WITH ORDINALITY AS wanted (key, number), LATERAL (
                 SELECT status, last_event_id, events_kept FROM runs WHERE run_id = (key ->> 0)::uuid LIMIT 1
             ) AS run, LATERAL (
-                SELECT array_agg(last_id ORDER BY last_id) AS ids, array_agg(frames ORDER BY last_id) AS frames FROM (
-                    SELECT *, sum(length(frames)) OVER (ORDER BY last_id) - length(frames) AS bytes_before
+                SELECT array_agg(last_id ORDER BY last_id) FILTER (WHERE fits) AS ids,
+                    array_agg(frames ORDER BY last_id) FILTER (WHERE fits) AS frames, min(bytes) AS first_bytes
+                FROM (
+                    SELECT *, sum(length(frames)) OVER (ORDER BY last_id) AS bytes
                     FROM run_events WHERE run_id = (key ->> 0)::uuid AND last_id > (key ->> 1)::bigint
                     ORDER BY last_id LIMIT {_PAGE_ROWS}
-                ) AS events WHERE bytes_before < {_PAGE_BYTES}
+                ) AS events, LATERAL (SELECT bytes <= (key ->> 2)::bigint AS fits) AS checked
             ) AS page
             """,
             {"wanted": orjson.dumps(wanted).decode()},

@@ -26,7 +26,8 @@ from threadgate.retention.thread_settings import ThreadRetention
 from threadgate.runs.edits import Editor
 from threadgate.threads import copies, grants
 from threadgate.threads.access import AccessControl, ThreadAccess
-from threadgate.threads.guards import ReadAccess, RunAccess, requires
+from threadgate.threads.guards import AccessWatcher, ReadAccess, RunAccess, requires
+from threadgate.threads.history import history_response
 from threadgate.threads.models import (
     EditedState,
     Grant,
@@ -217,18 +218,26 @@ async def get_state(access: ReadAccess, query: Annotated[StateOptions, Query()],
 
 @state_router.post("/threads/{thread_id}/history", response_model=selected_list(State))
 async def search_history(
-    access: ReadAccess, body: HistoryQuery, limits: Provided[Limits], states: Provided[States]
+    access: ReadAccess,
+    body: HistoryQuery,
+    limits: Provided[Limits],
+    states: Provided[States],
+    watcher: Provided[AccessWatcher],
 ) -> Response:
     limits.fit_page(body)
-    return reply([state_json(snapshot, body.select) for snapshot in await states.history(access, body)])
+    return await history_response(states, watcher, access, body)
 
 
 @state_router.get("/threads/{thread_id}/history", response_model=list[State])
 async def get_history(
-    access: ReadAccess, query: Annotated[HistoryOptions, Query()], limits: Provided[Limits], states: Provided[States]
+    access: ReadAccess,
+    query: Annotated[HistoryOptions, Query()],
+    limits: Provided[Limits],
+    states: Provided[States],
+    watcher: Provided[AccessWatcher],
 ) -> Response:
     limits.fit_page(query)
-    return await search_history(access, HistoryQuery(limit=query.limit, before=query.before), limits, states)
+    return await history_response(states, watcher, access, HistoryQuery(limit=query.limit, before=query.before))
 
 
 @state_router.post("/threads/{thread_id}/state/checkpoint", response_model=selected(State))

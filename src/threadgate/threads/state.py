@@ -9,7 +9,9 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import PregelTask, StateSnapshot
 
 from threadgate.assistants.defaults import default_assistant_id
+from threadgate.checkpoints.history import HistoryReader
 from threadgate.checkpoints.reader import Checkpoints, ThreadReader
+from threadgate.encoding import dumps
 from threadgate.errors import GatewayError
 from threadgate.logs import current_ids
 from threadgate.project.graphs import Graph, Graphs
@@ -72,15 +74,26 @@ class States:
             return await read_snapshot(graph, config_at(access.thread_id, address), subgraphs=subgraphs)
 
     async def history(self, access: ThreadAccess, query: HistoryQuery) -> list[StateSnapshot]:
+        """The first page of what the query asks for. It has fewer than `limit` snapshots if they are large."""
         if access.graph_id is None:
             return []
         before = config_at(access.thread_id, {"checkpoint_id": query.before}) if query.before else None
-        async with self.open(access, access.graph_id) as graph:
+        reader, use = HistoryReader(self._checkpoints, access.thread_id), reading_as(access, access.graph_id)
+        async with self._graphs.open(access.graph_id, use, "threads.read", reader) as graph:
             history = graph.aget_state_history(
                 config_at(access.thread_id, query.address()), filter=query.metadata, before=before, limit=query.limit
             )
             snapshots = [snapshot async for snapshot in history]
         return await self._without_answered(access, snapshots)
+
+    async def history_page(self, access: ThreadAccess, query: HistoryQuery) -> tuple[bytes, HistoryQuery | None]:
+        """The first page as a JSON array, and the query for the rest if there may be any."""
+        snapshots = await self.history(access, query)
+        page, left = dumps([state_json(one, query.select) for one in snapshots]), query.limit - len(snapshots)
+        if not (left and snapshots and snapshots[-1].parent_config):
+            return page, None
+        oldest = snapshots[-1].config["configurable"]["checkpoint_id"]
+        return page, query.model_copy(update={"limit": left, "before": oldest})
 
     async def _without_answered(self, access: ThreadAccess, snapshots: list[StateSnapshot]) -> list[StateSnapshot]:
         """Removes answered interrupts. LangGraph keeps them for ever, and a frontend would offer them again."""

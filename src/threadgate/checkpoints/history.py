@@ -1,0 +1,55 @@
+"""Reads a thread's history in pages of bounded size. Each checkpoint repeats the whole state, however large."""
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple
+from psycopg.rows import DictRow
+
+from threadgate.checkpoints.deltas import Value, whole_size
+from threadgate.checkpoints.reader import ExpandingCursor, ThreadReader, deltas_in
+from threadgate.db.functions import versioned
+
+# A page ends with the first checkpoint that takes it past this.
+_PAGE_BYTES = 4 * 1024 * 1024
+_OLDEST_THAT_FITS = versioned(
+    f"""
+    SELECT min(checkpoint_id) FROM (
+        SELECT checkpoint_id, sum(size) OVER (ORDER BY checkpoint_id DESC) - size AS bytes_before FROM (
+            SELECT checkpoint_id,
+                checkpoint_bytes(thread_id, checkpoint_ns, checkpoint_id, checkpoint -> 'channel_versions') AS size
+            FROM checkpoints {{where}} ORDER BY checkpoint_id DESC LIMIT %s
+        ) AS wanted
+    ) AS sized WHERE bytes_before < {_PAGE_BYTES}
+    """
+).decode()
+# Sizing every checkpoint of a long request again for each of its pages would take quadratic time.
+_PAGE_CHECKPOINTS = 100
+
+
+class _PageCursor(ExpandingCursor):
+    """The query could count only stored bytes, and a delta may stand for far more."""
+
+    def worth_expanding(self, rows: list[DictRow]) -> list[DictRow]:
+        size = 0
+        for count, row in enumerate(rows, 1):
+            size += sum(whole_size(Value(entry[at].decode(), entry[at + 1])) for entry, at in deltas_in([row]))
+            if size >= _PAGE_BYTES:
+                return rows[:count]
+        return rows
+
+
+class HistoryReader(ThreadReader):
+    """Its `alist` may stop early, after at least one checkpoint. Go on with `before` until none is left."""
+
+    cursor_class = _PageCursor
+
+    def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
+        self._limit = min(options.get("limit") or _PAGE_CHECKPOINTS, _PAGE_CHECKPOINTS)
+        return super().alist(config, **options)
+
+    def _search_where(self, *arguments: Any, **options: Any) -> tuple[str, list[Any]]:
+        where, values = super()._search_where(*arguments, **options)
+        bounded = f"{where} AND checkpoint_id >= ({_OLDEST_THAT_FITS.format(where=where)})"
+        return bounded, [*values, *values, self._limit]

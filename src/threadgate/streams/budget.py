@@ -1,0 +1,33 @@
+"""Limits the bytes of large events that one user's streams hold at once, since a stalled reader keeps its event."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from threadgate.auth.caller import Caller
+from threadgate.waiting import Signal
+
+# Frames up to this size are sent without asking.
+FREE_BYTES = 512 * 1024
+_USER_BYTES = 24 * 1024 * 1024
+
+
+class SendBudget:
+    def __init__(self) -> None:
+        self.released = Signal()
+        self._held: Counter[tuple[str, str]] = Counter()
+
+    def has_room(self, caller: Caller, size: int) -> bool:
+        """An event that is larger than the whole budget goes alone."""
+        held = self._held[caller.tenant_id, caller.user_id] if size else 0
+        return not held or held + size <= _USER_BYTES
+
+    @contextmanager
+    def holding(self, caller: Caller, size: int) -> Iterator[None]:
+        share = Counter({(caller.tenant_id, caller.user_id): size})
+        self._held += share
+        try:
+            yield
+        finally:
+            self._held -= share
+            self.released.fire()

@@ -1,0 +1,69 @@
+"""No request of one user makes a replica hold much more than one of the values that it is about."""
+
+import threading
+from contextlib import ExitStack, contextmanager
+
+import psutil
+import pytest
+
+from tests.helpers import User, eventually, ok, sql
+from tests.project.hoards import noise
+
+MEGABYTE = 2**20
+
+
+@contextmanager
+def growing_less_than(megabytes, gateway):
+    process, done = psutil.Process(gateway.process.pid), threading.Event()
+    sizes = [process.memory_info().rss]
+
+    def watch():
+        while not done.wait(0.005):
+            sizes.append(process.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+    print("GREW", (max(sizes) - sizes[0]) / MEGABYTE)
+    assert (max(sizes) - sizes[0]) / MEGABYTE < megabytes
+
+
+@pytest.mark.parametrize("edits", [False, True], ids=["one value", "compacted versions"])
+def test_history_of_a_large_state(launch, project, edits):
+    config = project("revisions")
+    writer = launch(config=config, compaction_idle_seconds=0.1, compaction_share=1)
+    thread = User(writer).thread("revisions")
+    thread.wait({"text": noise(0, SIZE * MEGABYTE), "steps": 40, "edits": edits})
+    if edits:
+        deltas = "SELECT 1 FROM checkpoint_blobs WHERE starts_with(type, 'delta:') HAVING count(*) > 35"
+        eventually(lambda: sql(writer.database_url, deltas), 90)
+    reader = launch(config=config, url=writer.database_url)
+    thread = thread.by(thread.user.but(reader))
+    with growing_less_than(200, reader):
+        assert thread.history(limit=40, select=["next"]) == [{"next": []}] + [{"next": ["revise"]}] * 39
+        response = thread.user.post(f"{thread.path}/history", json={"limit": 100, "select": ["values.steps"]})
+        assert [one["values"].get("steps") for one in ok(response)] == [*range(41), None]
+        with thread.user.http.stream("GET", f"{thread.path}/history?limit=40") as response:
+            assert sum(map(len, response.iter_bytes())) > 40 * SIZE * MEGABYTE
+
+
+SIZE = 20
+
+
+@pytest.mark.parametrize("route", ["/runs/{}/stream", "/stream"])
+def test_stalled_readers_of_large_events(launch, jobs, route):
+    gateway = launch(config=jobs)
+    alice, bob = User(gateway), User(gateway)
+    thread = alice.thread("firehose")
+    thread.share(bob, "read")
+    run_id = thread.start({"count": 3, "size": 10 * MEGABYTE, "pause": 0.5}, stream_mode="custom")
+    thread.join(run_id)
+    path, from_start = thread.path + route.format(run_id), {"Last-Event-ID": "-1"}
+    with growing_less_than(200, gateway):
+        with ExitStack() as stalled:
+            for _ in range(40):
+                stalled.enter_context(alice.http.stream("GET", path, headers=from_start))
+            assert [event.data.get("n") for event in thread.by(bob).replay(run_id)] == [None, 0, 1, 2]
+        assert [event.data.get("n") for event in thread.replay(run_id)] == [None, 0, 1, 2]

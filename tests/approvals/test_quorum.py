@@ -106,3 +106,11 @@ def test_every_call_and_every_edit_counts(amounts, edit, people):
     asked = {"action_requests": [{"name": "pay", "args": {"amount": amount}} for amount in amounts]}
     decision = {"type": "approve"} if edit is None else {"type": "edit", "edited_action": {"name": "pay", "args": edit}}
     assert people_required(RULES, asked, reviews_tools=True, answer={"decisions": [decision]}) == people
+
+
+def test_a_yes_cannot_pass_for_a_no_to_skip_the_second_person(office, effects, tag):
+    thread = office.request("per_call_by_two", said(f"send {tag}"))
+    decided = office.decide(thread, value={"type": "approve", "decisions": [{"type": "reject"}]})
+    assert (decided["status"], effects.of(tag)) == ("pending", [])
+    decided = office.decide(thread, value={"type": "reject", "decisions": []}, by=office.second)
+    assert (decided["status"], effects.of(tag)) == ("rejected", [])

@@ -4,7 +4,7 @@ import pytest
 
 from tests.approvals.support import copy_of, kinds
 from tests.children.support import children_of, is_parked
-from tests.helpers import eventually, ok
+from tests.helpers import APPROVE, CLERK, eventually, ok, said, texts
 
 
 def approved(office, graph, tag, child):
@@ -89,3 +89,39 @@ def test_an_effect_in_doubt_is_an_approval_even_in_a_question(office, effects, t
     thread.resume("this one")
     assert [one["value"]["type"] for one in thread.pending()] == ["effect_in_doubt"]
     assert (thread.resume(True).status_code, effects.of(tag)) == (403, ["charge"])
+
+
+def test_a_childs_own_approval_does_not_let_it_repeat_its_parents_work(office, effects, tag):
+    owner = office.clerk.but(permissions=[*CLERK, APPROVE])
+    with effects.holding(tag):
+        thread = approved(office, "retries_child", tag, "payment")
+        child = child_of(thread)
+        run_id = ok(owner.decide(eventually(child.pending)[0]))["run_id"]
+        effects.reach(tag, "pay")
+        child.cancel(run_id)
+        assert (eventually(lambda: kinds(thread)), kinds(child)) == (["retry"], [])
+    ok(office.reviewer.decide(thread.pending()[0]))
+    ok(owner.decide(eventually(child.pending)[0]))
+    eventually(lambda: thread.get()["status"] == "idle")
+    assert effects.of(tag) == ["pay", "pay"]
+
+
+def test_an_effect_in_doubt_in_a_child_goes_to_the_parents_reviewers_first(office, effects, tag):
+    with effects.holding(tag):
+        thread = approved(office, "retries_child", tag, "retries_charge")
+        assert (eventually(lambda: kinds(thread)), kinds(child_of(thread))) == (["retry"], [])
+    ok(office.reviewer.decide(thread.pending()[0]))
+    owner = office.clerk.but(permissions=[*CLERK, APPROVE])
+    ok(owner.decide(eventually(child_of(thread).pending)[0], value={"result": None}))
+    eventually(lambda: thread.get()["status"] == "idle")
+    assert effects.of(tag) == ["pay"]
+
+
+@pytest.mark.parametrize("tool", ["pay_in_child", "pay_once"])
+def test_each_call_of_a_tool_node_has_its_own_child_call_and_effect(alice, tag, tool):
+    thread = alice.thread("three_calls")
+    thread.start(said(f"{tool} {tag}"))
+    for _ in range(3):
+        ok(alice.decide(eventually(lambda: alice.inbox(status="pending"))[0]))
+    eventually(lambda: thread.get()["status"] == "idle")
+    assert texts(thread.get()["values"])[2:] == ["paid:1", "paid:2", "paid:3"]

@@ -168,6 +168,38 @@ async def clarify_then_charge(state):
     await once("charge", charge)
 
 
+@tool
+async def pay_in_child(tag: str, amount: int) -> str:
+    """All calls use one child."""
+    return (await child_thread("payment", "worker", {"tag": tag, "amount": amount}))["log"][-1]
+
+
+@tool
+async def pay_once(tag: str, amount: int) -> str:
+    """Has no key for its effect."""
+
+    async def charge():
+        return f"paid:{amount}"
+
+    interrupt({"pay": amount})
+    return await once("charge", charge)
+
+
+def call_three_times(state):
+    name, tag = state["messages"][-1].text.split()
+    calls = [{"name": name, "args": {"tag": tag, "amount": one}, "id": f"call_{one}"} for one in (1, 2, 3)]
+    return {"messages": [AIMessage("", tool_calls=calls)]}
+
+
+async def charge_in_doubt(state):
+    async def charge():
+        record(state["tag"], "pay")
+        if is_held(state["tag"]):
+            raise ConnectionError
+
+    await once("charge", charge)
+
+
 STOPS_BEFORE_PAY = line(Request, ("pay", paying("pay")), interrupt_before=["pay"])
 HIDDEN = {"gated": gated}
 
@@ -255,3 +287,5 @@ fails_beside_child = graph_of(
     (START, "ask"), ("ask", "hand_on"), ("ask", "fail"), ask=ask, hand_on=hand_on, fail=fail_when_released
 )
 doubt_in_question = line(Request, clarify_then_charge)
+three_calls = line(MessagesState, call_three_times, ("tools", ToolNode([pay_in_child, pay_once])))
+retries_charge = graph_of((START, "charge"), charge=(charge_in_doubt, RETRIED))

@@ -40,7 +40,10 @@ def rejecting(approval: Approval, comment: str | None) -> Any:
 
 
 def means_no(approval: Approval, answer: Any) -> bool:
-    return is_no(answer, to_middleware=reviews_tools(approval))
+    to_middleware = reviews_tools(approval)
+    if to_middleware and "action_requests" not in approval.value and isinstance(answer, dict) and "type" in answer:
+        answer = [answer]  # asked about one call, the middleware reads this `type` and no other key
+    return is_no(answer, to_middleware=to_middleware)
 
 
 def is_no(answer: Any, *, to_middleware: bool = False) -> bool:

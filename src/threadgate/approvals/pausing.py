@@ -59,10 +59,11 @@ def pause_after_halt(
     """The run has failed or been stopped. It gets no ticket: approved work goes on only after a new approval."""
     records = [one for one in records if one.checkpoint_id == position.checkpoint_id]
     gates, authority = [*_standing(records, position), *raised], position.authority()
+    if in_child and authority and authority.inherited_from:
+        return Settlement.at(position, error=error)  # it fails to its parent, whose reviewers approved this work
     if authority is None:  # nothing approved is stored, so whatever was decided here is simply asked again
         gates += gates_stored(position, questions, records)
-    # A child that only inherited its authority fails to its parent, whose reviewers decide.
-    if authority.own if authority else held_authority and all(gate.is_question for gate in gates):
+    if authority or (held_authority and all(gate.is_question for gate in gates)):
         gates = _with_retry(gates, position)
     if not gates or position.graph_id not in (None, request.graph_id):
         return Settlement.at(position, error=error)

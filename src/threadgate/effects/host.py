@@ -10,7 +10,7 @@ from threadgate.checkpoints.reader import Checkpoints
 from threadgate.children.calls import Children
 from threadgate.db.changes import EffectRow
 from threadgate.db.pool import until_available
-from threadgate.errors import NeedsCheckpoints, UnstorableValue
+from threadgate.errors import NeedsCheckpoints, OutcomeUnknown, UnstorableValue
 from threadgate.graph.host import Call, ChildFailed, Effect
 from threadgate.langgraph_adapter.door import NotApproved
 from threadgate.logs import current_ids
@@ -24,6 +24,7 @@ class RunHost:
         self._run, self._db, self._serde, self._children = run, checkpoints.db, checkpoints.serde, children
         self._loop = asyncio.get_running_loop()
         self._calls: dict[str, tuple[object, int]] = {}
+        self._started: set[str] = set()
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def identity(self) -> dict[str, Any]:
@@ -38,8 +39,10 @@ class RunHost:
             "parent_thread_id": spec.parents.get("parent_thread_id"),
         }
 
-    def answers(self) -> dict[str, Any]:
-        return self._run.answers
+    def answer_to_doubt(self, effect_id: str, interrupt_id: str) -> Any:
+        if effect_id in self._started and self._works_for_parent():
+            raise OutcomeUnknown  # the parent's reviewers decide first whether their work is repeated
+        return self._run.answers.get(interrupt_id)
 
     def count_call(self, name: str, attempt: object) -> int:
         earlier, count = self._calls.get(name, (None, 0))
@@ -81,7 +84,7 @@ class RunHost:
             nonlocal effect
             if door.authority and effect.in_doubt:
                 # Only the thread whose reviewers decided can ask them again.
-                raise NotApproved if door.authority.own else ChildFailed(thread_id, "outcome_unknown")
+                raise ChildFailed(thread_id, "outcome_unknown") if self._works_for_parent() else NotApproved
             if door.authority:
                 effect = dataclasses.replace(effect, tries=effect.tries + 1, in_doubt=True)
                 await self._write(effect_id, effect)
@@ -92,6 +95,11 @@ class RunHost:
         result = [thread_id, checkpoint_id, *["approved"] * bool(authority)]
         await self._write(effect_id, Effect(effect.tries, done=True, result=result))
         return thread_id, checkpoint_id
+
+    def _works_for_parent(self) -> bool:
+        """Whether this is a child thread that does part of its parent's approved work."""
+        authority = self._run.door.authority
+        return bool(self._run.spec.parents and authority and authority.inherited_from)
 
     async def _read(self, effect_id: str) -> Effect:
         if not self._run.keeps_checkpoints:
@@ -111,6 +119,7 @@ class RunHost:
             raise UnstorableValue("The result of once() cannot be stored.") from error
         if effect.in_doubt:
             await self._run.watchdog.confirm()
+            self._started.add(effect_id)
         self._run.writer.changes.effects[effect_id] = EffectRow(effect_id, effect.tries, effect.in_doubt, kind, data)
         await self._run.writer.commit()
 

@@ -81,7 +81,7 @@ def _ask_a_person(host: Host, name: str, key: str | None, effect: Effect) -> dic
     # Not interrupt(), which matches answers by position: on a later replay the node's own would get this one's.
     outside_key = idempotency_key(name, key=key)
     interrupt_id = digest(_effect_id(name, key), effect.tries)
-    answer = host.answers().get(interrupt_id)
+    answer = host.answer_to_doubt(_effect_id(name, key), interrupt_id)
     if answer is None:
         asked = {
             "type": "effect_in_doubt",

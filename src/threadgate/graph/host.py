@@ -36,8 +36,8 @@ class ChildFailed(Exception):
 class Host(Protocol):
     def identity(self) -> dict[str, Any]: ...
 
-    def answers(self) -> dict[str, Any]:
-        """The decisions that this run carries, by interrupt id."""
+    def answer_to_doubt(self, effect_id: str, interrupt_id: str) -> Any:
+        """The decision that this run carries about an effect in doubt. None if a person has to be asked."""
 
     def count_call(self, name: str, attempt: object) -> int:
         """How often this attempt at a task has made this call before."""

@@ -69,6 +69,8 @@ class _ToolCall:
         own = _scratchpad(None, writes, self.id, self._namespace, answers, step, stop)
         self._own = dataclasses.replace(own, subgraph_counter=self._subgraph_numbers().__next__)
         changed = {CONFIG_KEY_SCRATCHPAD: self._own, CONFIG_KEY_SEND: self._write, _CALL: self}
+        # `once` and `child_thread` know a task by this id, and must not take one call for another.
+        changed[CONFIG_KEY_RUNTIME] = given[CONFIG_KEY_RUNTIME].patch_execution_info(task_id=self.id)
         config = cast(RunnableConfig, {**config, CONF: given | changed})
         # The id of a `@task` that the tool calls is made from this path.
         self._task = dataclasses.replace(self._node, id=self.id, path=(PUSH, self.id, True), config=config)

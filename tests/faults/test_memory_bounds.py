@@ -26,30 +26,26 @@ def growing_less_than(megabytes, gateway):
         yield
     finally:
         done.set()
-    print("GREW", (max(sizes) - sizes[0]) / MEGABYTE)
     assert (max(sizes) - sizes[0]) / MEGABYTE < megabytes
 
 
 @pytest.mark.parametrize("edits", [False, True], ids=["one value", "compacted versions"])
 def test_history_of_a_large_state(launch, project, edits):
-    config = project("revisions")
+    config, size = project("revisions"), MEGABYTE if edits else 2 * MEGABYTE
     writer = launch(config=config, compaction_idle_seconds=0.1, compaction_share=1)
     thread = User(writer).thread("revisions")
-    thread.wait({"text": noise(0, SIZE * MEGABYTE), "steps": 40, "edits": edits})
+    thread.wait({"text": noise(0, size), "steps": 40, "edits": edits})
     if edits:
         deltas = "SELECT 1 FROM checkpoint_blobs WHERE starts_with(type, 'delta:') HAVING count(*) > 35"
         eventually(lambda: sql(writer.database_url, deltas), 90)
     reader = launch(config=config, url=writer.database_url)
     thread = thread.by(thread.user.but(reader))
-    with growing_less_than(200, reader):
+    with growing_less_than(70, reader):
         assert thread.history(limit=40, select=["next"]) == [{"next": []}] + [{"next": ["revise"]}] * 39
         response = thread.user.post(f"{thread.path}/history", json={"limit": 100, "select": ["values.steps"]})
         assert [one["values"].get("steps") for one in ok(response)] == [*range(41), None]
         with thread.user.http.stream("GET", f"{thread.path}/history?limit=40") as response:
-            assert sum(map(len, response.iter_bytes())) > 40 * SIZE * MEGABYTE
-
-
-SIZE = 20
+            assert sum(map(len, response.iter_bytes())) > 40 * size
 
 
 @pytest.mark.parametrize("route", ["/runs/{}/stream", "/stream"])

@@ -20,6 +20,8 @@ Key = BlobKey | WriteKey
 
 # zstd's fast strategies index no more of a dictionary than this.
 _FAST_LEVELS_REACH = 2**24 - 2
+# A larger value is decoded again when it is needed again, so that a chain of them is never in memory at once.
+_KEPT_BYTES = 4 * 1024 * 1024
 
 
 class MissingBase(Exception):
@@ -53,8 +55,8 @@ def encode(value: Value, base_key: BlobKey, base: bytes) -> Value:
     return delta
 
 
-def whole_size(delta: Value) -> int:
-    return zstandard.frame_content_size(delta.data)
+def whole_size(stored: Value) -> int:
+    return zstandard.frame_content_size(stored.data) if stored.type.startswith(PREFIX) else len(stored.data or b"")
 
 
 def _decode(delta: Value, base: bytes) -> Value:
@@ -67,7 +69,7 @@ def _dictionary(base: bytes) -> zstandard.ZstdCompressionDict:
 
 
 class Blobs:
-    """Some of a thread's blobs, and all that they are based on. Each is decoded once, when it is first asked for."""
+    """Some of a thread's blobs, and all that they are based on. Each is decoded when it is asked for."""
 
     def __init__(self, stored: dict[BlobKey, Value]) -> None:
         self._values = stored
@@ -75,7 +77,9 @@ class Blobs:
     def __getitem__(self, key: BlobKey) -> Value:
         if key not in self._values:
             raise MissingBase(f"The thread has no version {key[2]} of {key[1]!r}.")
-        value = self._values[key] = self.whole(self._values[key])
+        value = self.whole(self._values[key])
+        if len(value.data) <= _KEPT_BYTES:
+            self._values[key] = value
         return value
 
     def whole(self, stored: Value) -> Value:

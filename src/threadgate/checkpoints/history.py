@@ -8,8 +8,9 @@ from langgraph.checkpoint.base import CheckpointTuple
 from psycopg.rows import DictRow
 
 from threadgate.checkpoints.deltas import Value, whole_size
-from threadgate.checkpoints.reader import ExpandingCursor, ThreadReader, deltas_in
+from threadgate.checkpoints.reader import ExpandingCursor, ThreadReader, values_in
 from threadgate.db.functions import versioned
+from threadgate.db.pool import retire
 
 # A page ends with the first checkpoint that takes it past this.
 _PAGE_BYTES = 4 * 1024 * 1024
@@ -32,12 +33,14 @@ class _PageCursor(ExpandingCursor):
     """The query could count only stored bytes, and a delta may stand for far more."""
 
     def worth_expanding(self, rows: list[DictRow]) -> list[DictRow]:
-        size = 0
-        for count, row in enumerate(rows, 1):
-            size += sum(whole_size(Value(entry[at].decode(), entry[at + 1])) for entry, at in deltas_in([row]))
-            if size >= _PAGE_BYTES:
-                return rows[:count]
-        return rows
+        size, page = 0, []
+        for row in rows:
+            if size < _PAGE_BYTES:
+                size += sum(whole_size(Value(entry[at].decode(), entry[at + 1])) for entry, at in values_in(row))
+                page.append(row)
+        if size > 2 * _PAGE_BYTES:
+            retire(self.connection)
+        return page
 
 
 class HistoryReader(ThreadReader):

@@ -49,15 +49,13 @@ async def create_tables(conn: Connection) -> None:
     await AsyncPostgresSaver(conn).setup()
 
 
-def deltas_in(rows: Sequence[Row]) -> list[tuple[list[bytes], int]]:
-    """Each entry of the rows that holds a delta, and where in it the type is. The data follows the type."""
-    return [
-        (entry, at)
-        for row in rows
-        for column, at in (("channel_values", 1), ("pending_writes", 2))
-        for entry in row.get(column) or ()
-        if entry[at].startswith(_DELTA)
-    ]
+def values_in(row: Row) -> list[tuple[list[bytes], int]]:
+    """Each entry of the row that holds a value, and where in it the type is. The data follows the type."""
+    return [(one, at) for name, at in (("channel_values", 1), ("pending_writes", 2)) for one in row.get(name) or ()]
+
+
+def _deltas_in(rows: Sequence[Row]) -> list[tuple[list[bytes], int]]:
+    return [(entry, at) for row in rows for entry, at in values_in(row) if entry[at].startswith(_DELTA)]
 
 
 class ExpandingCursor(AsyncCursor[DictRow]):
@@ -73,7 +71,7 @@ class ExpandingCursor(AsyncCursor[DictRow]):
 
     async def fetchall(self) -> list[DictRow]:
         rows = self.worth_expanding(await super().fetchall())
-        if entries := deltas_in(rows):
+        if entries := _deltas_in(rows):
             stored = [Value(entry[at].decode(), entry[at + 1]) for entry, at in entries]
             for (entry, at), value in zip(entries, await expand(self.connection, self.thread_id, stored), strict=True):
                 entry[at : at + 2] = value.type.encode(), value.data
@@ -127,7 +125,7 @@ class ThreadReader(AsyncPostgresSaver):
             row = await self._attempt(lambda: self._checkpoints.newest.submit(key))
             if row is None:
                 return None
-            if row["checkpoint"]["v"] >= 4 and not deltas_in([row]):  # older formats and deltas need a second query
+            if row["checkpoint"]["v"] >= 4 and not _deltas_in([row]):  # older formats and deltas need a second query
                 return await self._load_checkpoint_tuple(row)
         return await self._read(lambda: AsyncPostgresSaver.aget_tuple(self, config))
 

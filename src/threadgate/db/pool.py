@@ -56,6 +56,11 @@ async def once(attempt: Callable[[], Awaitable[T]]) -> T:
     return await attempt()
 
 
+def retire(conn: Connection) -> None:
+    """Have the pool replace a connection that has read a very large row. libpq never shrinks its buffer."""
+    conn._expire_at = 0
+
+
 class Database:
     def __init__(self, settings: Settings) -> None:
         try:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import watchfiles
 
+from threadgate.cli.exiting import flush_and_exit
 from threadgate.cli.serving import serve_on
 from threadgate.settings import Settings
 
@@ -72,7 +73,7 @@ def _serve(listener: socket.socket, settings: Settings, config: Path) -> None:
     # Python takes a file that changed within the second, and kept its size, for the one that it has compiled.
     sys.dont_write_bytecode = True
     serve_on(listener, settings, config, for_people=sys.stdout.isatty())
-    os._exit(0)  # a sync node that was handed over may still hold a thread
+    flush_and_exit()
 
 
 def _exit_with_parent() -> None:

@@ -21,6 +21,7 @@ from uvicorn.server import HANDLED_SIGNALS
 from uvicorn.supervisors import Multiprocess
 
 from threadgate.app import create_app
+from threadgate.cli.exiting import flush_and_exit
 from threadgate.errors import StartupError
 from threadgate.logs import capture_all_output, log
 from threadgate.observability.metrics import shared_by_workers
@@ -59,7 +60,7 @@ def serve_on(
         serving.result()
     log.info("stopped")
     if not for_people and isinstance(address, tuple):
-        os._exit(0)  # a sync node that was handed over may still hold a thread, which a normal exit would wait for
+        flush_and_exit()
 
 
 class _Server(uvicorn.Server):

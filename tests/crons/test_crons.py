@@ -20,7 +20,7 @@ def test_each_firing_happens_once_as_its_creator(alice, replica):
     threads = [alice.thread("whoami") for _ in range(30)]
     body = YEARLY | {"context": {"model": "large", "api_key": "0123456789"}}
     crons = [ok(alice.post(f"{thread.path}/runs/crons", json=body)) for thread in threads]
-    assert crons[0]["payload"]["context"] == {"model": "large"}
+    assert crons[0]["payload"]["context"] == body["context"]
     for _ in range(2):
         fire(alice, *crons)
     for thread, cron in zip(threads, crons, strict=True):

@@ -158,7 +158,7 @@ def test_export_of_a_thread_and_of_a_user(site, project):
     for _ in range(7):  # more than a page of checkpoints
         paid.wait({"tag": tag}, config={"configurable": {"api_key": "hunter2hunter2"}})
     ok(paid.resume(True))
-    ok(alice.post("/assistants", json={"graph_id": "chat", "name": "mine", "context": {"api_key": "hunter2hunter2"}}))
+    ok(alice.post("/assistants", json={"graph_id": "chat", "name": "mine", "context": {"author": "Ibsen"}}))
     ok(alice.post("/runs/crons", json={"assistant_id": "chat", "schedule": "0 0 1 1 *", "input": said("yearly")}))
     for _ in range(3):
         paid.wait({"tag": tag})
@@ -178,6 +178,7 @@ def test_export_of_a_thread_and_of_a_user(site, project):
     old, memory, assistant, cron = lines(text)[len(of_thread) :]
     assert (old["thread_id"], texts(old["values"])[0]) == (archived.id, "long ago")
     assert (memory["namespace"], memory["key"], assistant["name"]) == (["payments"], tag, "mine")
+    assert assistant["context"] == {"author": "Ibsen"}
     assert cron["payload"]["input"] == said("yearly")
 
     project("payment")

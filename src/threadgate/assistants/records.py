@@ -21,7 +21,6 @@ from threadgate.errors import AssistantExists, AssistantNotFound, InvalidRequest
 from threadgate.fields import canonical_uuid, check_size, require_uuid
 from threadgate.observability import audit
 from threadgate.project.graphs import Graphs
-from threadgate.project.invocation import without_secrets
 from threadgate.project.policy import Policy
 
 _COLUMNS = """
@@ -46,10 +45,10 @@ class Assistant:
 
 def assistant_json(row: Row, caller: Caller) -> dict[str, Any]:
     shown = {name: value for name, value in row.items() if name != "user_id"}
+    if row["user_id"] != caller.user_id:  # sharing lets others run with its values, which stay its creator's
+        return shown | {"config": {}, "context": {}}
     if values := _values(row):
         shown |= {"config": row["config"] | {"configurable": values}, "context": values}
-    if row["user_id"] != caller.user_id:
-        shown |= {name: without_secrets(shown[name]) for name in ("config", "context")}
     return shown
 
 

@@ -16,7 +16,6 @@ from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
 from threadgate.errors import CronNotFound, InvalidRequest
 from threadgate.fields import canonical_uuid, describe
-from threadgate.project.invocation import without_secrets
 from threadgate.runs.submission import RunSubmitter
 from threadgate.settings import Settings
 
@@ -36,7 +35,6 @@ _VALUES = ", ".join(f"%({column})s" for column in _SAVED)
 
 def cron_json(row: Row, select: Sequence[str] | None = None) -> dict[str, Any]:
     payload = orjson.loads(row["payload"]) | {"assistant_id": row["assistant_id"]}
-    payload |= {name: without_secrets(payload[name]) for name in ("config", "context") if name in payload}
     ending = None if row["thread_id"] else payload.get("on_run_completed", "delete")
     cron = row | {"payload": payload, "on_run_completed": ending}
     return {name: datetime.now(UTC) if name == "now" else cron.get(name) for name in select} if select else cron

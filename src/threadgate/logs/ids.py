@@ -4,6 +4,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from threadgate.logs.private import PrivateValues
+
 
 @dataclass(slots=True)
 class Ids:
@@ -14,8 +16,8 @@ class Ids:
     run_id: str | None = None
     request_id: str | None = None
     extra: dict[str, str] | None = None
-    # Values from a run's config that must not reach the log, even inside an exception's text.
-    secrets: tuple[str, ...] = ()
+    # Values from a client's config that must not reach the log, even inside an exception's text.
+    private: PrivateValues | None = None
     # A model or tool call ends in another context than it began in, so it cannot reset the variable.
     after_end: "Ids | None" = None
     # Only with tracing on: the open span of the request or run, and the request's W3C header, which its runs store.
@@ -25,6 +27,10 @@ class Ids:
     def bind(self) -> "Ids":
         _current.set(self)
         return self
+
+    def keep_private(self, values: dict[str, Any]) -> None:
+        if values:
+            self.private = (self.private or PrivateValues()).including(values)
 
     def fields(self) -> dict[str, Any]:
         fields = {

@@ -1,22 +1,31 @@
 """Routes structlog, logging, warnings and print() into one stream of lines."""
 
+import functools
 import io
 import logging
+import site
 import sys
+import sysconfig
 import threading
-import traceback
 from datetime import UTC, datetime
 from typing import Any, BinaryIO
 
 import orjson
 import structlog
+from structlog.processors import CallsiteParameter, CallsiteParameterAdder
 from structlog.typing import EventDict, FilteringBoundLogger
 
 from threadgate.encoding import dumps
 from threadgate.logs.ids import Ids, current_ids
+from threadgate.logs.quotes import traceback_of, without_quoted_input
 
 _LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40, "critical": 50}
 _RECORD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
+# In the gateway's own lines, only these fields can hold text that it did not write. A client must not be able to
+# blank the others by sending their values as its config.
+_FREE_TEXT = ("exception", "detail")
+_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+_add_pathname = CallsiteParameterAdder([CallsiteParameter.PATHNAME], additional_ignores=[__name__])
 
 
 class _Output:
@@ -26,16 +35,17 @@ class _Output:
         self.console: structlog.dev.ConsoleRenderer | None = None
         self._lock = threading.RLock()
 
-    def write(self, level: str, fields: EventDict) -> None:
+    def write(self, level: str, fields: EventDict, *, own: bool = False) -> None:
         if _LEVELS.get(level, 20) < self.level:
             return
         ids: Ids = fields.pop("_ids", None) or current_ids()
         if error := fields.pop("exc_info", None):
             fields["exception"] = _traceback(error)
+        for name in _FREE_TEXT if own else fields.keys() - {"logger"}:
+            if name in fields:
+                fields[name] = _cleaned(fields[name], ids)
         # The ids come last, so that a node's own fields cannot replace them.
         line = {"timestamp": datetime.now(UTC), "level": level, "event": None, **fields, **ids.fields()}
-        if ids.secrets:
-            line = redacted(orjson.loads(dumps(line)), ids.secrets)
         if self.console:
             shown = {key: value for key, value in line.items() if value is not None}
             data = self.console(None, level, shown | {"timestamp": f"{datetime.now():%H:%M:%S}"}).encode(
@@ -55,34 +65,45 @@ _output = _Output()
 def _traceback(error: Any) -> str:
     if not isinstance(error, BaseException):
         error = (error if isinstance(error, tuple) else sys.exc_info())[1]
-    return "".join(traceback.format_exception(error)) if error else ""
+    return traceback_of(error) if error else ""
 
 
-def redacted(value: Any, secrets: tuple[str, ...]) -> Any:
+def _cleaned(value: Any, ids: Ids) -> Any:
     if isinstance(value, str):
-        for secret in secrets:
-            value = value.replace(secret, "[redacted]")
-    elif isinstance(value, dict):
-        return {key: redacted(item, secrets) for key, item in value.items()}
-    elif isinstance(value, list):
-        return [redacted(item, secrets) for item in value]
-    return value
+        value = without_quoted_input(value)
+    return ids.private.removed_from(orjson.loads(dumps(value))) if ids.private else value
 
 
-def _write_event(_: Any, method: str, fields: EventDict) -> EventDict:
-    _output.write({"exception": "error", "warn": "warning", "fatal": "critical"}.get(method, method), fields)
+def _write_event(_: Any, method: str, fields: EventDict, *, own: bool = False) -> EventDict:
+    _output.write({"exception": "error", "warn": "warning", "fatal": "critical"}.get(method, method), fields, own=own)
     raise structlog.DropEvent
 
 
 # Built apart from structlog's global configuration, which a graph's module may replace.
 log: FilteringBoundLogger = structlog.wrap_logger(
     structlog.ReturnLogger(),
-    processors=[_write_event],
+    processors=[functools.partial(_write_event, own=True)],
     wrapper_class=structlog.make_filtering_bound_logger(0),
 ).bind()
 
 
+def _drop_library_debug(logger: Any, method: str, fields: EventDict) -> EventDict:
+    if method == "debug" and _add_pathname(logger, method, {})["pathname"].startswith(_LIBRARY_FOLDERS):
+        raise structlog.DropEvent
+    return fields
+
+
+def _has_own_level(logger: logging.Logger) -> bool:
+    return logger.parent is not None and (logger.level != logging.NOTSET or _has_own_level(logger.parent))
+
+
 class _Handler(logging.Handler):
+    def filter(self, record: logging.LogRecord) -> bool:
+        """Libraries log whole prompts at the debug level, so such a line must have been asked for by its logger."""
+        if record.levelno >= logging.INFO or not record.pathname.startswith(_LIBRARY_FOLDERS):
+            return True
+        return _has_own_level(logging.getLogger(record.name))
+
     def emit(self, record: logging.LogRecord) -> None:
         try:
             fields = {key: value for key, value in vars(record).items() if key not in _RECORD_ATTRIBUTES}
@@ -141,7 +162,7 @@ def capture_all_output(level: str = "info", *, for_people: bool = False) -> None
     logging.getLogger("httpx").setLevel(logging.WARNING)
     logging.getLogger("httpx2").setLevel(logging.WARNING)
     structlog.configure(
-        processors=[structlog.contextvars.merge_contextvars, _write_event],
+        processors=[_drop_library_debug, structlog.contextvars.merge_contextvars, _write_event],
         wrapper_class=structlog.make_filtering_bound_logger(_output.level),
         logger_factory=structlog.ReturnLoggerFactory(),
     )

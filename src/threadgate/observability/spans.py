@@ -17,7 +17,6 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from threadgate.logs import Ids
-from threadgate.logs.output import redacted
 from threadgate.observability.counters import known_method
 from threadgate.observability.steps import Step, StepKind
 
@@ -77,7 +76,7 @@ class Spans:
             return
         name_attribute, kind = _STEPS[step.kind]
         span = self._tracer.start_span(
-            f"{step.kind} {_sendable(step.name or 'unnamed', ids)}",
+            f"{step.kind} {_sendable(step.name or 'unnamed')}",
             trace.set_span_in_context(ids.span),
             kind,
             start_time=time.time_ns() - int(step.duration_ms * 10**6),
@@ -111,11 +110,11 @@ def _end(span: Span, ids: Ids, attributes: dict[str, Any], error_type: str | Non
 def _describe(span: Span, ids: Ids, attributes: dict[str, Any]) -> None:
     for name, value in (attributes | ids.fields()).items():
         if value is not None and name != "trace_id":
-            span.set_attribute(name, _sendable(value, ids))
+            span.set_attribute(name, _sendable(value))
 
 
-def _sendable(value: Any, ids: Ids) -> Any:
+def _sendable(value: Any) -> Any:
     """Makes a value safe to export. A client can name a model, and one string that is not Unicode loses a batch."""
     if isinstance(value, int | float):
         return value
-    return redacted(str(value), ids.secrets)[:_LONGEST_TEXT].encode(errors="replace").decode()
+    return str(value)[:_LONGEST_TEXT].encode(errors="replace").decode()

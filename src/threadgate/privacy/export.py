@@ -13,7 +13,6 @@ from threadgate.db.table_rules import ApiExport, Export
 from threadgate.db.thread_tables import THREAD_TABLES
 from threadgate.encoding import dumps, raw
 from threadgate.errors import GraphUnavailable, ThreadNotFound
-from threadgate.project.invocation import without_secrets
 from threadgate.retention.archive import Archive
 from threadgate.retention.tables import IN_SCOPE, THEIRS, memory_scope
 from threadgate.runs.models import RunList
@@ -81,7 +80,7 @@ class Exporter:
         async for item in self._memory(caller):
             yield {"type": "memory", **item}
         for row in await self._db.fetch(_ASSISTANTS, caller.key()):
-            yield {"type": "assistant", **row, **{name: without_secrets(row[name]) for name in ("config", "context")}}
+            yield {"type": "assistant", **row}
         for row in await self._db.fetch(f"SELECT {crons.COLUMNS} FROM crons WHERE {THEIRS}", caller.key()):
             yield {"type": "cron", **crons.cron_json(row)}
 

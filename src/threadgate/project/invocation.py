@@ -1,7 +1,6 @@
 """What a graph is told: the verified identity, and whatever of the client's config is safe to pass on."""
 
 import dataclasses
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -13,6 +12,7 @@ from threadgate.encoding import dumps
 from threadgate.errors import InvalidRequest
 from threadgate.fields import Limit, Name, RequestModel, describe
 from threadgate.langgraph_adapter.internals import CHECKPOINT_METADATA_KEYS
+from threadgate.logs.private import PrivateValues
 
 _SERVER_KEYS = frozenset(
     {
@@ -21,8 +21,6 @@ _SERVER_KEYS = frozenset(
         *("checkpoint_id", "checkpoint_ns", "checkpoint_map"),
     }
 )
-_SECRET_NAME = re.compile("key|token|secret|passw|auth|credential|cookie|dsn", re.IGNORECASE)
-_SHORTEST_SECRET = 8
 
 
 class ConfigRequest(RequestModel):
@@ -48,27 +46,6 @@ def checkpoint_labels(metadata: Mapping[str, Any]) -> dict[str, Any]:
     """The part of a run's metadata that history can be filtered by."""
     scalars = {key: value for key, value in metadata.items() if isinstance(value, str | int | float)}
     return {key: value for key, value in client_keys(scalars).items() if key not in CHECKPOINT_METADATA_KEYS}
-
-
-def secrets_in(value: Any, secret: bool = False) -> Iterator[str]:
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from secrets_in(item, secret or bool(_SECRET_NAME.search(key)))
-    elif isinstance(value, list):
-        for item in value:
-            yield from secrets_in(item, secret)
-    elif secret and isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
-        yield value
-
-
-def without_secrets(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {
-            key: without_secrets(item)
-            for key, item in value.items()
-            if isinstance(item, int | float) or not _SECRET_NAME.search(key)
-        }
-    return [without_secrets(item) for item in value] if isinstance(value, list) else value
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,6 +105,9 @@ class GraphRequest:
         known.update(graph_id=graph_id, assistant_id=assistant_id, actor=User(**stored["actor"]))
         return cls(**known)
 
+    def private_values(self) -> PrivateValues | None:
+        return PrivateValues(self.values, self.config) if self.values or self.config else None
+
     def encoded(self) -> bytes:
         return dumps(self)
 
@@ -171,4 +151,6 @@ class Invocation:
             if not given:
                 return None  # as in LangGraph itself, when no context is passed
             reason = describe(error.errors()) if isinstance(error, ValidationError) else "a required field is missing"
+            # A validator may quote a value, which can be a shared assistant's, and all readers see a run's error.
+            reason = PrivateValues(given).removed_from(reason)
             raise InvalidRequest(f"context does not fit the graph's {schema.__name__}: {reason}.") from error

@@ -7,10 +7,11 @@ from threadgate.project.invocation import GraphRequest
 
 class PrivateConfig:
     def __init__(self, request: GraphRequest) -> None:
+        # LangChain copies the value named `model` into the metadata.
+        copied = {"model": request.values["model"]} if "model" in request.values else {}
+        given = copied | request.config.get("metadata", {})
         # A run's own `metadata` is public, and wins over its config's.
-        self._metadata = {
-            key: value for key, value in request.config.get("metadata", {}).items() if key not in request.metadata
-        }
+        self._metadata = {key: value for key, value in given.items() if key not in request.metadata}
         self._tags = request.config.get("tags", ())
 
     def removed_from(self, labels: dict[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from threadgate.auth.caller import Caller
 from threadgate.db.pool import Row
 from threadgate.encoding import dumps
 from threadgate.logs import Ids
-from threadgate.project.invocation import GraphRequest, Invocation, secrets_in
+from threadgate.project.invocation import GraphRequest, Invocation
 
 # The version of the JSON in `runs.kwargs` and `runs.private`. Raise it when an earlier release would misread a run: a
 # replica claims only the formats that it knows.
@@ -131,7 +131,7 @@ class RunSpec:
             self.run_id,
             self.request_id,
             extra=self.parents | ({"on_behalf_of": requester} if requester else {}),
-            secrets=tuple(secrets_in([self.request.values, self.request.config])),
+            private=self.request.private_values(),
             traceparent=self.traceparent,
         )
 

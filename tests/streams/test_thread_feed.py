@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 from langgraph_sdk import get_client
 
+from tests.children.support import is_parked
 from tests.helpers import ADMIN, User, eventually, ok, refused, said, sql, texts, unique
 from tests.listening import listening
 
@@ -152,3 +153,17 @@ async def test_the_sdk_misses_nothing_when_its_replica_restarts(alice, replica):
                 break
     assert seen[-2] == {"run_id": missed, "attempt": 1}
     assert all("run_id" in data for data in seen)
+
+
+def test_a_parent_that_waited_for_its_child_is_one_run(alice, tag):
+    thread = alice.thread("pays_after_child")
+    reviewer = User(alice.gateway, roles=["finance"])
+    with feed(thread, stream_modes="lifecycle") as listener:
+        parent = thread.start({"tag": tag})
+        eventually(lambda: is_parked(thread))
+        ok(reviewer.decide(alice.inbox(status="pending")[0]))
+        thread.join(parent)
+        thread.graph = "chat"
+        later = thread.start(said("later"))
+        events = listener.until(lambda event: run_done(event) and event.data["run_id"] == later)
+    assert outline(events) == [("began", parent), ("done", parent), ("began", later), ("done", later)]

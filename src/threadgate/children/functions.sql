@@ -45,7 +45,7 @@ $$;
 -- A chore, not a trigger: a child that locked its parent's rows could deadlock with a cancel.
 CREATE FUNCTION wake_parents() RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
-    UPDATE runs SET waiting_for = NULL, started_at = started_at + (now() - updated_at)  -- the wait is off the time limit
+    UPDATE runs SET waiting_for = NULL, waited = coalesce(waited, '0') + (now() - updated_at)
     WHERE run_id = ANY (ARRAY(
         SELECT run_id FROM runs WHERE waiting_for IS NOT NULL
           AND EXISTS (SELECT FROM unnest(waiting_for) AS child WHERE NOT is_unsettled(child))

@@ -193,6 +193,8 @@ CREATE TABLE runs (
     events_kept   boolean NOT NULL DEFAULT false,
     start_at      timestamptz NOT NULL,
     started_at    timestamptz,
+    -- How long it has waited for child threads, which its time limit leaves out.
+    waited        interval,
     created_at    timestamptz NOT NULL,
     updated_at    timestamptz NOT NULL,
     CONSTRAINT secrets_end_with_the_run CHECK (private IS NULL OR status IN ('pending', 'running'))

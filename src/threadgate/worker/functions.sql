@@ -59,7 +59,8 @@ BEGIN
         )
         SELECT run_id, thread_id, graph_id, assistant_id, metadata, format, kwargs, private,
             attempt, crashes, breaks, broken, begun, authority, cancel,
-            extract(epoch FROM now() - started_at)::float8, extract(epoch FROM now() - start_at)::float8,
+            extract(epoch FROM now() - started_at - coalesce(waited, '0'))::float8,
+            extract(epoch FROM now() - start_at)::float8,
             (SELECT coalesce(max(last_id), 0) FROM run_events WHERE run_id = taken.run_id),
             fenced.fence, thread.status, thread.stamp
         FROM taken, fenced;

@@ -1,6 +1,7 @@
 """A thread, or all that a user has, as JSON lines for people to keep. The last line is {"type": "end"}."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -12,7 +13,7 @@ from threadgate.db.pool import Database, Row
 from threadgate.db.table_rules import ApiExport, Export
 from threadgate.db.thread_tables import THREAD_TABLES
 from threadgate.encoding import dumps, raw
-from threadgate.errors import GraphUnavailable, ThreadNotFound
+from threadgate.errors import GraphUnavailable, InvalidRequest, ThreadNotFound
 from threadgate.project.invocation import without_secrets
 from threadgate.retention.archive import Archive
 from threadgate.retention.tables import IN_SCOPE, THEIRS, memory_scope
@@ -52,10 +53,11 @@ class Exporter:
         self._inbox, self._archive, self._runs = inbox, archive, Runs(db)
 
     async def thread(self, access: ThreadAccess) -> AsyncIterator[Line]:
-        """Yields the lines of each table that is declared as exported."""
+        """Yields the lines of each table that is declared as exported. Raises ThreadNotFound once access ends."""
         for table in THREAD_TABLES:
             if table.export:
                 async for line in self._lines(access, table.name, table.export):
+                    await self._confirm(access)
                     yield line
 
     async def user(self, caller: Caller) -> AsyncIterator[Line]:
@@ -66,7 +68,7 @@ class Exporter:
                 if access := await self._access.find(caller, row["thread_id"]):
                     async for line in self.thread(access):
                         yield line
-            except ThreadNotFound:
+            except (ThreadNotFound, InvalidRequest):  # the second for an adopted id that is no UUID
                 continue  # deleted meanwhile
         for entry in await self._archive.kept(**caller.key()):
             for thread in (await self._archive.read(entry["object"])).tables["threads"]:
@@ -84,6 +86,14 @@ class Exporter:
             yield {"type": "assistant", **row, **{name: without_secrets(row[name]) for name in ("config", "context")}}
         for row in await self._db.fetch(f"SELECT {crons.COLUMNS} FROM crons WHERE {THEIRS}", caller.key()):
             yield {"type": "cron", **crons.cron_json(row)}
+
+    async def _confirm(self, access: ThreadAccess) -> None:
+        """A client sets the pace, so any time may lie between two lines. By then the id may be another owner's."""
+        current = None
+        with suppress(InvalidRequest):
+            current = await self._access.find(access.caller, access.thread_id)
+        if not (current and current.owner_id == access.owner_id and current.may(Permission.READ)):
+            raise ThreadNotFound("The thread has been deleted, or is no longer shared with you.")
 
     def _lines(self, access: ThreadAccess, table: str, export: Export | ApiExport) -> AsyncIterator[Line]:
         match export:

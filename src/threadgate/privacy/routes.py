@@ -1,13 +1,14 @@
 """The routes that export and erase threads, users and tenants."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Annotated
 
 from fastapi import Response
 
 from threadgate.auth.caller import Caller, Permission
 from threadgate.db.pool import Database
-from threadgate.errors import NotAllowed
+from threadgate.encoding import dumps
+from threadgate.errors import Denied, NotAllowed
 from threadgate.fields import Name
 from threadgate.http.guards import Admin, CallerWithDelete, CallerWithRead, caller_with
 from threadgate.http.parts import Provided
@@ -16,7 +17,7 @@ from threadgate.http.routing import guarded_router
 from threadgate.privacy.erasure import Eraser
 from threadgate.privacy.export import Exporter, Line, as_json_lines
 from threadgate.privacy.models import Deleted, Pruned
-from threadgate.threads.guards import ReadAccess
+from threadgate.threads.guards import AccessWatcher, CallerWatch, ReadAccess
 from threadgate.threads.models import ThreadDeletion, ThreadPrune
 from threadgate.threads.search import own_thread_ids
 
@@ -47,14 +48,16 @@ async def delete_threads(
 
 
 @router.get("/threads/{thread_id}/export", responses={200: {"content": {_JSON_LINES: {}}}})
-async def export_thread(access: ReadAccess, exporter: Provided[Exporter]) -> Response:
-    return _download(exporter.thread(access))
+async def export_thread(access: ReadAccess, exporter: Provided[Exporter], watcher: Provided[AccessWatcher]) -> Response:
+    return _download(exporter.thread(access), watcher.watch_caller(access.caller))
 
 
 @router.get("/export", responses={200: {"content": {_JSON_LINES: {}}}})
-async def export_user(caller: CallerWithRead, exporter: Provided[Exporter]) -> Response:
+async def export_user(
+    caller: CallerWithRead, exporter: Provided[Exporter], watcher: Provided[AccessWatcher]
+) -> Response:
     """The caller's threads, archived ones too, with their memory, assistants and crons."""
-    return _download(exporter.user(caller))
+    return _download(exporter.user(caller), watcher.watch_caller(caller))
 
 
 @admin_router.delete("/admin/users/{user_id:path}", response_model=Deleted)
@@ -71,5 +74,13 @@ async def erase_tenant(admin: Admin, tenant_id: Name, eraser: Provided[Eraser]) 
     return reply({"deleted_count": await eraser.erase_user_or_tenant(admin, None)})
 
 
-def _download(lines: AsyncIterator[Line]) -> Response:
-    return LongResponse(as_json_lines(lines), _JSON_LINES, b"", {"content-disposition": "attachment"})
+def _download(lines: AsyncIterator[Line], watch: CallerWatch) -> Response:
+    async def while_allowed() -> AsyncGenerator[bytes]:
+        try:
+            async for line in as_json_lines(lines):
+                await watch.check()
+                yield line
+        except Denied as denial:
+            yield dumps({"type": "error", "code": denial.code, "detail": denial.detail}) + b"\n"
+
+    return LongResponse(while_allowed(), _JSON_LINES, b"", {"content-disposition": "attachment"})

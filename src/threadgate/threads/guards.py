@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from fastapi import Depends, Path, Request
 
 from threadgate.auth.blocks import MAX_STALENESS_SECONDS, BlockList
-from threadgate.auth.caller import Permission
+from threadgate.auth.caller import Caller, Permission
 from threadgate.errors import Denied, InvalidToken, ThreadNotFound, Unavailable
 from threadgate.fields import canonical_uuid
 from threadgate.http.guards import Guard, authenticate
@@ -55,31 +55,47 @@ class AccessWatcher:
     def watch(self, access: ThreadAccess, run_id: str | None = None) -> "AccessWatch":
         return AccessWatch(self, access, run_id)
 
+    def watch_caller(self, caller: Caller) -> "CallerWatch":
+        return CallerWatch(self, caller)
 
-class AccessWatch:
-    """The access behind one long response, which can be checked again before each write."""
 
-    def __init__(self, watcher: AccessWatcher, access: ThreadAccess, run_id: str | None) -> None:
-        self._watcher, self.access, self._run_id = watcher, access, run_id
-        self._checked_at = time.monotonic()
-        # A reviewer's view of the whole thread ends with the approval, and the next turn may follow at once.
-        self._max_staleness = 0 if access.by_review and run_id is None else MAX_STALENESS_SECONDS
-        self._expires_at = access.caller.expires_at
+class CallerWatch:
+    """The caller behind one long response, who can be checked again before each write."""
+
+    def __init__(self, watcher: AccessWatcher, caller: Caller) -> None:
+        self._watcher, self._caller, self._expires_at = watcher, caller, caller.expires_at
         if self._expires_at < time.time():  # accepted by the leeway for clocks, which then holds here too
             self._expires_at += watcher.leeway_seconds
 
     async def check(self) -> None:
-        """Raises Denied once the token has expired, its user is blocked, or the thread is no longer shared."""
-        watcher, access, now = self._watcher, self.access, time.monotonic()
+        """Raises Denied once the token has expired, its user is blocked, or what they read is no longer shared."""
         try:
             if time.time() > self._expires_at:
                 raise InvalidToken("The token has expired. Join again with a new one.")
             with suppress(Unavailable):  # nothing can be revoked during an outage
-                await watcher.blocks.check(access.caller)
-                if not access.is_owner and now - self._checked_at >= self._max_staleness:
-                    if not await watcher.control.find(access.caller, access.thread_id, run_id=self._run_id):
-                        raise ThreadNotFound("The thread is no longer shared with you.")
-                    self._checked_at = now
+                await self._check_standing()
         except Denied as denial:
-            await watcher.audit.denied(denial, "follow")
+            await self._watcher.audit.denied(denial, "follow")
             raise
+
+    async def _check_standing(self) -> None:
+        await self._watcher.blocks.check(self._caller)
+
+
+class AccessWatch(CallerWatch):
+    """Also checks the caller's access to one thread."""
+
+    def __init__(self, watcher: AccessWatcher, access: ThreadAccess, run_id: str | None) -> None:
+        super().__init__(watcher, access.caller)
+        self.access, self._run_id = access, run_id
+        self._checked_at = time.monotonic()
+        # A reviewer's view of the whole thread ends with the approval, and the next turn may follow at once.
+        self._max_staleness = 0 if access.by_review and run_id is None else MAX_STALENESS_SECONDS
+
+    async def _check_standing(self) -> None:
+        await super()._check_standing()
+        access, now = self.access, time.monotonic()
+        if not access.is_owner and now - self._checked_at >= self._max_staleness:
+            if not await self._watcher.control.find(access.caller, access.thread_id, run_id=self._run_id):
+                raise ThreadNotFound("The thread is no longer shared with you.")
+            self._checked_at = now

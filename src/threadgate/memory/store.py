@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, cast
 
@@ -11,11 +11,15 @@ from langgraph.store.base import BaseStore, GetOp, Item, ListNamespacesOp, Match
 from langgraph.store.postgres.aio import AsyncPostgresStore
 from langgraph.store.postgres.base import Migration
 from psycopg import AsyncCursor
+from psycopg.errors import ObjectNotInPrerequisiteState
 from psycopg.rows import DictRow
 
+from threadgate.db.functions import versioned
 from threadgate.db.pool import Connection, Database, once, until_available
+from threadgate.db.writer import FenceLost, ThreadWriter
 
 Namespace = tuple[str, ...]
+_RUN_IS_OVER = "The run that this store belongs to has ended, so it can no longer change memory."
 _NEVER = float("-inf")
 _SHORTEST_TTL = 1e-5  # minutes. The stock store writes less with an exponent, which PostgreSQL's intervals refuse
 
@@ -31,18 +35,36 @@ class _ExactStore(AsyncPostgresStore):
         """The stock store starts a task that batches calls. Only `abatch` is used here, which needs none."""
 
 
+class _Statements(list[tuple[str, Sequence[Any]]]):
+    """Stands in for a cursor, and keeps what the stock store would send."""
+
+    async def execute(self, query: str, params: Sequence[Any]) -> None:
+        self.append((query, params))
+
+
 class _PooledStore(_ExactStore):
     db: Database
 
     @asynccontextmanager
     async def _cursor(self, *, pipeline: bool = False) -> AsyncIterator[AsyncCursor[DictRow]]:
         async with self.db.connection() as conn, conn.cursor(binary=True) as cursor:
-            if pipeline and self.index_config:  # an item and its vectors
-                async with conn.transaction():
-                    await conn.execute("SET LOCAL idle_in_transaction_session_timeout = '10s'")
-                    yield cursor
-            else:
-                yield cursor
+            yield cursor
+
+    async def write(self, op: PutOp, writer: ThreadWriter | None) -> None:
+        """Changes an item and its vectors in one statement, which fails if `writer` has lost its thread."""
+        statements = _Statements()
+        await self._batch_put_ops([(0, op)], cast(Any, statements))
+        (query, params), *vectors = statements
+        if writer:
+            query, params = f"{query} RETURNING require_fence(%s, %s)", [*params, writer.thread_id, writer.fence]
+        if vectors:
+            ((vector_query, vector_params),) = vectors
+            query, params = f"WITH item AS ({query}) {vector_query}", [*params, *vector_params]
+        try:
+            async with self.db.connection() as conn:
+                await conn.execute(versioned(query), params, binary=True)
+        except ObjectNotInPrerequisiteState:
+            raise FenceLost(_RUN_IS_OVER) from None
 
 
 class Memory:
@@ -59,9 +81,11 @@ class Memory:
     async def create_tables(self, conn: Connection) -> None:
         await _ExactStore(conn, **self._options).setup()
 
-    def of(self, tenant_id: str, user_id: str, *, patient: bool = False) -> "ScopedStore":
-        """A `patient` store waits out a database outage."""
-        return ScopedStore(self, tenant_id, user_id, patient)
+    def of(
+        self, tenant_id: str, user_id: str, *, patient: bool = False, writer: ThreadWriter | None = None
+    ) -> "ScopedStore":
+        """A `patient` store waits out a database outage. With a `writer`, it writes only while that has its fence."""
+        return ScopedStore(self, tenant_id, user_id, patient, writer)
 
     async def expire_once(self) -> int:
         return await self.backend.sweep_ttl()
@@ -78,8 +102,10 @@ class ScopedStore(BaseStore):
     supports_ttl = True
     _DEPTH = 2
 
-    def __init__(self, memory: Memory, tenant_id: str, user_id: str, patient: bool) -> None:
-        self._memory, self._tenant_id, self._user_id = memory, tenant_id, user_id
+    def __init__(
+        self, memory: Memory, tenant_id: str, user_id: str, patient: bool, writer: ThreadWriter | None
+    ) -> None:
+        self._memory, self._tenant_id, self._user_id, self._writer = memory, tenant_id, user_id, writer
         self._attempt = until_available if patient else once
         self.ttl_config = memory.backend.ttl_config
 
@@ -145,6 +171,10 @@ class ScopedStore(BaseStore):
         return item
 
     async def _run(self, op: Op) -> Any:
+        if isinstance(op, PutOp):
+            if self._writer and self._writer.lost:  # known already, so nothing is sent to be embedded
+                raise FenceLost(_RUN_IS_OVER)
+            return await self._attempt(lambda: self._memory.backend.write(op, self._writer))
         return (await self._attempt(lambda: self._memory.backend.abatch([op])))[0]
 
 

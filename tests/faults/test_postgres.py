@@ -7,6 +7,7 @@ from pathlib import Path
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from tests import commands
 from tests.faults.support import Wire, frozen, program, whole_log
 from tests.helpers import User, assert_one_chain, at_once, eventually, free_port, ok, refused, sql, unique
 
@@ -75,6 +76,13 @@ def test_everything_works_through_pgbouncer_in_transaction_mode(launch, jobs, ef
             f"auth_type = scram-sha-256\nauth_file = {folder}/users\npool_mode = transaction\ndefault_pool_size = 3\n"
         )
         with program("pgbouncer", "-q", Path(folder, "pgbouncer.ini"), port=port):
+            sql(own_postgres.url(), "CREATE DATABASE strict")
+            sql(own_postgres.url(), "ALTER DATABASE strict SET default_transaction_isolation = 'repeatable read'")
+            strict = make_conninfo(own_postgres.url(), port=port, dbname="strict")
+            status, output = commands.run(folder, "migrate", database_url=strict)
+            assert status == 1
+            assert "ALTER ROLE postgres SET default_transaction_isolation = 'read committed'" in output
+
             one, two = launch(2, config=jobs, url=make_conninfo(own_postgres.url(), port=port), lease_seconds=2)
             alice = User(one)
             thread, tags = alice.thread("steps"), [unique() for _ in range(20)]

@@ -148,13 +148,19 @@ class Database:
     async def _inspect(self, conn: Connection) -> None:
         cursor = await conn.execute(
             "SELECT pg_backend_pid() AS pid, current_setting('search_path') AS path,"
-            " current_setting('server_encoding') AS encoding"
+            " current_setting('server_encoding') AS encoding, current_setting('transaction_isolation') AS isolation"
         )
         (server,) = await cursor.fetchall()
         if server["encoding"] != "UTF8":
             raise StartupError(f"The database of THREADGATE_DATABASE_URL must use UTF8, not {server['encoding']}.")
         # A pooler makes up the process id that it announces.
         self.behind_pooler = server["pid"] != conn.info.backend_pid
+        if self.behind_pooler and server["isolation"] != "read committed":
+            raise StartupError(
+                f"The database defaults to {server['isolation']}, and a connection pooler cannot carry another level."
+                " Change the role's default, then reconnect the pooler:"
+                f" ALTER ROLE {conn.info.user} SET default_transaction_isolation = 'read committed';"
+            )
         if self.behind_pooler and self.schema and server["path"].split(",")[0].strip('" ') != self.schema:
             raise StartupError(
                 "A connection pooler cannot carry THREADGATE_DATABASE_SCHEMA. Make it the role's default, then"
@@ -166,6 +172,8 @@ class Database:
             return None
         # Compiling takes longer than any of our statements. public stays on the path for extensions, such as pgvector.
         setup = "SET jit = off; SET search_path = {}, public" if self.schema else "SET jit = off"
+        # Our statements wait for a row's lock and then read it anew. At a stricter level they would fail instead.
+        setup += "; SET default_transaction_isolation = 'read committed'"
         return sql.SQL(setup).format(sql.Identifier(self.schema or ""))
 
     async def _configure(self, conn: Connection) -> None:

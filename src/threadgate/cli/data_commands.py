@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from threadgate.cli.options import config_option, dry_run_option, unused_config_option
+from threadgate.cli.options import config_option, dry_run_option
 
 
 @click.command()
@@ -24,14 +24,16 @@ def sweep(config: Path, dry_run: bool, rate: float | None) -> None:
 @click.option("--tenant", help="Every archived thread of this tenant.")
 @click.option("--user", help="With --tenant: only this user's.")
 @click.option("--object", "objects", multiple=True, help="An object of the archive, by its name there.")
-@unused_config_option
-def restore(thread_ids: tuple[str, ...], tenant: str | None, user: str | None, objects: tuple[str, ...]) -> None:
+@config_option
+def restore(
+    config: Path, thread_ids: tuple[str, ...], tenant: str | None, user: str | None, objects: tuple[str, ...]
+) -> None:
     """Bring threads back from the archive."""
     if [bool(thread_ids), bool(tenant), bool(objects)].count(True) != 1 or (user is not None and not (user and tenant)):
         raise click.UsageError("Name threads, or --tenant (with or without --user), or --object.")
     from threadgate.cli.sweeping import run_restore
 
-    asyncio.run(run_restore(thread_ids, tenant, user, objects))
+    asyncio.run(run_restore(config, thread_ids, tenant, user, objects))
 
 
 @click.command()
@@ -62,12 +64,12 @@ def adopt(file: Path, config: Path, dry_run: bool) -> None:
 @click.command()
 @click.argument("thread_id", metavar="THREAD")
 @click.option("--json", "as_json", is_flag=True, help="One JSON object.")
-@unused_config_option
-def inspect(thread_id: str, as_json: bool) -> None:
+@config_option
+def inspect(config: Path, thread_id: str, as_json: bool) -> None:
     """Say whether a thread was written, where, and what it is waiting for."""
     from threadgate.cli.operations import run_inspection
 
-    asyncio.run(run_inspection(thread_id, as_json))
+    asyncio.run(run_inspection(config, thread_id, as_json))
 
 
 @click.command()
@@ -82,12 +84,12 @@ def doctor(config: Path) -> None:
 
 @click.command()
 @click.option("--undo", is_flag=True, help="Store every value whole again, for the stock saver.")
-@unused_config_option
-def compact(undo: bool) -> None:
+@config_option
+def compact(config: Path, undo: bool) -> None:
     """Store the older checkpoints of every thread as deltas now, at full speed."""
     from threadgate.cli.operations import run_compaction
 
-    asyncio.run(run_compaction(undo))
+    asyncio.run(run_compaction(config, undo))
 
 
 COMMANDS = [sweep, compact, restore, export, adopt, inspect, doctor]

@@ -4,12 +4,16 @@ import fcntl
 import hashlib
 import os
 import secrets
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from pydantic import SecretStr
 
+from threadgate.cli.options import DEFAULT_CONFIG
 from threadgate.errors import StartupError
+from threadgate.project.manifest import load_manifest
 from threadgate.settings import IssuerSettings, Settings, load_settings
 
 FOLDER = Path(".threadgate")
@@ -62,6 +66,15 @@ def command_settings(**overrides: Any) -> Settings:
                 os.lockf(lock.fileno(), os.F_TEST, 0)
             except (BlockingIOError, PermissionError):
                 return for_dev(settings, _DATABASE.read_text())
+    return settings
+
+
+def settings_in_project(config: Path, **overrides: Any) -> Settings:
+    """For a command that loads no graph. It needs the project's variables too, such as the keys of a bucket."""
+    settings = command_settings(**overrides)
+    if config != DEFAULT_CONFIG or config.exists():
+        with redirect_stdout(sys.stderr):  # a warning must not land in the output of `inspect --json`
+            load_manifest(config).prepare_process()
     return settings
 
 

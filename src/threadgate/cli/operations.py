@@ -14,7 +14,7 @@ from threadgate.approvals.inbox import Inbox
 from threadgate.auth.caller import Caller, Permission
 from threadgate.checkpoints.compaction import compact_all, expand_all
 from threadgate.cli.connecting import connected
-from threadgate.cli.dev_state import command_settings
+from threadgate.cli.dev_state import command_settings, settings_in_project
 from threadgate.db.pool import Database
 from threadgate.encoding import dumps
 from threadgate.errors import StartupError
@@ -48,8 +48,8 @@ def run_migrations(config: Path) -> list[str]:
     return asyncio.run(run())
 
 
-async def run_compaction(undo: bool) -> None:
-    async with connected(Database(command_settings())) as db:
+async def run_compaction(config: Path, undo: bool) -> None:
+    async with connected(Database(settings_in_project(config))) as db:
         (threads,) = await db.fetch("SELECT count(*) FROM threads")
         with click.progressbar(length=threads["count"], label="Rewriting", show_pos=True, file=sys.stderr) as bar:
             outcome = await (expand_all if undo else compact_all)(db, lambda _done, _total: bar.update(1))
@@ -90,8 +90,8 @@ async def run_export(config: Path, thread_id: str | None, owner: dict[str, Any])
     output.flush()
 
 
-async def run_inspection(thread_id: str, as_json: bool) -> None:
-    async with connected(Database(command_settings())) as db:
+async def run_inspection(config: Path, thread_id: str, as_json: bool) -> None:
+    async with connected(Database(settings_in_project(config))) as db:
         report = await inspect_thread(db, thread_id)
     if as_json:
         click.echo(dumps(report))

@@ -13,5 +13,3 @@ config_option = click.option(
     help="The project's graphs.",
 )
 dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
-# So that a script can pass the same arguments to every command.
-unused_config_option = click.option("--config", hidden=True, expose_value=False)

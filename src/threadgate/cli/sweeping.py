@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from threadgate.cli.connecting import connected
-from threadgate.cli.dev_state import command_settings
+from threadgate.cli.dev_state import settings_in_project
 from threadgate.cli.options import DEFAULT_CONFIG
 from threadgate.db.pool import Database, Row
 from threadgate.errors import StartupError
@@ -52,7 +52,7 @@ def _load_rules(config: Path) -> Rules | None:
 
 
 async def run_sweep(config: Path, dry_run: bool, rate: float | None) -> None:
-    settings = command_settings() if rate is None else command_settings(sweep_threads_per_second=rate)
+    settings = settings_in_project(config, **({} if rate is None else {"sweep_threads_per_second": rate}))
     rules = _load_rules(config)
     async with connected(Database(settings)) as db:
         archive = Archive(db, settings.archive_url)
@@ -82,8 +82,10 @@ def _listed(counts: Counter[str], names: dict[str, str]) -> str:
     return ", ".join(f"{counts[key]} {name}" for key, name in names.items() if counts[key])
 
 
-async def run_restore(thread_ids: Sequence[str], tenant: str | None, user: str | None, objects: Sequence[str]) -> None:
-    settings = command_settings()
+async def run_restore(
+    config: Path, thread_ids: Sequence[str], tenant: str | None, user: str | None, objects: Sequence[str]
+) -> None:
+    settings = settings_in_project(config)
     if settings.archive_url is None:
         raise StartupError("Set THREADGATE_ARCHIVE_URL to the archive's folder or bucket.")
     problems, names = [], list(objects)

@@ -16,7 +16,7 @@ def follow_the_manual(block, site, **variables):
     (server,) = site.sql("SELECT setting FROM pg_config WHERE name = 'BINDIR'")
     path = os.pathsep.join([server["setting"], str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = site.gateway.environment | {"PATH": path} | variables
-    subprocess.run(["sh", "-ec", script], env=environment, cwd=site.folder, check=True, timeout=120)
+    subprocess.run(["sh", "-ec", script], env=environment, cwd=site.folder, check=True, timeout=120, umask=0o022)
 
 
 def test_a_backup_that_was_taken_under_way_is_restored(site, launch, new_database, project, effects, tag):
@@ -34,6 +34,8 @@ def test_a_backup_that_was_taken_under_way_is_restored(site, launch, new_databas
         effects.reach(tag, "second")
         follow_the_manual(0, site)
         running.cancel(run_id)
+    backup = site.folder / "backup"
+    assert [path for path in (backup, *backup.rglob("*")) if path.stat().st_mode & 0o077] == []
 
     restored = {"database_url": new_database(), "archive_url": str(site.folder / "new-archive")}
     follow_the_manual(1, site, **{f"THREADGATE_{name.upper()}": value for name, value in restored.items()})

@@ -466,10 +466,14 @@ CREATE TABLE archives (
     guests        text[] NOT NULL,
     kept          boolean NOT NULL DEFAULT false,
     writing_until timestamptz,
-    archived_at   timestamptz NOT NULL DEFAULT now()
+    archived_at   timestamptz NOT NULL DEFAULT now(),
+    -- The ids of the thread's descendants, which are in the same object. NULL until an older object has been read.
+    children      text[]
 );
 CREATE INDEX archives_by_thread ON archives (thread_id);
 CREATE INDEX archives_by_owner ON archives (tenant_id, user_id);
+CREATE INDEX archives_by_child ON archives USING gin (children);
+CREATE INDEX archives_to_read ON archives (tenant_id, user_id) WHERE children IS NULL;
 CREATE INDEX archives_to_remove ON archives (object) WHERE NOT kept;
 
 CREATE TABLE sweeps (

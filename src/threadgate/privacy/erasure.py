@@ -12,8 +12,11 @@ from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
 from threadgate.errors import ArchiveUnavailable, ThreadBusy, ThreadNotFound, ThreadOnHold
 from threadgate.fields import canonical_uuid
+from threadgate.logs import log
 from threadgate.observability import audit
+from threadgate.privacy.stock_store import erase_stock_items
 from threadgate.retention.archive import Archive
+from threadgate.retention.archived_children import ArchivedChildren
 from threadgate.retention.tables import IN_SCOPE, THEIRS, USER_TABLES, memory_scope
 from threadgate.retention.user_erasure import erasure_statements
 from threadgate.threads.access import AccessControl, ThreadAccess
@@ -31,27 +34,19 @@ _KEPT_RECORDS = "approvals WHERE deleted_thread_id IS NOT NULL AND tenant_id = %
 
 
 class Eraser:
-    def __init__(
-        self, db: Database, access: AccessControl, archive: Archive, wake: Callable[[], None], lease_seconds: float
-    ) -> None:
-        self._db, self._access, self._archive, self._wake, self._lease_seconds = (
-            db,
-            access,
-            archive,
-            wake,
-            lease_seconds,
-        )
+    def __init__(self, db: Database, access: AccessControl, archive: Archive, wake: Callable[[], None]) -> None:
+        self._db, self._access, self._archive, self._wake = db, access, archive, wake
+        self._children = ArchivedChildren(db, archive)
 
     async def erase_one(self, caller: Caller, thread_id: str) -> None:
-        threads = await self._find(caller, thread_id)
+        threads = await self._find_all(caller, [thread_id])
         if not threads and not await self._erase_kept_records(caller, [thread_id]):
             raise ThreadNotFound
         await self._erase(caller, threads)
 
     async def erase_listed(self, caller: Caller, thread_ids: Sequence[str]) -> int:
         """Erases these threads. It passes over those that the caller is unrelated to, like ids that do not exist."""
-        found = await asyncio.gather(*(self._find(caller, thread_id) for thread_id in set(thread_ids)))
-        return await self._erase_unless_held(caller, sorted({thread for some in found for thread in some}))
+        return await self._erase_unless_held(caller, await self._find_all(caller, thread_ids))
 
     async def erase_own(self, caller: Caller, thread_ids: Sequence[str]) -> int:
         caller.require(Permission.DELETE)
@@ -73,7 +68,6 @@ class Eraser:
         ):
             raise _on_hold(held["thread_id"])
         await self._db.fetch(f"DELETE FROM crons WHERE {theirs}", people)  # first, or they would start new runs
-        (running,) = await self._db.fetch(f"SELECT count(*) FROM runs WHERE {theirs} AND status = 'running'", people)
         rows = await self._db.fetch(
             f"SELECT thread_id, user_id FROM threads WHERE {theirs}"
             f" UNION SELECT thread_id, user_id FROM archives WHERE {theirs} ORDER BY 1",
@@ -92,12 +86,15 @@ class Eraser:
                 await self._db.fetch(statement, people)
             for table in USER_TABLES:
                 await self._db.fetch(f"DELETE FROM {table} WHERE {theirs}", people)
-            if running["count"]:
-                # The store is not fenced, so a node may write to it until its replica notices that its run is gone.
-                await asyncio.sleep(self._lease_seconds / 5)
+            # Last: their runs have lost their fences by now, so nothing writes to it again.
             await self._db.fetch(f"DELETE FROM store WHERE {IN_SCOPE}", memory_scope(admin.tenant_id, user_id))
+            await erase_stock_items(self._db, admin.tenant_id, user_id)
         entry = audit.entries("user_erased", erased=user_id) if user_id else audit.entries("tenant_erased")
         await self._db.fetch("SELECT record_audit(%(entry)s::jsonb)", {"entry": entry})
+        if user_id:
+            log.info("user_erased", erased_user_id=user_id)
+        else:
+            log.info("tenant_erased")
         return erased
 
     async def _erase_kept_records(self, caller: Caller, thread_ids: list[str]) -> bool:
@@ -119,6 +116,19 @@ class Eraser:
         if access:
             access.require(Permission.DELETE, Permission.ADMIN)
         return access
+
+    async def _find_all(self, caller: Caller, thread_ids: Sequence[str]) -> list[_OwnedThread]:
+        wanted = list(set(thread_ids))
+        found = await asyncio.gather(*(self._find(caller, thread_id) for thread_id in wanted))
+        threads = {thread for some in found for thread in some}
+        # The id of a child is always a UUID.
+        if missing := [
+            one for name, some in zip(wanted, found, strict=True) if not some and (one := canonical_uuid(name))
+        ]:
+            whose = caller.tenant_id, None if Permission.ADMIN in caller.permissions else caller.user_id
+            await self._children.list_older(*whose)
+            threads.update(await self._children.find(*whose, missing))
+        return sorted(threads)
 
     async def _find(self, caller: Caller, thread_id: str) -> list[_OwnedThread]:
         """Finds the live thread, or else archived ones with this id, which only their owner or an admin may erase."""
@@ -153,24 +163,29 @@ class Eraser:
     async def _erase(self, caller: Caller, threads: list[_OwnedThread]) -> int:
         erased, objects = 0, []
         for start in range(0, len(threads), _BATCH):
+            batch = threads[start : start + _BATCH]
             try:
                 (row,) = await self._db.fetch(
                     "SELECT * FROM erase_threads(%(tenant_id)s, %(threads)s::jsonb, %(entry)s::jsonb, %(admin)s)",
                     {
                         "admin": Permission.ADMIN in caller.permissions,
                         "tenant_id": caller.tenant_id,
-                        "threads": dumps(threads[start : start + _BATCH]).decode(),
+                        "threads": dumps(batch).decode(),
                         "entry": dumps(audit.entry("thread_deleted")).decode(),
                     },
                 )
             except psycopg.errors.RestrictViolation as error:
                 raise _on_hold(error.diag.message_detail) from None
+            # The audit has them too, but a restored backup loses that.
+            log.info("threads_erased", thread_ids=[thread_id for thread_id, _ in batch])
             erased += row["erased"]
             objects += row["objects"]
             if row["busy"]:
                 self._wake()
         try:
             await self._archive.remove(objects)
+            if children := await self._children.erase(caller.tenant_id, threads):
+                await self._erase_kept_records(caller, children)
         except ArchiveUnavailable as error:
             raise ArchiveUnavailable(f"Archived copies are not erased yet: send this again. {error.detail}") from error
         return erased

@@ -8,6 +8,7 @@ DECLARE
     family text[] := ARRAY(SELECT unnest(family_of(pair ->> 0)) FROM jsonb_array_elements(wanted) AS pair);
     live text[];
     archived text[];
+    archived_children text[];
     entries jsonb[] := '{}';
 BEGIN
     -- In the order of their ids, as a group commit locks them.
@@ -18,15 +19,22 @@ BEGIN
     FOR item IN SELECT pair ->> 0 AS thread_id, pair ->> 1 AS owner_id FROM jsonb_array_elements(wanted) AS pair LOOP
         WITH given_up AS (
             UPDATE archives SET kept = false
-            WHERE thread_id = item.thread_id AND tenant_id || '' = tenant AND user_id || '' = item.owner_id RETURNING object
+            WHERE thread_id = item.thread_id AND tenant_id || '' = tenant AND user_id || '' = item.owner_id
+            RETURNING object, children
         )
-        SELECT array_agg(object) INTO archived FROM given_up;
+        SELECT array_agg(object), ARRAY(SELECT unnest(children) FROM given_up) INTO archived, archived_children
+        FROM given_up;
+        family := family || archived_children;
         objects := objects || archived;
         DELETE FROM threads
         WHERE thread_id = item.thread_id AND tenant_id || '' = tenant AND user_id || '' = item.owner_id;
         -- A child has already gone if its parent came earlier in the list.
         IF FOUND OR archived IS NOT NULL
-           OR item.thread_id = ANY (live) AND NOT EXISTS (SELECT FROM threads WHERE thread_id = item.thread_id) THEN
+           OR item.thread_id = ANY (live) AND NOT EXISTS (SELECT FROM threads WHERE thread_id = item.thread_id)
+           OR EXISTS (  -- the caller takes it out of its root's object
+               SELECT FROM archives WHERE children @> ARRAY[item.thread_id]
+                 AND tenant_id || '' = tenant AND user_id || '' = item.owner_id
+           ) THEN
             entries := entries || (entry || jsonb_build_object(
                 'thread_id', item.thread_id, 'detail', jsonb_build_object('owner_id', item.owner_id)
             ));

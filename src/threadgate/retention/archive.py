@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from threadgate.db.pool import Database, Row
@@ -42,11 +42,11 @@ class Archive:
             # Never the same name twice: a sweeper that wakes late must not overwrite a newer object.
             folder, thread = _folder_of(key["tenant_id"], key["user_id"]), scope_label(key["thread_id"])
             names.append(f"{folder}/{thread}-{uuid.uuid4().hex}.json.zst")
-            entries.append(key | {"object": names[-1], "guests": guests_of(snapshot)})
+            entries.append(key | {"object": names[-1], "guests": guests_of(snapshot), "children": snapshot.children})
         await self._db.fetch(
             """
-            INSERT INTO archives (object, thread_id, tenant_id, user_id, guests, writing_until)
-            SELECT object, thread_id, tenant_id, user_id, guests, now() + make_interval(mins => %(minutes)s)
+            INSERT INTO archives (object, thread_id, tenant_id, user_id, guests, children, writing_until)
+            SELECT object, thread_id, tenant_id, user_id, guests, children, now() + make_interval(mins => %(minutes)s)
             FROM jsonb_populate_recordset(NULL::archives, %(entries)s::jsonb)
             """,
             {"entries": dumps(entries).decode(), "minutes": _WRITING_MINUTES},
@@ -128,19 +128,33 @@ class Archive:
             " WHERE NOT kept AND tenant_id = %(tenant)s AND %(user)s = ANY (guests)",
             {"tenant": tenant_id, "user": user_id},
         )
-        for old in await self.kept(tenant_id=tenant_id, guest=user_id):
-            snapshot = await self.read(old["object"])
-            erase_from_snapshot(snapshot, user_id)
-            (name,) = await self.write([snapshot])
-            replaced = await self._db.fetch(
-                """
-                WITH old AS (UPDATE archives SET kept = false WHERE object = %(old)s AND kept RETURNING archived_at)
-                UPDATE archives SET kept = true, archived_at = old.archived_at, guests = array_remove(guests, %(guest)s)
-                FROM old WHERE object = %(new)s RETURNING 1
-                """,
-                {"old": old["object"], "new": name, "guest": user_id},
+        while holding := await self.kept(tenant_id=tenant_id, guest=user_id):  # another erasure may come between
+            for old in holding:
+                await self.rewrite(old["object"], lambda snapshot: erase_from_snapshot(snapshot, user_id), user_id)
+
+    async def rewrite(self, old: str, change: Callable[[Snapshot], None], erased_guest: str | None = None) -> None:
+        """Replaces an object with a changed copy, unless it has been replaced, restored or erased meanwhile."""
+        try:
+            snapshot = await self.read(old)
+        except ArchiveUnavailable:
+            if await self._db.fetch("SELECT 1 FROM archives WHERE object = %(old)s AND kept", {"old": old}):
+                raise
+            return
+        change(snapshot)
+        (name,) = await self.write([snapshot])
+        replaced = await self._db.fetch(
+            """
+            WITH old AS (
+                UPDATE archives SET kept = false WHERE object = %(old)s AND kept AND EXISTS (
+                    SELECT FROM archives WHERE object = %(new)s AND writing_until > now() FOR UPDATE
+                ) RETURNING archived_at, guests
             )
-            await self.finish_writing([name, old["object"]] if replaced else [name])
+            UPDATE archives SET kept = true, archived_at = old.archived_at, guests = array_remove(old.guests, %(guest)s)
+            FROM old WHERE object = %(new)s RETURNING 1
+            """,
+            {"old": old, "new": name, "guest": erased_guest},
+        )
+        await self.finish_writing([name, old] if replaced else [name])
 
     async def require_if_used(self) -> None:
         """Raises if the archive is in use but not configured here, since a sweep would delete without archiving."""

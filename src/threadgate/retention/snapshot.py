@@ -36,6 +36,22 @@ class Snapshot:
     def key(self) -> dict[str, str]:
         return {name: str(self.thread[name]) for name in ("thread_id", "tenant_id", "user_id")}
 
+    @property
+    def children(self) -> list[str]:
+        return [str(thread["thread_id"]) for thread in self.tables["threads"][1:]]
+
+    def remove_children(self, thread_ids: Sequence[str]) -> set[str]:
+        """Removes the rows of these children and of their descendants, and returns the ids of both."""
+        removed = set(thread_ids)
+        for thread in self.tables["threads"][1:]:
+            if thread["parent_id"] in removed:
+                removed.add(str(thread["thread_id"]))
+        runs = {run["run_id"] for run in self.tables.get("runs", ()) if run["thread_id"] in removed}
+        for name, records in self.tables.items():
+            column, gone = ("run_id", runs) if declaration_of(name).belongs_to_run else ("thread_id", removed)
+            records[:] = [record for record in records if record[column] not in gone]
+        return removed
+
     def encode(self) -> bytes:
         document = orjson.dumps({"format": self.format, "tables": self.tables})
         return zstandard.ZstdCompressor(write_checksum=True).compress(document)

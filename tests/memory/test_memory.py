@@ -1,7 +1,9 @@
 import tempfile
 from pathlib import Path
 
-from tests.helpers import User, ok, refused, unique
+import pytest
+
+from tests.helpers import User, ok, refused, sql, unique
 from threadgate.db.local import LocalPostgres
 
 EMBED = """
@@ -69,10 +71,14 @@ def test_a_shared_namespace_stays_within_its_tenant(gateway):
     assert keys(User(gateway, writer.name, unique())) == []
 
 
-def test_semantic_search_finds_a_users_own_nearest_items(launch, project):
+@pytest.mark.parametrize("schemas", [False, True], ids=["public", "schemas of their own"])
+def test_semantic_search_finds_a_users_own_nearest_items(launch, project, schemas):
     config = project("chat", files={"embed.py": EMBED}, store={"index": {"dims": 3, "embed": "./embed.py:embed"}})
     with tempfile.TemporaryDirectory() as home, LocalPostgres(Path(home), vectors=True, durable=False) as postgres:
-        gateway = launch(config=config, url=postgres.url())
+        if schemas:
+            sql(postgres.url(), "CREATE SCHEMA extensions")
+            sql(postgres.url(), "CREATE EXTENSION vector SCHEMA extensions")
+        gateway = launch(config=config, url=postgres.url(), **({"database_schema": "agents"} if schemas else {}))
         alice, bob = User(gateway), User(gateway)
         for number in range(60):
             put(bob, ["pets"], f"bob-{number}", text="dog")

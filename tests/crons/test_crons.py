@@ -86,3 +86,31 @@ def test_a_daily_cron_fires_once_a_day_when_the_clocks_change(start):
         moment = timing.first_after(moment.astimezone(UTC) + timedelta(seconds=1))
         days.append(moment.date() - start.date())
     assert days == [timedelta(days) for days in range(3)]
+
+
+def test_a_batch_of_crons_that_cannot_fire_holds_up_no_other(launch):
+    gateway = launch()
+    careless, neighbour = User(gateway), User(gateway, tenant="globex")
+    body = YEARLY | {"end_time": "9998-12-31T23:59:59-05:00"}
+    late, *damaged = (ok(careless.post("/runs/crons", json=body)) for _ in range(100))
+    damages = ["timezone = 'Gone/Away'", "payload = 'not json'", "caller = '{}'"]
+    for number, damage in enumerate(damages):
+        ids = [cron["cron_id"] for cron in damaged[number::3]]
+        sql(gateway.database_url, f"UPDATE crons SET {damage} WHERE cron_id = ANY (%s::uuid[])", ids)
+    fire(careless, late, *damaged)
+    thread = neighbour.thread("whoami")
+    fire(neighbour, ok(neighbour.post(f"{thread.path}/runs/crons", json=YEARLY)))
+
+    assert len(thread.runs()) == 1
+    assert ok(careless.get(f"/runs/crons/{late['cron_id']}"))["last_error"] is None
+    assert "timezone" in ok(careless.get(f"/runs/crons/{damaged[0]['cron_id']}"))["last_error"]
+
+
+@pytest.mark.parametrize("schedule", ["30 1 * * *", "0,30 1,2 * * *", "*/20 * * * *", "30 * * * *"])
+@pytest.mark.parametrize("zone", ["America/New_York", "Europe/London", "Australia/Lord_Howe"])
+def test_the_next_firing_is_never_in_the_past_when_clocks_go_back(schedule, zone):
+    timing = Timing(schedule=schedule, timezone=zone)
+    for day in (datetime(2027, 11, 7), datetime(2027, 10, 31), datetime(2027, 4, 3)):
+        for minutes in range(0, 24 * 60, 10):
+            moment = day.replace(tzinfo=UTC) + timedelta(minutes=minutes)
+            assert moment < timing.first_after(moment) <= moment + timedelta(hours=25)

@@ -213,3 +213,15 @@ async def test_what_happens_during_the_writing_leaves_no_object(site, tag, monke
             assert (await sweep).deleted == 0
     assert site.objects() == site.sql("SELECT 1 FROM archives") == []
     assert bool(site.live(thread)) == (meanwhile != "erased")
+
+
+def test_a_thread_that_cannot_be_deleted_keeps_no_other(site):
+    threads = sorted((site.alice.thread(ttl={"ttl": 0}) for _ in range(5)), key=lambda thread: thread.id)
+    site.sql("CREATE TABLE invoices (about text REFERENCES threads)")
+    try:
+        site.sql("INSERT INTO invoices VALUES (%s)", threads[0].id)
+        site.command("sweep", status=1)
+        assert site.sql("SELECT thread_id FROM threads") == [{"thread_id": threads[0].id}]
+        assert site.sql("SELECT failure FROM sweeps") == [{"failure": "ForeignKeyViolation"}]
+    finally:
+        site.sql("DROP TABLE invoices")

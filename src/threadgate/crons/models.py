@@ -32,9 +32,11 @@ def _known_zone(name: str) -> str:
 
 
 def _in_utc(moment: datetime) -> datetime:
-    if not 1970 < moment.year < 9999:
+    moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    # Those years in any zone. The instant is judged, so that what is stored passes again when it is read.
+    if not datetime(1970, 12, 31, tzinfo=UTC) < moment < datetime(9999, 1, 2, tzinfo=UTC):
         raise ValueError("must be between the years 1971 and 9998")
-    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return moment.astimezone(UTC)
 
 
 class Timing(RequestModel):
@@ -44,7 +46,9 @@ class Timing(RequestModel):
     enabled: bool = True
 
     def first_after(self, moment: datetime) -> datetime | None:
-        due = next(CronSim(self.schedule, moment.astimezone(ZoneInfo(self.timezone or "UTC"))), None)
+        times = CronSim(self.schedule, moment.astimezone(ZoneInfo(self.timezone or "UTC")))
+        # In the hour that a clock change repeats, CronSim may answer with a time of the first pass, which is over.
+        due = next((one for one in times if one.astimezone(UTC) > moment), None)
         return due if due and not (self.end_time and due > self.end_time) else None
 
 

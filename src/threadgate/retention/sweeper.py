@@ -11,7 +11,7 @@ from threadgate.checkpoints.pruning import keep_latest
 from threadgate.checkpoints.rewriting import unless_damaged
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
-from threadgate.errors import ArchiveUnavailable
+from threadgate.errors import ArchiveUnavailable, Unavailable
 from threadgate.logs import log
 from threadgate.retention.archive import Archive, explain
 from threadgate.retention.marking import Findings, Marker
@@ -33,6 +33,8 @@ class SweepReport:
     findings: Findings = field(default_factory=Findings)
     deleted: int = 0
     pruned: int = 0
+    # What the first thread that could not be deleted failed with.
+    failure: Exception | None = None
 
 
 class SweepProgress:
@@ -117,13 +119,15 @@ class Sweeper:
                 if thread["mark_reason"] == "keep_latest":
                     report.pruned += await self._prune(thread)
             for group in _groups([thread for thread in threads if thread["mark_reason"] != "keep_latest"]):
-                report.deleted += await self._delete(group)
+                await self._delete_each(group, report)
             progress.handled(len(threads))
             if self._rate:
                 await asyncio.sleep(started + len(threads) / self._rate - time.monotonic())
         if self._rules and self._rules.cover_all_threads:
             query = f"DELETE FROM approvals WHERE deleted_thread_id IS NOT NULL AND {RECORD_IS_DUE}"
             await self._db.fetch(query, self._rules.parameter)
+        if report.failure:
+            raise report.failure
         return report
 
     async def _batches(self) -> AsyncIterator[list[Row]]:
@@ -131,6 +135,21 @@ class Sweeper:
             await self._renew_claim()
             for start in range(0, len(threads), self._batch):
                 yield threads[start : start + self._batch]
+
+    async def _delete_each(self, threads: list[Row], report: SweepReport) -> None:
+        """Every sweep goes in the same order, so one thread that ended it would keep all later ones for ever."""
+        try:
+            report.deleted += await self._delete(threads)
+        except (Unavailable, ArchiveUnavailable):
+            raise
+        except Exception as error:
+            if len(threads) > 1:
+                for thread in threads:
+                    await self._renew_claim()
+                    await self._delete_each([thread], report)
+            else:
+                log.error("thread_not_swept", thread_id=threads[0]["thread_id"], exc_info=error)
+                report.failure = report.failure or error
 
     async def _delete(self, threads: list[Row]) -> int:
         names: list[str] = []

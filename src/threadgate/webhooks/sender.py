@@ -66,8 +66,11 @@ class WebhookSender:
         Ids(
             body["tenant_id"], body["user_id"], None, body["thread_id"], body["run_id"], str(delivery["delivery_id"])
         ).bind()
-        allowed = self._allowlist.allows(delivery["url"])  # the list may have changed since
-        failure = await self._send(http, delivery) if allowed else "not on the allowlist"
+        try:
+            allowed = self._allowlist.allows(delivery["url"])  # the list may have changed since
+            failure = await self._send(http, delivery) if allowed else "not on the allowlist"
+        except Exception as error:  # whatever it is, the delivery must back off, and in the end be given up
+            failure = type(error).__name__  # its text may have the URL, which may hold a secret
         change = "DELETE FROM webhook_deliveries"
         if failure is None:
             report.webhook_attempted("delivered", body["type"], attempts, None)
@@ -82,7 +85,7 @@ class WebhookSender:
             await self._db.fetch(f"{change} WHERE delivery_id = %(id)s", {"id": delivery["delivery_id"]})
 
     async def _send(self, http: httpx.AsyncClient, delivery: Row) -> str | None:
-        """Posts a delivery. Returns None, or why it failed in words that leave out the URL, which may hold a secret."""
+        """Posts a delivery. Returns None, or the status with which the receiver refused it."""
         values = {"values": raw(delivery["state_values"])} if delivery["body"]["type"] == "run.finished" else {}
         content, name, sent_at = dumps(delivery["body"] | values), str(delivery["delivery_id"]), str(int(time.time()))
         signature = hmac.digest(self._key, f"{name}.{sent_at}.".encode() + content, "sha256")
@@ -98,8 +101,6 @@ class WebhookSender:
                 http.stream("POST", delivery["url"], content=content, headers=headers) as response,
             ):
                 return None if response.is_success else f"status {response.status_code}"
-        except (httpx.HTTPError, TimeoutError) as error:
-            return type(error).__name__
         finally:
             http.cookies.clear()  # one delivery's answer must not travel with another's
 

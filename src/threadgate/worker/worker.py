@@ -16,6 +16,7 @@ from threadgate.worker.execution import Execution
 from threadgate.worker.heartbeat import MAX_TRIES, Heartbeat, WorkerLease
 from threadgate.worker.services import RunServices
 from threadgate.worker.spec import FORMAT, Attempt, RunSpec
+from threadgate.worker.unreadable import end_unreadable
 
 POLL_SECONDS = 0.25
 _CLAIM_BATCH = 100
@@ -151,11 +152,19 @@ class Worker:
                 "format": FORMAT,
             },
         )
+        unreadable = []
         for row in rows:
             self._pace.saw_news()
-            self.launch(RunSpec.from_row(row), Attempt.from_row(row), lease)
+            try:
+                spec = RunSpec.from_row(row)
+            except Exception as error:
+                unreadable.append((row, error))
+            else:
+                self.launch(spec, Attempt.from_row(row), lease)
         self._backlog = len(rows) == room
         self._wanted |= self._backlog
+        if unreadable:
+            await asyncio.gather(*(end_unreadable(self._services, row, error) for row, error in unreadable))
 
     async def _reconcile(self) -> None:
         """Compare the runs that the database says are ours with the ones that are."""

@@ -153,7 +153,9 @@ CREATE TABLE workers (
     -- Since when its heartbeats have had no gap.
     steady_since     timestamptz NOT NULL DEFAULT now(),
     -- The functions that it calls, which are not dropped while this row exists.
-    function_version text NOT NULL
+    function_version text NOT NULL,
+    -- The state_version of each graph that it executes.
+    state_versions   jsonb NOT NULL DEFAULT '{}'
 );
 
 CREATE TABLE runs (
@@ -195,6 +197,8 @@ CREATE TABLE runs (
     started_at    timestamptz,
     created_at    timestamptz NOT NULL,
     updated_at    timestamptz NOT NULL,
+    -- The lowest state_version of its graph that can run it: that of the replica that accepted it, or of its thread.
+    state_version integer NOT NULL DEFAULT 1,
     CONSTRAINT secrets_end_with_the_run CHECK (private IS NULL OR status IN ('pending', 'running'))
 );
 CREATE UNIQUE INDEX one_running_run_per_thread ON runs (thread_id) WHERE status = 'running';

@@ -54,6 +54,7 @@ class Admission:
     user_id: str
     on_behalf_of: str | None
     stamp: GraphStamp
+    state_version: int
     assistant_id: str
     metadata: dict[str, Any]
     format: int

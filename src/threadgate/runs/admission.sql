@@ -55,6 +55,7 @@ DECLARE
     strategy text := item ->> 'strategy';
     worker uuid := item ->> 'worker_id';
     graph text := item -> 'stamp' ->> 'graph_id';
+    version integer := item ->> 'state_version';
     thread record;
     earlier record;
     found_thread boolean;
@@ -63,7 +64,7 @@ DECLARE
     new_fence bigint;
     new_stamp text;
 BEGIN
-    SELECT tenant_id, user_id, open_runs, status, temporary INTO thread
+    SELECT tenant_id, user_id, open_runs, status, temporary, stamp INTO thread
     FROM threads WHERE thread_id = thread_key FOR NO KEY UPDATE;
     found_thread := FOUND;
 
@@ -107,6 +108,11 @@ BEGIN
             worker := NULL;
         END IF;
     END IF;
+    IF found_thread AND thread.stamp IS DISTINCT FROM item -> 'stamp' ->> 'stamp' THEN
+        IF stored_state_version(thread_key, graph, NULL) > version THEN
+            worker := NULL;  -- a later deploy has migrated the thread, and claim_runs leaves the run to that one
+        END IF;
+    END IF;
     IF worker IS NULL THEN
         IF (SELECT count(*) FROM runs WHERE tenant_id = tenant AND status = 'pending')
            >= (item ->> 'tenant_queue')::bigint THEN
@@ -145,14 +151,14 @@ BEGIN
     WHERE thread_id = thread_key RETURNING fence, stamp INTO new_fence, new_stamp;
     INSERT INTO runs (
         run_id, thread_id, tenant_id, user_id, on_behalf_of, graph_id, assistant_id, strategy, metadata, format, kwargs,
-        private, webhook, status, worker_id, attempt, started_at, start_at, created_at, updated_at
+        private, webhook, status, worker_id, attempt, started_at, start_at, created_at, updated_at, state_version
     ) VALUES (
         run_key, thread_key, tenant, person, item ->> 'on_behalf_of', graph, (item ->> 'assistant_id')::uuid, strategy,
         item -> 'metadata', (item ->> 'format')::smallint, slice(payload, item -> 'kwargs'),
         slice(payload, item -> 'private'), item ->> 'webhook',
         CASE WHEN worker IS NULL THEN 'pending' ELSE 'running' END, worker, (worker IS NOT NULL)::integer,
         CASE WHEN worker IS NOT NULL THEN accepted_at END,
-        accepted_at + make_interval(secs => (item ->> 'delay')::float8), accepted_at, accepted_at
+        accepted_at + make_interval(secs => (item ->> 'delay')::float8), accepted_at, accepted_at, version
     );
     IF item ? 'votes' THEN
         PERFORM cast_votes(thread_key, run_key, item -> 'votes', payload);

@@ -73,6 +73,10 @@ class RunChecker:
         graphs, planner = self._services.graphs, self._services.planner
         planner.require_graph_use(access, spec)
         if access.graph_id and planner.may_have_drifted(spec, access.stamp):
+            if await self._services.drift.is_for_newer_replica(access.thread_id, spec.graph_id):
+                if spec.kwargs.input is None and not spec.decisions:
+                    access.require(Permission.RESUME, Permission.RUN, Permission.APPROVE)
+                return  # this replica's graph would misread the thread, so the one that takes the run judges it
             async with graphs.open(spec.graph_id, spec.invocation(), "threads.read") as graph:
                 await planner.check_drift(spec, graph)
         fixed = graphs.fixed(spec.graph_id)
@@ -109,6 +113,7 @@ class RunChecker:
             user_id=caller.user_id,
             on_behalf_of=spec.on_behalf_of,
             stamp=self._services.drift.stamp(spec.graph_id),
+            state_version=self._services.drift.versions[spec.graph_id],
             assistant_id=spec.request.assistant_id,
             metadata=spec.metadata,
             format=FORMAT,

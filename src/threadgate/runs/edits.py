@@ -24,7 +24,7 @@ from threadgate.db.changes import Begin
 from threadgate.db.idempotency import IdempotencyKey
 from threadgate.db.writer import FenceLost, ThreadWriter
 from threadgate.encoding import dumps
-from threadgate.errors import CheckpointNotFound, GatewayError, InvalidUpdate, ThreadBusy
+from threadgate.errors import CheckpointNotFound, GatewayError, InvalidUpdate, ThreadBusy, Unavailable
 from threadgate.langgraph_adapter.pending_work import ClearedBeforeUpdate
 from threadgate.logs import log
 from threadgate.observability import audit
@@ -66,6 +66,8 @@ class Editor:
         services, steps = self._services, await self._at_turn_start(access, steps, address)
         as_input = _only_update(steps, address, START, _INPUT) is not None
         graph_id = self.require_editing(access, as_input=as_input)
+        if await services.drift.is_for_newer_replica(access.thread_id, graph_id):
+            raise Unavailable("A deploy is under way, and only its new replicas can edit this thread. Try again.")
         fence = await self._threads.take_fence(access)
         if fence is None:
             raise ThreadBusy

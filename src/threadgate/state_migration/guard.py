@@ -29,6 +29,7 @@ class DriftGuard:
     def __init__(self, checkpoints: Checkpoints, graphs: Graphs, policy: Policy, manifest: Manifest) -> None:
         self._checkpoints = checkpoints
         self._migrations = {name: Migrations(name, policy.graph(name), manifest) for name in graphs.ids}
+        self.versions = {name: migrations.version for name, migrations in self._migrations.items()}
         self.stamps = stamps_of(graphs, policy, manifest)
 
     def stamp(self, graph_id: str) -> GraphStamp:
@@ -39,6 +40,15 @@ class DriftGuard:
         """Returns the metadata that names this graph, and its state_version, in a checkpoint."""
         version = self._migrations[graph_id].version
         return {"graph_id": graph_id} | ({"state_version": version} if version > 1 else {})
+
+    async def is_for_newer_replica(self, thread_id: str, graph_id: str) -> bool:
+        """Tells whether a later deploy has migrated the thread, and has a replica running."""
+        (row,) = await self._checkpoints.db.fetch(
+            "SELECT stored > %(version)s AND is_version_served(%(graph_id)s, stored) AS newer"
+            " FROM stored_state_version(%(thread_id)s, %(graph_id)s, NULL) AS stored",
+            {"thread_id": thread_id, "graph_id": graph_id, "version": self.versions[graph_id]},
+        )
+        return bool(row["newer"])
 
     async def check(
         self,
@@ -85,22 +95,15 @@ class DriftGuard:
     async def _migrate_anothers(self, stored: CheckpointTuple, graph_id: str, writer: ThreadWriter | None) -> None:
         """Migrates this graph's fields in a checkpoint of another graph, which carried them along unchanged."""
         migrations = self._migrations[graph_id]
-        if migrations.version == 1:
-            return
-        row = await self._checkpoints.db.fetch_one(
-            """
-            SELECT coalesce(metadata -> 'migrated' -> %(graph_id)s, metadata -> 'state_version', '1') AS version
-            FROM checkpoints WHERE thread_id = %(thread_id)s AND checkpoint_ns = '' AND checkpoint_id <= %(id)s
-              AND (metadata ->> 'graph_id' = %(graph_id)s OR metadata -> 'migrated' ? %(graph_id)s)
-            ORDER BY checkpoint_id DESC LIMIT 1
-            """,
+        (row,) = await self._checkpoints.db.fetch(
+            "SELECT stored_state_version(%(thread_id)s, %(graph_id)s, %(id)s) AS version",
             {
                 "thread_id": stored.config["configurable"]["thread_id"],
                 "id": stored.checkpoint["id"],
                 "graph_id": graph_id,
             },
         )
-        if row is None or row["version"] == migrations.version:
+        if row["version"] in (None, migrations.version):
             return
         labels: Any = stored.metadata
         saved = migrations.applied_to(stored._replace(metadata=labels | {"state_version": row["version"]}))

@@ -19,6 +19,8 @@ RETURNS TABLE (
 DECLARE
     candidate record;
     thread record;
+    versions jsonb := (SELECT state_versions FROM workers WHERE worker_id = worker);
+    needed integer;
 BEGIN
     FOR candidate IN
         WITH RECURSIVE waiting (tenant_id) AS (  -- steps from tenant to tenant, however many runs each has
@@ -32,9 +34,13 @@ BEGIN
             FROM waiting WHERE tenant_id IS NOT NULL
         )
         SELECT due.* FROM load, LATERAL (
-            SELECT run_id, thread_id, start_at, crashes FROM runs
+            SELECT run_id, thread_id, graph_id, state_version, start_at, crashes FROM runs
             WHERE status = 'pending' AND tenant_id = load.tenant_id AND start_at <= now() AND graph_id = ANY (graphs)
               AND format <= newest_format  -- a later release's run waits for a replica of that release
+              -- So does a later deploy's. If none is back in ten minutes, it was rolled back, and the drift guard decides.
+              AND (state_version <= coalesce((versions ->> graph_id)::integer, 1)
+                   OR greatest(start_at, updated_at) < now() - interval '10 minutes'
+                      AND NOT is_version_served(graph_id, state_version))
               AND (waiting_for IS NULL OR cancel IS NOT NULL) AND is_next_on_its_thread(run_id, thread_id, start_at)
               AND (crashes <> last_try OR cancel IS NOT NULL OR (SELECT has_room_for_suspect(worker, last_try)))
             ORDER BY start_at LIMIT room
@@ -46,6 +52,12 @@ BEGIN
         FOR NO KEY UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND;
         CONTINUE WHEN NOT is_next_on_its_thread(candidate.run_id, candidate.thread_id, candidate.start_at);
+        needed := stored_state_version(candidate.thread_id, candidate.graph_id, NULL);
+        IF needed > greatest(candidate.state_version, (versions ->> candidate.graph_id)::integer) THEN
+            -- A later deploy has migrated the thread.
+            UPDATE runs SET state_version = needed, updated_at = now() WHERE run_id = candidate.run_id;
+            CONTINUE;
+        END IF;
         RETURN QUERY
         WITH taken AS (
             UPDATE runs SET status = 'running', worker_id = worker, attempt = attempt + 1, waiting_for = NULL,

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import psycopg
 from psycopg.rows import DictRow
+from psycopg.types.json import Jsonb
 
 from threadgate.db.functions import VERSION, versioned
 from threadgate.db.pool import Database
@@ -32,7 +33,8 @@ class WorkerLease:
 class Heartbeat:
     """Renews the lease. Its thread calls `on_change` when the lease has expired, or runs are back in the queue."""
 
-    def __init__(self, db: Database, lease_seconds: float, on_change: Callable[[], None]) -> None:
+    def __init__(self, db: Database, lease_seconds: float, state_versions: dict[str, int], on_change: Callable[[], None]) -> None:
+        self._state_versions = state_versions
         self.lease = WorkerLease()
         self._db, self._lease_seconds, self._on_change = db, lease_seconds, on_change
         self._registered = False
@@ -70,9 +72,9 @@ class Heartbeat:
             lease = self.lease
             if not self._registered:
                 conn.execute(
-                    "INSERT INTO workers (worker_id, lease, function_version)"
-                    " VALUES (%s, make_interval(secs => %s), %s) ON CONFLICT DO NOTHING",
-                    [lease.worker_id, self._lease_seconds, VERSION],
+                    "INSERT INTO workers (worker_id, lease, function_version, state_versions)"
+                    " VALUES (%s, make_interval(secs => %s), %s, %s) ON CONFLICT DO NOTHING",
+                    [lease.worker_id, self._lease_seconds, VERSION, Jsonb(self._state_versions)],
                 )
                 self._registered = True
             row = conn.execute(

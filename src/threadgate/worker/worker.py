@@ -44,7 +44,9 @@ class Worker:
         def on_change() -> None:
             loop.call_soon_threadsafe(self._lease_changed)
 
-        self._heartbeat = Heartbeat(self._db, self._services.settings.lease_seconds, on_change)
+        settings = self._services.settings
+        versions = self._services.drift.versions if settings.max_runs_per_process else {}
+        self._heartbeat = Heartbeat(self._db, settings.lease_seconds, versions, on_change)
         await asyncio.to_thread(self._heartbeat.start)
         self._dispatcher = detached(self._dispatch_forever())
 

@@ -17,7 +17,6 @@ from threadgate.errors import (
     GatewayError,
     IdempotencyConflict,
     QueueFull,
-    QuotaExceeded,
     ThreadBusy,
     ThreadNotFound,
     Unavailable,
@@ -25,6 +24,7 @@ from threadgate.errors import (
 from threadgate.logs import current_ids
 from threadgate.streams.feed import Feed
 from threadgate.threads.access import ThreadAccess
+from threadgate.worker.quotas import quota_error
 from threadgate.worker.spec import Attempt, RunSpec
 from threadgate.worker.worker import Worker
 
@@ -172,8 +172,7 @@ def _refusal(result: dict[str, Any], admission: Admission) -> GatewayError:
         case "tenant_queue":
             return QueueFull(f"Your tenant has {admission.tenant_queue} waiting runs.", retry_after=2)
         case _:
-            detail = f"The quota {result['quota']} of {result['allowed']} is used up."
-            return QuotaExceeded(detail, retry_after=int(result["retry_after"]))
+            return quota_error(result)
 
 
 async def _despite_doubt(admissions: list[Admission], submit: Callable[[list[Packed]], Awaitable[T]]) -> T:

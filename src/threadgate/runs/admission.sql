@@ -2,7 +2,25 @@
 -- thread's runs locks the thread's row first, and threads in the order of their ids.
 -- The planner settings pin index lookups: a plan made while a table was empty would otherwise scan it for ever.
 
--- The quota that one more run would exceed, or NULL. The caller holds the tenant's advisory lock.
+-- The users whose waiting runs will never start, and so take up none of the tenant's room.
+CREATE FUNCTION blocked_users(tenant text) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN ARRAY(SELECT name FROM blocks WHERE tenant_id = tenant AND kind = 'user');
+END $$;
+
+-- Each colleague counts for at most a tenth of the queue, so that one user can fill it only for themselves.
+CREATE FUNCTION is_queue_full(tenant text, person text, most bigint) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    IF (SELECT count(*) FROM runs WHERE tenant_id = tenant AND status = 'pending') < most THEN
+        RETURN false;
+    END IF;
+    RETURN coalesce(sum(CASE WHEN user_id = person THEN waiting ELSE least(waiting, ceil(most / 10.0)) END), 0) >= most
+    FROM (
+        SELECT user_id, count(*) AS waiting FROM runs WHERE tenant_id = tenant AND status = 'pending' GROUP BY user_id
+    ) AS each WHERE user_id <> ALL ((SELECT blocked_users(tenant))::text[]);
+END $$;
+
+-- The quota that one more run would exceed, or NULL. To count runs, the caller holds the tenant's advisory lock.
 CREATE FUNCTION exceeded_quota(tenant text, person text, limits jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     quota record;
@@ -21,7 +39,15 @@ BEGIN
         WHEN 'concurrent_runs' THEN
             SELECT count(*), NULL INTO used, frees_at FROM runs
             WHERE tenant_id = tenant AND (whole_tenant OR user_id = person)
-              AND (status = 'pending' OR status = 'running') AND waiting_for IS NULL;
+              AND (status = 'pending' OR status = 'running')
+              AND (status = 'running' OR user_id <> ALL ((SELECT blocked_users(tenant))::text[]))
+              -- A parent stands for its children while any of them works, and not while they all wait for people.
+              AND (SELECT parent_id IS NULL FROM threads WHERE threads.thread_id = runs.thread_id)
+              AND (waiting_for IS NULL OR EXISTS (
+                  SELECT FROM unnest(family_of(runs.thread_id)) AS member JOIN runs AS work ON work.thread_id = member
+                  WHERE (work.status = 'pending' OR work.status = 'running') AND work.waiting_for IS NULL
+                    AND member <> runs.thread_id
+              ));
         WHEN 'tokens_per_day' THEN
             SELECT sum(input_tokens + output_tokens), (today + 1)::timestamp AT TIME ZONE 'UTC' INTO used, frees_at
             FROM usage WHERE tenant_id = tenant AND day = today AND (whole_tenant OR user_id = person);
@@ -114,8 +140,7 @@ BEGIN
         END IF;
     END IF;
     IF worker IS NULL THEN
-        IF (SELECT count(*) FROM runs WHERE tenant_id = tenant AND status = 'pending')
-           >= (item ->> 'tenant_queue')::bigint THEN
+        IF is_queue_full(tenant, person, (item ->> 'tenant_queue')::bigint) THEN
             RETURN '{"refused": "tenant_queue"}';
         END IF;
     END IF;

@@ -23,6 +23,7 @@ from threadgate.threads.models import CheckpointRef
 from threadgate.threads.state import States
 from threadgate.webhooks.allowlist import Allowlist
 from threadgate.worker.planner import is_valid_anywhere
+from threadgate.worker.quotas import quotas_for
 from threadgate.worker.services import RunServices
 from threadgate.worker.spec import FORMAT, Kwargs, RunSpec
 
@@ -100,11 +101,8 @@ class RunChecker:
         strategy = request.multitask_strategy
         if strategy in ("interrupt", "rollback") and not access.may(Permission.RUN):
             strategy = "reject"  # cancelling takes thread:run
-        limits = policy.limits_of(caller.tenant_id)
-        if any(decision.drops for decision in spec.decisions):
-            limits = {}  # refusing work must not wait for a quota
-        elif isinstance(cause, ChildRun):  # the parent has been counted, and would otherwise keep its children out
-            limits = {name: most for name, most in limits.items() if "tokens" in name}
+        # A child's parent has been counted, and would otherwise keep its children out.
+        limits = quotas_for(policy, spec, tokens_only=isinstance(cause, ChildRun))
         return Admission(
             run_id=spec.run_id,
             thread_id=access.thread_id,

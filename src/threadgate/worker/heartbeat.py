@@ -33,7 +33,9 @@ class WorkerLease:
 class Heartbeat:
     """Renews the lease. Its thread calls `on_change` when the lease has expired, or runs are back in the queue."""
 
-    def __init__(self, db: Database, lease_seconds: float, state_versions: dict[str, int], on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, db: Database, lease_seconds: float, state_versions: dict[str, int], on_change: Callable[[], None]
+    ) -> None:
         self._state_versions = state_versions
         self.lease = WorkerLease()
         self._db, self._lease_seconds, self._on_change = db, lease_seconds, on_change

@@ -17,6 +17,7 @@ from threadgate.logs import Ids, current_ids, log
 from threadgate.observability import report
 from threadgate.observability.steps import Step, StepKind
 from threadgate.worker.spec import RunSpec
+from threadgate.worker.tokens import Meter, is_cache_hit, reported_tokens
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -57,29 +58,36 @@ class Observer(BaseCallbackHandler):
         self._spec, self._writer, self._ids = spec, writer, ids
         self._loop = asyncio.get_running_loop()
         self._calls: dict[uuid.UUID, _Call] = {}
+        self._meters: dict[uuid.UUID, Meter] = {}
 
     def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: uuid.UUID, **details: Any) -> None:
         model = (details.get("metadata") or {}).get("ls_model_name") or (serialized or {}).get("name")
         self._start_call(run_id, "model", model)
+        self._meters[run_id] = Meter(messages[0] if messages else [])
 
     def on_llm_start(self, serialized: Any, prompts: Any, *, run_id: uuid.UUID, **details: Any) -> None:
-        self.on_chat_model_start(serialized, prompts, run_id=run_id, **details)
+        self.on_chat_model_start(serialized, [prompts], run_id=run_id, **details)
 
-    def on_llm_new_token(self, token: Any, **_: Any) -> None:
+    def on_llm_new_token(self, token: Any, *, run_id: uuid.UUID, chunk: Any = None, **_: Any) -> None:
         self.first_token_at = self.first_token_at or time.perf_counter()
+        if meter := self._meters.get(run_id):
+            meter.add(token, chunk)
 
     def on_llm_end(self, response: LLMResult, *, run_id: uuid.UUID, **_: Any) -> None:
-        used = _tokens_of(response)
-        if not any(used) and (call := self._calls.get(run_id)):
-            _warn_once_of_uncounted(str(call.name))
-        if asyncio._get_running_loop() is self._loop:
-            add_usage(self._writer, self._spec, 0, *used)
-        else:
-            self._loop.call_soon_threadsafe(add_usage, self._writer, self._spec, 0, *used)
+        used = (0, 0)
+        if self._meters.pop(run_id, None) and not is_cache_hit(response):
+            used = reported_tokens(response)
+            if not any(used) and (call := self._calls.get(run_id)):
+                _warn_once_of_uncounted(str(call.name))
+            self._charge(used)
         self._end_call(run_id, None, tokens=used)
 
     def on_llm_error(self, error: BaseException, *, run_id: uuid.UUID, **_: Any) -> None:
-        self._end_call(run_id, error)
+        meter, used = self._meters.pop(run_id, None), None
+        # A call that the provider refused cost nothing. One that we gave up on, or that broke off, did.
+        if meter and (meter.chunks or isinstance(error, asyncio.CancelledError)):
+            self._charge(used := meter.estimate())
+        self._end_call(run_id, error, tokens=used)
 
     def on_tool_start(self, serialized: Any, input_str: str, *, run_id: uuid.UUID, **_: Any) -> None:
         self._start_call(run_id, "tool", (serialized or {}).get("name"))
@@ -92,8 +100,16 @@ class Observer(BaseCallbackHandler):
 
     def end_open_calls(self) -> None:
         """Reports the calls that are still open as cancelled, since LangChain says nothing of those."""
+        for run_id in list(self._meters):
+            self.on_llm_error(asyncio.CancelledError(), run_id=run_id)
         for run_id in list(self._calls):
             self._end_call(run_id, asyncio.CancelledError())
+
+    def _charge(self, used: tuple[int, int]) -> None:
+        if asyncio._get_running_loop() is self._loop:
+            add_usage(self._writer, self._spec, 0, *used)
+        else:
+            self._loop.call_soon_threadsafe(add_usage, self._writer, self._spec, 0, *used)
 
     def _start_call(self, run_id: uuid.UUID, kind: StepKind, name: str | None) -> None:
         outer = current_ids()
@@ -123,27 +139,13 @@ def _ended_step(
     if isinstance(error, GraphInterrupt):
         return Step(kind, name, duration_ms, "interrupted")
     if isinstance(error, asyncio.CancelledError):
-        return Step(kind, name, duration_ms, "cancelled")
+        return Step(kind, name, duration_ms, "cancelled", tokens=tokens)
     if error is None or isinstance(error, GraphBubbleUp):
         return Step(kind, name, duration_ms, "ok", tokens=tokens)
-    return Step(kind, name, duration_ms, "error", type(error).__name__)
+    return Step(kind, name, duration_ms, "error", type(error).__name__, tokens=tokens)
 
 
 @functools.lru_cache(maxsize=256)
 def _warn_once_of_uncounted(model: str) -> None:
     advice = "/usage and token limits count its calls as 0. For ChatOpenAI with a base URL, set stream_usage=True."
     log.warning("model_reports_no_usage", model=model, advice=advice)
-
-
-def _tokens_of(response: LLMResult) -> tuple[int, int]:
-    for generations in response.generations:
-        for generation in generations[:1]:
-            if usage := getattr(getattr(generation, "message", None), "usage_metadata", None):
-                return _count(usage.get("input_tokens")), _count(usage.get("output_tokens"))
-    usage = (response.llm_output or {}).get("token_usage")
-    usage = usage if isinstance(usage, dict) else {}
-    return _count(usage.get("prompt_tokens")), _count(usage.get("completion_tokens"))
-
-
-def _count(reported: Any) -> int:
-    return reported if isinstance(reported, int) and 0 <= reported < 2**40 else 0

@@ -21,6 +21,7 @@ from threadgate.worker.graph_input import command_for, input_after
 from threadgate.worker.outcomes import Outcome, Progress, Settled
 from threadgate.worker.planner import is_valid_anywhere, without_ticket
 from threadgate.worker.publisher import StreamEnd, closing_events
+from threadgate.worker.quotas import require_tokens_left
 from threadgate.worker.services import RunServices
 from threadgate.worker.spec import Attempt, RunSpec
 from threadgate.worker.takeover import has_moved, plan_takeover
@@ -72,6 +73,8 @@ class Runner:
             await blocks.check(caller)
         elif await blocks.is_blocked(caller.tenant_id, self._spec.request.actor.identity, None):
             raise Blocked
+        if self._attempt.attempt == 1:  # the runs ahead of it may have spent the budget
+            await require_tokens_left(self._services.checkpoints.db, self._services.policy, self._spec)
 
     async def _find_access(self) -> ThreadAccess:
         spec = self._spec

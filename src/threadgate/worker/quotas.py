@@ -1,0 +1,32 @@
+"""The token budgets, which are checked when a run is accepted and again when it leaves the queue."""
+
+from typing import Any
+
+from threadgate.db.pool import Database
+from threadgate.encoding import dumps
+from threadgate.errors import QuotaExceeded
+from threadgate.project.policy import Policy
+from threadgate.worker.spec import RunSpec
+
+
+def quotas_for(policy: Policy, spec: RunSpec, *, tokens_only: bool) -> dict[str, int]:
+    if any(decision.drops for decision in spec.decisions):
+        return {}  # refusing work must not wait for a quota
+    limits = policy.limits_of(spec.caller.tenant_id)
+    return {name: most for name, most in limits.items() if "tokens" in name} if tokens_only else limits
+
+
+def quota_error(refusal: dict[str, Any]) -> QuotaExceeded:
+    """`refusal` is from the SQL function `exceeded_quota`."""
+    detail = f"The quota {refusal['quota']} of {refusal['allowed']} is used up."
+    return QuotaExceeded(detail, retry_after=int(refusal["retry_after"]))
+
+
+async def require_tokens_left(db: Database, policy: Policy, spec: RunSpec) -> None:
+    if budgets := quotas_for(policy, spec, tokens_only=True):
+        (row,) = await db.fetch(
+            "SELECT exceeded_quota(%(tenant_id)s, %(user_id)s, %(budgets)s::jsonb) AS refusal",
+            spec.caller.key() | {"budgets": dumps(budgets).decode()},
+        )
+        if row["refusal"]:
+            raise quota_error(row["refusal"])

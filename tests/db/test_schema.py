@@ -81,5 +81,5 @@ def test_the_sql_reads_every_field_of_the_write_path_and_no_other_key():
     committed = fields_of(*filter(dataclasses.is_dataclass, vars(changes).values()))
     admitted = fields_of(Admission, CronFiring, changes.GraphStamp, changes.KeyRow, changes.VoteRow)
     assert keys_read_from("commit_changes") == committed - {"approval_id"}  # only admission checks a vote by it
-    assert keys_read_from("admit_runs") == admitted
+    assert keys_read_from("admit_runs") == admitted | {"migrated"}  # a label of checkpoints
     assert keys_read_from("adopt_thread") == fields_of(Adoption, *state) | {"ts"}  # that one is a checkpoint's

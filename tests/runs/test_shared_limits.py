@@ -107,6 +107,12 @@ def test_queued_runs_stop_when_the_budget_is_spent(start, effects, tag):
     errors = [thread.join(run_id).get("__error__", {}).get("code") for run_id in runs]
     assert errors == [None] * 2 + ["quota_exceeded"] * 4
 
+    other = User(user.gateway, tenant="budget")
+    batch = ok(other.post("/runs/batch", json=[{"assistant_id": "agent", "input": said("hello")}] * 20))
+    for run in batch:
+        ok(other.get(f"/threads/{run['thread_id']}/runs/{run['run_id']}/join"))
+    assert tokens_of(other) == (6, 14)
+
 
 def test_tokens_of_cached_cancelled_and_broken_calls(start, effects, tag):
     gateway = start()

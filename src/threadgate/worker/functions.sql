@@ -86,6 +86,24 @@ BEGIN
         <= (SELECT count(*) FROM runs WHERE status = 'pending' AND crashes = last_try) / 16;
 END $$;
 
+-- How many runs that began before this one are likely to spend what is left of a token budget, or 0 if they are not.
+-- Each is expected to cost today's average, and at least 1,000 tokens. A child waits for none: its parent may be one.
+CREATE FUNCTION runs_spending_budget(run uuid, budgets jsonb) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce(max(ahead.runs), 0)
+    FROM runs AS me JOIN threads USING (thread_id), jsonb_each_text(budgets) AS budget, LATERAL (
+        SELECT count(*) AS runs FROM runs
+        WHERE status = 'running' AND tenant_id = me.tenant_id AND (user_id = me.user_id OR budget.key ^@ 'tenant_')
+          AND (started_at, run_id) < (me.started_at, me.run_id)
+    ) AS ahead, LATERAL (
+        SELECT coalesce(sum(input_tokens + output_tokens), 0) AS tokens, nullif(sum(usage.runs), 0) AS runs FROM usage
+        WHERE tenant_id = me.tenant_id AND day = (now() AT TIME ZONE 'UTC')::date
+          AND (user_id = me.user_id OR budget.key ^@ 'tenant_')
+    ) AS spent
+    WHERE me.run_id = run AND threads.parent_id IS NULL
+      AND spent.tokens + ahead.runs * greatest(spent.tokens / spent.runs, 1000) >= budget.value::bigint;
+END $$;
+
 -- Puts a running run back in the queue. From here on, its worker's writes are refused.
 CREATE FUNCTION requeue_run(run uuid, worker uuid, broke boolean, blamed boolean) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE

@@ -1,5 +1,6 @@
 """The token budgets, which are checked when a run is accepted and again when it leaves the queue."""
 
+import asyncio
 from typing import Any
 
 from threadgate.db.pool import Database
@@ -7,6 +8,8 @@ from threadgate.encoding import dumps
 from threadgate.errors import QuotaExceeded
 from threadgate.project.policy import Policy
 from threadgate.worker.spec import RunSpec
+
+_LONGEST_PAUSE_SECONDS = 5
 
 
 def quotas_for(policy: Policy, spec: RunSpec, *, tokens_only: bool) -> dict[str, int]:
@@ -23,10 +26,16 @@ def quota_error(refusal: dict[str, Any]) -> QuotaExceeded:
 
 
 async def require_tokens_left(db: Database, policy: Policy, spec: RunSpec) -> None:
-    if budgets := quotas_for(policy, spec, tokens_only=True):
+    """Near a budget's end it waits for the runs ahead, or a batch that left the queue together would all pass."""
+    budgets = quotas_for(policy, spec, tokens_only=True)
+    while budgets:
         (row,) = await db.fetch(
-            "SELECT exceeded_quota(%(tenant_id)s, %(user_id)s, %(budgets)s::jsonb) AS refusal",
-            spec.caller.key() | {"budgets": dumps(budgets).decode()},
+            "SELECT exceeded_quota(%(tenant_id)s, %(user_id)s, %(budgets)s::jsonb) AS refusal,"
+            " runs_spending_budget(%(run_id)s, %(budgets)s::jsonb) AS ahead",
+            spec.caller.key() | {"run_id": spec.run_id, "budgets": dumps(budgets).decode()},
         )
         if row["refusal"]:
             raise quota_error(row["refusal"])
+        if not row["ahead"]:
+            return
+        await asyncio.sleep(min(0.25 * row["ahead"], _LONGEST_PAUSE_SECONDS))

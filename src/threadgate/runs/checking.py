@@ -23,6 +23,7 @@ from threadgate.threads.models import CheckpointRef
 from threadgate.threads.state import States
 from threadgate.webhooks.allowlist import Allowlist
 from threadgate.worker.planner import is_valid_anywhere
+from threadgate.worker.quotas import quotas_for
 from threadgate.worker.services import RunServices
 from threadgate.worker.spec import FORMAT, Kwargs, RunSpec
 
@@ -73,6 +74,10 @@ class RunChecker:
         graphs, planner = self._services.graphs, self._services.planner
         planner.require_graph_use(access, spec)
         if access.graph_id and planner.may_have_drifted(spec, access.stamp):
+            if await self._services.drift.is_for_newer_replica(access.thread_id, spec.graph_id):
+                if spec.kwargs.input is None and not spec.decisions:
+                    access.require(Permission.RESUME, Permission.RUN, Permission.APPROVE)
+                return  # this replica's graph would misread the thread, so the one that takes the run judges it
             async with graphs.open(spec.graph_id, spec.invocation(), "threads.read") as graph:
                 await planner.check_drift(spec, graph)
         fixed = graphs.fixed(spec.graph_id)
@@ -96,11 +101,8 @@ class RunChecker:
         strategy = request.multitask_strategy
         if strategy in ("interrupt", "rollback") and not access.may(Permission.RUN):
             strategy = "reject"  # cancelling takes thread:run
-        limits = policy.limits_of(caller.tenant_id)
-        if any(decision.drops for decision in spec.decisions):
-            limits = {}  # refusing work must not wait for a quota
-        elif isinstance(cause, ChildRun):  # the parent has been counted, and would otherwise keep its children out
-            limits = {name: most for name, most in limits.items() if "tokens" in name}
+        # A child's parent has been counted, and would otherwise keep its children out.
+        limits = quotas_for(policy, spec, tokens_only=isinstance(cause, ChildRun))
         return Admission(
             run_id=spec.run_id,
             thread_id=access.thread_id,
@@ -109,6 +111,7 @@ class RunChecker:
             user_id=caller.user_id,
             on_behalf_of=spec.on_behalf_of,
             stamp=self._services.drift.stamp(spec.graph_id),
+            state_version=self._services.drift.versions[spec.graph_id],
             assistant_id=spec.request.assistant_id,
             metadata=spec.metadata,
             format=FORMAT,

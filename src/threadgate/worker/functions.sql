@@ -19,6 +19,8 @@ RETURNS TABLE (
 DECLARE
     candidate record;
     thread record;
+    versions jsonb := (SELECT state_versions FROM workers WHERE worker_id = worker);
+    needed integer;
 BEGIN
     FOR candidate IN
         WITH RECURSIVE waiting (tenant_id) AS (  -- steps from tenant to tenant, however many runs each has
@@ -32,9 +34,13 @@ BEGIN
             FROM waiting WHERE tenant_id IS NOT NULL
         )
         SELECT due.* FROM load, LATERAL (
-            SELECT run_id, thread_id, start_at, crashes FROM runs
+            SELECT run_id, thread_id, graph_id, state_version, start_at, crashes FROM runs
             WHERE status = 'pending' AND tenant_id = load.tenant_id AND start_at <= now() AND graph_id = ANY (graphs)
               AND format <= newest_format  -- a later release's run waits for a replica of that release
+              -- So does a later deploy's. If none is back in ten minutes, it was rolled back, and the drift guard decides.
+              AND (state_version <= coalesce((versions ->> graph_id)::integer, 1)
+                   OR greatest(start_at, updated_at) < now() - interval '10 minutes'
+                      AND NOT is_version_served(graph_id, state_version))
               AND (waiting_for IS NULL OR cancel IS NOT NULL) AND is_next_on_its_thread(run_id, thread_id, start_at)
               AND (crashes <> last_try OR cancel IS NOT NULL OR (SELECT has_room_for_suspect(worker, last_try)))
             ORDER BY start_at LIMIT room
@@ -46,6 +52,12 @@ BEGIN
         FOR NO KEY UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND;
         CONTINUE WHEN NOT is_next_on_its_thread(candidate.run_id, candidate.thread_id, candidate.start_at);
+        needed := stored_state_version(candidate.thread_id, candidate.graph_id, NULL);
+        IF needed > greatest(candidate.state_version, (versions ->> candidate.graph_id)::integer) THEN
+            -- A later deploy has migrated the thread.
+            UPDATE runs SET state_version = needed, updated_at = now() WHERE run_id = candidate.run_id;
+            CONTINUE;
+        END IF;
         RETURN QUERY
         WITH taken AS (
             UPDATE runs SET status = 'running', worker_id = worker, attempt = attempt + 1, waiting_for = NULL,
@@ -73,6 +85,24 @@ CREATE FUNCTION has_room_for_suspect(worker uuid, last_try integer) RETURNS bool
 BEGIN
     RETURN (SELECT count(*) FROM runs WHERE status = 'running' AND worker_id = worker AND crashes = last_try)
         <= (SELECT count(*) FROM runs WHERE status = 'pending' AND crashes = last_try) / 16;
+END $$;
+
+-- How many runs that began before this one are likely to spend what is left of a token budget, or 0 if they are not.
+-- Each is expected to cost today's average, and at least 1,000 tokens. A child waits for none: its parent may be one.
+CREATE FUNCTION runs_spending_budget(run uuid, budgets jsonb) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce(max(ahead.runs), 0)
+    FROM runs AS me JOIN threads USING (thread_id), jsonb_each_text(budgets) AS budget, LATERAL (
+        SELECT count(*) AS runs FROM runs
+        WHERE status = 'running' AND tenant_id = me.tenant_id AND (user_id = me.user_id OR budget.key ^@ 'tenant_')
+          AND (started_at, run_id) < (me.started_at, me.run_id)
+    ) AS ahead, LATERAL (
+        SELECT coalesce(sum(input_tokens + output_tokens), 0) AS tokens, nullif(sum(usage.runs), 0) AS runs FROM usage
+        WHERE tenant_id = me.tenant_id AND day = (now() AT TIME ZONE 'UTC')::date
+          AND (user_id = me.user_id OR budget.key ^@ 'tenant_')
+    ) AS spent
+    WHERE me.run_id = run AND threads.parent_id IS NULL
+      AND spent.tokens + ahead.runs * greatest(spent.tokens / spent.runs, 1000) >= budget.value::bigint;
 END $$;
 
 -- Puts a running run back in the queue. From here on, its worker's writes are refused.

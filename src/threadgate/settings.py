@@ -1,22 +1,44 @@
 """THREADGATE_* variables, from the environment or a .env file in the working directory."""
 
 import difflib
+import json
 import os
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from dotenv import dotenv_values
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
+from threadgate.env_file import PREFIX as PREFIX
+from threadgate.env_file import read_env_file
 from threadgate.errors import StartupError
 from threadgate.fields import describe
 
-PREFIX = "THREADGATE_"
+_QUOTES = tuple("\"'\u201c\u201d\u2018\u2019")
+# What Kubernetes sets for each service whose name begins with "threadgate".
+_SERVICE_LINK = re.compile(r"^\w*(_SERVICE_(HOST|PORT\w*)=|_PORT_\d+_(TCP|UDP|SCTP)\w*=|_PORT=(tcp|udp|sctp)://)")
 
 
 def _split(value: Any) -> Any:
-    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    if re.match(r"\s*\[(?![\da-fA-F]*:)", value):  # an IPv6 address has brackets too
+        try:
+            return json.loads(value)
+        except ValueError:
+            raise ValueError('write a list as a,b or as a JSON array, such as ["a", "b"]') from None
+    parts = [part.strip() for part in value.split(",") if part.strip()]
+    if any(part.startswith(_QUOTES) or part.endswith(_QUOTES) or ";" in part for part in parts):
+        raise ValueError("separate the entries with commas, and put no quotes around them")
+    return parts
+
+
+def _some_tenants(value: Any) -> Any:
+    tenants = _split(value)
+    if isinstance(value, str) and not tenants:
+        raise ValueError("names no tenant. Leave it unset to allow any")
+    return tenants
 
 
 def _hours(window: str) -> str:
@@ -47,9 +69,10 @@ class IssuerSettings(BaseModel):
     claim_tenant: str = "tenant_id"
     claim_session: str = "sid"
     claim_scope: CommaSeparated = ["scope"]
+    trust_client_scopes: bool = False
     claim_roles: CommaSeparated = ["roles"]
     fixed_tenant: str | None = None
-    allowed_tenants: CommaSeparated = []
+    allowed_tenants: Annotated[list[str], NoDecode, BeforeValidator(_some_tenants)] = []
 
 
 class Settings(BaseSettings, IssuerSettings):
@@ -114,25 +137,29 @@ class Settings(BaseSettings, IssuerSettings):
 
 
 def load_settings(**overrides: Any) -> Settings:
-    file = os.environ.get(f"{PREFIX}ENV_FILE", ".env")
+    named_file = os.environ.get(f"{PREFIX}ENV_FILE")
+    if named_file and not Path(named_file).exists():
+        raise StartupError(f"{PREFIX}ENV_FILE names {named_file}, which does not exist.")
+    file = ".env" if named_file is None else named_file
+    for name, value in [*os.environ.items(), *read_env_file(Path(file)).items()]:
+        if name.upper().startswith(PREFIX):
+            _check_variable(name.upper(), value)
     try:
-        _refuse_misspellings([*os.environ, *dotenv_values(file, encoding="utf-8-sig")])
         return Settings(**{"_env_file": file, **overrides})
-    except OSError as error:
-        raise StartupError(f"Cannot read {file}: {error.strerror}.") from None
     except ValidationError as error:
         named = [{**e, "loc": (PREFIX + str(e["loc"][0]).upper(), *e["loc"][1:])} for e in error.errors()]
         raise StartupError(describe(named)) from None
     except SettingsError as error:
         raise StartupError(f"A {PREFIX}* variable that must hold JSON does not: {error}.") from None
-    except UnicodeError:
-        raise StartupError(".env is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def _refuse_misspellings(names: list[str]) -> None:
-    """An ignored setting may drop a protection. Only near misses count: Kubernetes sets THREADGATE_PORT and more."""
-    for name in map(str.upper, names):
-        field = name.removeprefix(PREFIX).lower()
-        if name.startswith(PREFIX) and field not in (*Settings.model_fields, "test_database_url"):
-            for close in difflib.get_close_matches(field, Settings.model_fields, 1, 0.85):
-                raise StartupError(f"{name} is not a setting. Did you mean {PREFIX}{close.upper()}?")
+def _check_variable(name: str, value: str) -> None:
+    """A setting that is ignored or misread may drop a protection."""
+    field = name.removeprefix(PREFIX).lower()
+    if field in Settings.model_fields:
+        if value.startswith(_QUOTES) and value.endswith(_QUOTES) and not field.endswith("_secret"):
+            raise StartupError(f"{name} has quotes as part of its value. Remove them.")
+    elif field not in ("env_file", "test_database_url") and not _SERVICE_LINK.search(f"{name}={value}"):
+        close = difflib.get_close_matches(field, Settings.model_fields, 1, 0.7)
+        advice = f"Did you mean {PREFIX}{close[0].upper()}?" if close else "Remove it, or rename it."
+        raise StartupError(f"{name} is not a setting. {advice}")

@@ -202,7 +202,7 @@ async def test_a_wrong_address_stops_the_start(provider):
 
 async def test_remapped_claims(provider):
     names = {"claim_user": "a.b.c", "claim_tenant": "org.id", "claim_scope": "scp,app.can", "claim_session": "login"}
-    authenticator = await started(settings_for(provider, **names))
+    authenticator = await started(settings_for(provider, **names, trust_client_scopes=True))
     moved = {"a": {}, "a.b": {"c": "pat"}, "org.id": "literal", "org": {"id": "nested"}, "login": "l-1"}
     token = key().sign(claims_of(provider, **moved, scp="one two", app={"can": [READ, 7]}))
     caller = await authenticator.authenticate(token, None)

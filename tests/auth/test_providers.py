@@ -6,9 +6,10 @@ import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import httpx
 import pytest
 
-from tests.helpers import CLERK, READ, RUN
+from tests.helpers import ADMIN, CLERK, READ, RUN, ok, refused
 from tests.identity_provider import Provider, key, refusal, started
 from threadgate.project.policy import Policy
 from threadgate.settings import load_settings
@@ -63,6 +64,7 @@ SHAPES = {
             "aud": ["threadgate", "account"],
             "sub": "f:ldap:j.doe",
             "sid": "s-1",
+            "azp": "web",
             "organization": ["acme"],
             "scope": "openid organization",
             "realm_access": {"roles": ["member"]},
@@ -72,20 +74,26 @@ SHAPES = {
         "s-1",
         discovery=True,
         also=[{"organization": "acme"}, {"organization": {"acme": {"id": PERSON}}}, {"organization": {"acme": {}}}],
-        refused=[({"organization": ["acme", "globex"]}, "several"), ({"aud": None}, "aud"), ({"sub": None}, "sub")],
+        refused=[
+            ({"organization": ["acme", "globex"]}, "several"),
+            ({"aud": None}, "aud"),
+            ({"sub": None}, "sub"),
+            ({"typ": "ID"}, "ID token"),
+        ],
     ),
     "Microsoft Entra ID, one directory": Shape(
         f"https://login.microsoftonline.com/{ONE}/discovery/v2.0/keys",
-        ENTRA_CLAIMS | {"roles": ["finance"]},
-        ("acme", PERSON, {READ, RUN}, {"finance"}),
+        ENTRA_CLAIMS | {"roles": ["member"]},
+        ("acme", PERSON, {READ, RUN}, {"member"}),
         discovery=True,
         key_members={"alg": None, "issuer": ENTRA("{tenantid}")},
-        refused=[({"iss": ENTRA(TWO), "tid": TWO}, "issuer")],
+        refused=[({"iss": ENTRA(TWO), "tid": TWO}, "issuer"), ({"scp": None, "nonce": "n"}, "ID token")],
     ),
     "Microsoft Entra ID, many directories": Shape(
         "https://login.microsoftonline.com/common/discovery/v2.0/keys",
         ENTRA_CLAIMS,
-        (ONE, PERSON, {READ, RUN}, set()),
+        (ONE, PERSON, {READ}, set()),
+        also=[{"scp": None, "azp": API}],  # an application's own token
         key_members={"alg": None, "issuer": ENTRA("{tenantid}")},
         refused=[({"tid": TWO}, "does not match"), ({"iss": ENTRA(THREE), "tid": THREE}, "may not speak")],
     ),
@@ -114,9 +122,9 @@ SHAPES = {
             "uid": "00u1abc",
             "tenant_id": "acme",
             "scp": [READ, RUN],
-            "groups": ["Finance Team"],
+            "groups": ["Finance Team", "member"],
         },
-        ("acme", "00u1abc", {READ, RUN}, {"Finance Team"}),
+        ("acme", "00u1abc", {READ, RUN}, {"Finance Team", "member"}),
         discovery=True,
         refused=[({"uid": None}, "uid")],
     ),
@@ -131,8 +139,13 @@ SHAPES = {
         },
         ("org_2z", "user_2x", set(CLERK), {"member"}),
         "sess_2y",
-        also=[{"azp": "https://example.com"}],
-        refused=[({"azp": "https://other.example"}, "azp"), ({"azp": None}, "azp"), ({"o": None}, "o.id")],
+        also=[{"azp": "https://example.com"}, {"sts": "active"}],
+        refused=[
+            ({"azp": "https://other.example"}, "azp"),
+            ({"azp": None}, "azp"),
+            ({"o": None}, "o.id"),
+            ({"sts": "pending"}, "pending"),
+        ],
     ),
     "Supabase": Shape(
         "https://example.supabase.co/auth/v1/.well-known/jwks.json",
@@ -263,3 +276,38 @@ async def test_one_issuer_cannot_claim_anothers_tenants(internet, tmp_path):
         assert "may not speak" in await refusal(authenticator, token(issuer, named))
     assert "does not publish" in await refusal(authenticator, token(GLOBEX, "globex", signers[MAIN]))
     assert "not trusted" in await refusal(authenticator, token("https://other.example", "acme", signers[MAIN]))
+
+
+@pytest.mark.parametrize("name", SHAPES)
+async def test_what_a_client_asks_for_gives_a_user_nothing(name, internet, tmp_path):
+    shape, local = SHAPES[name], internet.local
+    signer = key("first", shape.algorithm)
+    internet.publish(signer, at=local(shape.keys_at), issuer=local(shape.claims["iss"]))
+    authenticator = await internet.follow(name, tmp_path)
+    asked = f"{READ} {ADMIN} payments:write"
+    claims = {"azp": "console"} | shape.claims | {"scope": asked, "scp": asked}
+    caller = await authenticator.authenticate(internet.token(signer, claims), None)
+    assert {READ} <= caller.permissions <= shape.caller[2]
+
+
+def test_only_a_role_lets_the_console_erase_a_tenant(internet, launch, project):
+    config = project("chat", files={"threadgate.toml": f'[roles]\nboss = ["{READ}", "{ADMIN}"]'})
+    gateway = launch(
+        config=config,
+        jwt_secret="",
+        jwt_issuer=OKTA,
+        jwt_audience="api",
+        jwks_url=internet.publish(key()),
+        claim_scope="scp",
+    )
+
+    def erase(scopes, roles):
+        token = key().sign(
+            {"iss": OKTA, "aud": "api", "sub": "pat", "tenant_id": "acme", "scp": scopes, "roles": roles}
+        )
+        return httpx.delete(f"{gateway.url}/admin/tenants/acme", headers={"Authorization": f"Bearer {token}"})
+
+    refused(erase([READ, ADMIN], []), 403)
+    refused(erase([READ], ["boss"]), 403)
+    ok(erase([READ, ADMIN], ["boss"]))
+    ok(erase(["openid"], ["boss"]))

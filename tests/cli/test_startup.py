@@ -86,6 +86,8 @@ def assert_started(result):
         ({"extra_issuers": extra_issuers({"fixed_tenant": "a"}, {"allowed_tenants": ["a"]})}, "a belongs to two"),
         ({"extra_issuers": extra_issuers({"fixed_tenant": "a", "jwt_issuer": "test"})}, "test is listed twice"),
         ({"extra_issuers": extra_issuers({"tenant": "a"})}, "THREADGATE_EXTRA_ISSUERS.0.tenant: unknown key"),
+        ({"archive_dir": "old"}, "THREADGATE_ARCHIVE_DIR is not a setting. Did you mean THREADGATE_ARCHIVE_URL"),
+        ({"env_file": "prod.env"}, "THREADGATE_ENV_FILE names prod.env, which does not exist"),
         ({"max_steps": "many"}, "THREADGATE_MAX_STEPS"),
     ],
     ids=lambda value: "-".join(value) if isinstance(value, dict) else "",
@@ -126,6 +128,7 @@ def test_a_wrong_setting(settings, cause, serve):
         ("langgraph.json", f"// our graphs\n{manifest()}", "cannot be read as JSON.* line 1 column 1"),
         ("langgraph.json", "", "cannot be read as JSON"),
         ("threadgate.toml", "[roles]".encode("utf-16"), "threadgate.toml is not UTF-8"),
+        (".env", '# ours\n\nTHREADGATE_ALLOWED_TENANTS="acme","globex"', ".env, line 3: "),
         (".env", DOTENV.encode("utf-16"), ".env is not UTF-8"),
     ],
     ids=lambda value: value if isinstance(value, str) and re.fullmatch(r"[\w.]+", value) else "",
@@ -194,3 +197,11 @@ def test_a_route_of_the_projects_that_would_never_be_called(serve):
     webapp = "import fastapi\napp = fastapi.FastAPI()\napp.get('/threads/recent')(lambda: [])"
     files = {"langgraph.json": manifest(http={"app": "./webapp.py:app"}), "webapp.py": webapp}
     assert_stopped(serve(files), r"GET /threads/recent would never be called.* /threads/\{thread_id\}")
+
+
+def test_a_projects_own_env_file(serve):
+    files = {"langgraph.json": manifest(env="keys.env")}
+    assert_stopped(serve(files | {"keys.env": 'KEY="hunter2'}), "keys.env, line 1: ")
+    unread = files | {"keys.env": "THREADGATE_ALLOWED_TENANTS=acme"}
+    assert_stopped(serve(unread), "THREADGATE_ALLOWED_TENANTS .* THREADGATE_ENV_FILE")
+    assert_started(serve(unread, env_file="keys.env"))

@@ -24,7 +24,7 @@ class Caller:
     tenant_id: str
     user_id: str
     session_id: str
-    # Every scope of the token, ours or not, and what policy adds for its roles.
+    # The scopes that the user holds, ours or not, and what policy adds for their roles.
     permissions: frozenset[str]
     roles: frozenset[str]
     expires_at: float

@@ -13,9 +13,11 @@ from threadgate.auth import claims as read
 from threadgate.auth.caller import Caller
 from threadgate.auth.issuers import check_issuer, tenants_of, variable
 from threadgate.auth.keys import KeySet
+from threadgate.auth.oauth import read_scopes, refuse_unless_for_access
 from threadgate.errors import InvalidToken, StartupError
 from threadgate.settings import PREFIX, IssuerSettings, Settings
 
+Words = frozenset[str]
 _REMEMBERED_TOKENS = 10_000
 _TENANT_PLACEHOLDER = "{tenantid}"  # Microsoft Entra ID has an issuer per tenant, and writes it so
 _SESSION_LABEL = re.compile(r"[\w.:@|+=/-]{1,128}", re.ASCII)
@@ -75,13 +77,12 @@ class Issuer:
         for name, expected in settings.jwt_required_claims.items():
             if not read.satisfies(read.find_claim(claims, name), expected):
                 raise InvalidToken(f"The token's {name} claim does not have the required value.")
+        refuse_unless_for_access(claims)
         return tenant, claims
 
 
 class Authenticator:
-    def __init__(
-        self, settings: Settings, permissions_of: Callable[[frozenset[str], frozenset[str]], frozenset[str]]
-    ) -> None:
+    def __init__(self, settings: Settings, permissions_of: Callable[[Words, Words, Words], Words]) -> None:
         self._permissions_of = permissions_of
         self._verified: OrderedDict[bytes, tuple[Caller, KeySet | None, float | None]] = OrderedDict()
         self._issuers = [Issuer(settings)]
@@ -143,7 +144,7 @@ class Authenticator:
             # The signature is left out: it has several spellings, which would each be a new session.
             session = session_header if labelled else hashlib.sha256(token.rpartition(".")[0].encode()).hexdigest()[:24]
         roles = read.words(claims, settings.claim_roles)
-        permissions = self._permissions_of(read.words(claims, settings.claim_scope), roles)
+        permissions = self._permissions_of(*read_scopes(claims, settings), roles)
         user = read.identifier(claims, settings.claim_user)
         return Caller(tenant, user, session, permissions, roles, expires_at), issuer.keys
 

@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 from typing import Any, Literal
 
-from dotenv import dotenv_values
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from threadgate.env_file import PREFIX, read_env_file
 from threadgate.errors import StartupError
 from threadgate.fields import Name, Text, describe
 from threadgate.logs import log
@@ -114,20 +114,28 @@ class Manifest(_Section):
         """Make the project's modules importable and its variables visible. The real environment wins."""
         sys.path[:0] = [str(folder) for folder in self.source_folders() if str(folder) not in sys.path]
         variables: dict[str, Any] = self.env if isinstance(self.env, dict) else self._read_env_file(self.env)
+        _refuse_unread_settings(variables)
         for name, value in variables.items():
             if value is not None:
                 os.environ.setdefault(name, value)
 
-    def _read_env_file(self, name: str) -> dict[str, str | None]:
+    def _read_env_file(self, name: str) -> dict[str, str]:
         file = self.folder / name
         if not file.is_file():
             log.warning("env_file_missing", file=str(file))  # usual in production, where the platform sets variables
-        try:
-            return dotenv_values(file, encoding="utf-8-sig")
-        except OSError as error:
-            raise StartupError(f"Cannot read {file}: {error.strerror}.") from None
-        except UnicodeError:
-            raise StartupError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+        return read_env_file(file)
+
+
+def _refuse_unread_settings(variables: dict[str, Any]) -> None:
+    """Settings are read before a project's variables are, so one that only the project has would be ignored."""
+    if f"{PREFIX}ENV_FILE" in os.environ:
+        return  # the operator has said where the settings are
+    names = {name for name, value in variables.items() if name.startswith(PREFIX) and value} - os.environ.keys()
+    if names and (unread := names - read_env_file(Path(".env")).keys()):
+        raise StartupError(
+            f"{min(unread)} is in the `env` of langgraph.json, where settings are not read. Move it to the"
+            f" environment or to .env in the working directory, or name its file in {PREFIX}ENV_FILE."
+        )
 
 
 def load_manifest(file: Path) -> Manifest:

@@ -112,10 +112,15 @@ class Policy(_Section):
     def graph(self, graph_id: str | None) -> GraphPolicy:
         return self.graphs.get(graph_id or "", _UNRESTRICTED)
 
-    def permissions_of(self, scopes: frozenset[str], roles: frozenset[str]) -> frozenset[str]:
+    def permissions_of(
+        self, scopes: frozenset[str], client_scopes: frozenset[str], roles: frozenset[str]
+    ) -> frozenset[str]:
+        """The user's `scopes` and `roles` grant permissions. What their client asked for can only take some away."""
         granted = scopes.union(*(self.roles[role] for role in roles if role in self.roles))
         # A token that names any permission of ours was narrowed on purpose.
-        return granted | self.default_permissions if scopes.isdisjoint(_OURS) else granted
+        if scopes.isdisjoint(_OURS):
+            granted |= self.default_permissions
+        return granted if client_scopes.isdisjoint(_OURS) else granted - (_OURS - client_scopes)
 
     def may_use(self, caller: Caller, graph_id: str) -> bool:
         rules = self.graph(graph_id)

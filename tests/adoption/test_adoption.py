@@ -134,6 +134,13 @@ def test_the_file_is_read_as_spreadsheets_save_it(tmp_path, saved):
         (b"t,acme,zoe,chat\n", "no header row"),
         (b"thread,user,user_id,tenant,graph\n", "two columns for the user"),
         ((HEADER + "t,acme,1.08E+20,chat\n").encode(), "saved as a number"),
+        *[
+            ((HEADER + f"t,{owner},chat\n").encode(), "missing value")
+            for cell in ("NULL", "\\N", "None", "nan", "<NA>", "#N/A", "#REF!", "#NV", "(null)", "-", "undefined")
+            for owner in (f"acme,{cell}", f"{cell},zoe")
+        ],
+        ((HEADER + "t,acme,=B2,chat\n").encode(), "formula"),
+        ((HEADER + "t,acme,'00042,chat\n").encode(), "quote"),
         ((HEADER + "t,acme,,chat\n").encode(), "the user is empty"),
         ((HEADER + "t,acme,Doe, Jane,chat\n").encode(), "more cells than the header"),
     ],
@@ -146,6 +153,13 @@ def test_a_file_that_could_name_the_wrong_owner_is_refused(tmp_path, saved, caus
         claims, problem = [], str(error)
     assert claims == []
     assert cause in problem
+
+
+@pytest.mark.parametrize(("cell", "user"), [('="00042"', "00042"), ('"=""00042"""', "00042"), ('="nan"', "nan")])
+def test_a_cell_that_is_marked_as_text_is_taken_as_written(tmp_path, cell, user):
+    (tmp_path / "owners.csv").write_text(f"{HEADER}t,acme,{cell},chat\n")
+    (claim,), problems = read_claims(tmp_path / "owners.csv")
+    assert (claim.user_id, problems) == (user, [])
 
 
 def test_the_manuals_way_to_bring_in_a_message_history(alice):

@@ -17,6 +17,14 @@ COLUMNS = ("thread", "tenant", "user", "graph")
 _LINES_ABOVE_HEADER = 30
 # What a spreadsheet makes of an id that it takes for a number. The digits that it dropped cannot be had back.
 _MANGLED_NUMBER = re.compile(r"\d[.,]\d+E\+\d+|\dE\+\d+|\d+[.,]0+|\d{1,3}([,\xa0\u202f]\d{3})+", re.IGNORECASE)
+# What databases, programs and spreadsheets write where they have no value. A spreadsheet's errors vary by language.
+_NO_VALUE = re.compile(
+    r"[(<\[]?(null|none|nil|nan|nat|n/?a|undefined|unknown|blank|empty|\\N|[-?\u2013\u2014]+)[)>\]]?"
+    r"|#([^\W\d]|/)[\w/]*[!?]|#(N/\w|NV|NB)|#+|Err:\d+",
+    re.IGNORECASE,
+)
+# How exports keep a spreadsheet from taking an id for a number.
+_MARKED_AS_TEXT = re.compile(r'="([^"]*)"')
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +58,7 @@ def read_claims(file: Path) -> tuple[list[Claim], list[tuple[int, str]]]:
             elif problem := next(filter(None, map(_check_cell, COLUMNS, values)), None):
                 problems.append((line, problem))
             else:
-                claims.append(Claim(line, *values))
+                claims.append(Claim(line, *map(_text_of, values)))
     except csv.Error as error:
         raise StartupError(f"{file} cannot be read as CSV: {error}.") from None
     return claims, problems
@@ -79,11 +87,31 @@ def _column_name(cell: str) -> str:
     return re.sub(r"[\W_]", "", cell).lower().removesuffix("id")
 
 
-def _check_cell(column: str, value: str) -> str | None:
+def _text_of(cell: str) -> str:
+    return marked[1] if (marked := _MARKED_AS_TEXT.fullmatch(cell)) else cell
+
+
+def _check_cell(column: str, cell: str) -> str | None:
+    value = _text_of(cell)
     if not value:
         return f"the {column} is empty"
     if not is_identifier(value):
         return f"the {column} {value[:60]!r} is not printable text of at most {MAX_ID_LENGTH} characters"
+    if value != cell:
+        return None  # marked as text, so meant as written
+    # A wrong thread or graph is not found later, but any text can be an owner.
+    if column in ("tenant", "user") and (doubt := _doubt_about_owner(value)):
+        return f'the {column} {value!r} {doubt}. Correct it, or write ="{value}" if that is the id'
     if column != "graph" and _MANGLED_NUMBER.fullmatch(value):
         return f"the {column} {value!r} was saved as a number. Format the column as text, and enter its ids again"
+    return None
+
+
+def _doubt_about_owner(value: str) -> str | None:
+    if _NO_VALUE.fullmatch(value):
+        return "stands for a missing value"
+    if value.startswith("="):
+        return "is a formula"
+    if value.startswith(("'", '"', "\u2018", "\u201c")):
+        return "begins with a quote"
     return None

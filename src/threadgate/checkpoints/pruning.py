@@ -1,10 +1,12 @@
 """Drops a thread's history."""
 
+import re
 from collections import defaultdict
 
 import orjson
 
 from threadgate.checkpoints.deltas import Key
+from threadgate.checkpoints.layout import Checkpoint
 from threadgate.checkpoints.rewriting import Overtaken, Rewriter, rewrite
 from threadgate.db.pool import Database
 
@@ -12,6 +14,15 @@ from threadgate.db.pool import Database
 _TAKE_FENCE = (
     "UPDATE threads SET fence = nextval('fences') WHERE thread_id = %(thread)s AND open_runs = 0 RETURNING fence"
 )
+# A parent records a call's result as the id of its child's checkpoint, and reads that again when it goes on.
+_CALLS_OF_UNFINISHED_PARENT = """
+    SELECT result FROM threads AS child
+    JOIN threads AS parent ON parent.thread_id = child.parent_id JOIN effects ON effects.thread_id = parent.thread_id
+    WHERE child.thread_id = %(thread)s AND starts_with(effect_id, 'child:') AND result IS NOT NULL
+      AND (parent.open_runs > 0 OR parent.status <> 'idle'
+           OR EXISTS (SELECT FROM pauses WHERE pauses.thread_id = parent.thread_id))
+"""
+_ID = re.compile(rb"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 async def keep_latest(db: Database, thread_id: str) -> bool:
@@ -22,9 +33,15 @@ async def keep_latest(db: Database, thread_id: str) -> bool:
     return bool(await rewrite(db, thread_id, lambda thread: _prune(thread, taken["fence"])))
 
 
+async def _results_for_parent(thread: Rewriter) -> list[Checkpoint]:
+    calls = await thread.db.fetch(_CALLS_OF_UNFINISHED_PARENT, {"thread": thread.thread_id})
+    named = {found.decode() for call in calls for found in _ID.findall(call["result"])}
+    return [one for one in thread.layout.namespaces.get("", {}).values() if one.id in named]
+
+
 async def _prune(thread: Rewriter, fence: int) -> bool:
     layout = thread.layout
-    kept = layout.needed_by(layout.heads())
+    kept = layout.needed_by([*layout.heads(), *await _results_for_parent(thread)])
     addresses = {(one.namespace, one.id) for one in kept}
     blobs = {key for one in kept for key in one.blob_keys()}
     losing_base: set[Key] = {

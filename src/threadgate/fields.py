@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 import orjson
-from pydantic import AfterValidator, BaseModel, Field, GetPydanticSchema, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, GetPydanticSchema, model_validator
 from pydantic_core import core_schema
 
 from threadgate.errors import InvalidRequest
@@ -45,6 +45,12 @@ class RequestModel(BaseModel):
         if isinstance(data, dict) and None in data.values():
             return {key: value for key, value in data.items() if value is not None}
         return data
+
+
+class StrictRequest(RequestModel):
+    """A filter, or a request that destroys something. A misspelt key would widen it, so an unknown one is refused."""
+
+    model_config = ConfigDict(extra="forbid")
 
 
 def field_of(model: type[BaseModel], *others: str) -> GetPydanticSchema:

@@ -256,3 +256,18 @@ def test_bad_input_names_its_cause_and_changes_nothing(alice):
     assert "sort_by" in refused(alice.post("/assistants/search", json={"sort_by": "user_id"}), 422)
     assert "xray" in refused(alice.get("/assistants/chat/graph", params={"xray": -1}), 422)
     assert search(alice) == before
+
+
+def test_a_held_thread_keeps_the_assistant_and_its_other_threads(alice):
+    assistant_id = ok(alice.post("/assistants", json={"graph_id": "chat"}))["assistant_id"]
+    path, admin = f"/assistants/{assistant_id}", alice.but(permissions=["tenant:admin"])
+    threads = [alice.thread(assistant_id) for _ in range(3)]
+    for thread in threads:
+        thread.wait(said("hi"))
+    hold, paths = f"{threads[1].path}/hold", [path, *(thread.path for thread in threads)]
+    assert admin.put(hold).is_success
+    refused(alice.delete(path, params={"delete_threads": True}), 409, "thread_on_hold")
+    assert [alice.get(one).status_code for one in paths] == [200] * 4
+    assert admin.delete(hold).is_success
+    ok(alice.delete(path, params={"delete_threads": True}), 204)
+    assert [alice.get(one).status_code for one in paths] == [404] * 4

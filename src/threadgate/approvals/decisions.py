@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import orjson
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from threadgate.approvals import answers
 from threadgate.approvals.quorum import people_required
@@ -24,6 +24,9 @@ _INTERRUPT_ID = re.compile(r"[0-9a-f]{32}")
 
 class DecisionRequest(BaseModel):
     """An explicit null `value` is the answer null."""
+
+    # A misspelt `value` would approve the request as it stands.
+    model_config = ConfigDict(extra="forbid")
 
     decision: Literal["approve", "reject"]
     value: Any = None

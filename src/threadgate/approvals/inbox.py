@@ -7,7 +7,7 @@ from threadgate.approvals.records import IN_TENANT, STATUS, Kind, Status
 from threadgate.auth.caller import Caller, Permission
 from threadgate.db.pool import Database, Row, until_available
 from threadgate.encoding import raw
-from threadgate.fields import Limit, Name, Offset, RequestModel
+from threadgate.fields import Limit, Name, Offset, StrictRequest
 from threadgate.project.policy import Policy
 from threadgate.threads.paging import FIRST_ROWS, TENANT, USER, unestimated, unseen
 
@@ -34,7 +34,7 @@ _VISIBLE = f"""
 _OF_THREAD = "(thread_id = %(thread_id)s OR deleted_thread_id = %(thread_id)s)"
 
 
-class InboxFilter(RequestModel):
+class InboxFilter(StrictRequest):
     status: Status | None = None
     kind: Kind | None = None
     graph_id: Name | None = None

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field, NonNegativeInt, model_validator
 
-from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, Text, field_of
+from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, StrictRequest, Text, field_of
 from threadgate.project.invocation import ConfigRequest
 
 
@@ -35,13 +35,13 @@ class AssistantCreate(AssistantPatch):
     if_exists: Literal["raise", "do_nothing"] = "raise"
 
 
-class AssistantFilter(RequestModel):
+class AssistantFilter(StrictRequest):
     graph_id: Name | None = None
     name: Name | None = None
     metadata: JsonObject | None = None
 
 
-class VersionSearch(RequestModel):
+class VersionSearch(StrictRequest):
     metadata: JsonObject | None = None
     limit: Limit = 10
     offset: Offset = 0
@@ -57,7 +57,7 @@ class GraphOptions(RequestModel):
     recurse: bool = False
 
 
-class DeleteOptions(RequestModel):
+class DeleteOptions(StrictRequest):
     delete_threads: bool = False
 
 

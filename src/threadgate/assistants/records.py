@@ -155,8 +155,12 @@ class Assistants:
             | {"assistant_id": current["assistant_id"], "metadata": dumps(search.metadata or {}).decode()},
         )
 
-    async def delete(self, caller: Caller, name: str) -> str:
-        assistant_id: str = (await self._own(caller, name))["assistant_id"]
+    async def own_id(self, caller: Caller, name: str) -> str:
+        """The id of an assistant that the caller may change or delete."""
+        return str((await self._own(caller, name))["assistant_id"])
+
+    async def delete(self, caller: Caller, name: str) -> None:
+        assistant_id = await self.own_id(caller, name)
         await self._db.fetch(
             """
             WITH deleted AS (DELETE FROM assistants WHERE assistant_id = %(assistant_id)s RETURNING 1)
@@ -164,7 +168,6 @@ class Assistants:
             """,
             {"assistant_id": assistant_id, "audit": audit.entries("assistant_deleted", assistant_id=assistant_id)},
         )
-        return assistant_id
 
     async def set_shared(self, admin: Caller, name: str, shared: bool) -> None:
         assistant_id = require_uuid("assistant_id", name)

@@ -37,9 +37,8 @@ from threadgate.privacy.erasure import Eraser
 from threadgate.project.graphs import Graph, Graphs
 from threadgate.project.invocation import Invocation, user_of
 from threadgate.project.policy import Policy
-from threadgate.threads.access import AccessControl
-from threadgate.threads.models import ThreadSearch
-from threadgate.threads.search import search_threads
+from threadgate.threads.models import ThreadDeletion
+from threadgate.threads.search import own_thread_ids
 
 router = guarded_router("assistants")
 
@@ -138,17 +137,13 @@ async def delete_assistant(
     query: Annotated[DeleteOptions, Query()],
     assistants: Provided[Assistants],
     db: Provided[Database],
-    control: Provided[AccessControl],
     eraser: Provided[Eraser],
 ) -> Response:
     """With `delete_threads`, also the caller's own threads whose last run used it."""
-    deleted = await assistants.delete(caller, assistant_id)
-    search = ThreadSearch(metadata={"assistant_id": deleted}, select=["thread_id"], limit=100)
-    while query.delete_threads and (found := await search_threads(db, caller, search)):
-        for thread in found:
-            access = await control.find(caller, thread["thread_id"])
-            if not (access and access.is_owner and await eraser.erase_own(caller, [access.thread_id])):
-                search.offset += 1
+    if query.delete_threads:  # first, so that a thread on hold refuses the whole request
+        theirs = ThreadDeletion(metadata={"assistant_id": await assistants.own_id(caller, assistant_id)})
+        await eraser.erase_own(caller, await own_thread_ids(db, caller, theirs))
+    await assistants.delete(caller, assistant_id)
     return no_content()
 
 

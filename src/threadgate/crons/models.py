@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, field_of
+from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, StrictRequest, field_of
 from threadgate.runs.models import RunRequest
 
 
@@ -73,7 +73,7 @@ class CronPatch(BaseModel):
     metadata: JsonObject | None = None
 
 
-class CronFilter(RequestModel):
+class CronFilter(StrictRequest):
     assistant_id: Name | None = None
     thread_id: Name | None = None
     enabled: bool | None = None

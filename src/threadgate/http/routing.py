@@ -12,6 +12,7 @@ from starlette.routing import BaseRoute, Match, NoMatchFound
 from starlette.types import Receive, Scope, Send
 
 from threadgate.auth.claims import is_identifier
+from threadgate.errors import InvalidRequest
 from threadgate.fields import canonical_uuid
 from threadgate.http.guards import Guard, authenticate, public
 from threadgate.http.requests import JsonRequest, invalid_request
@@ -30,6 +31,7 @@ class GuardedRoute(APIRoute):
         self._guards = [call for call in calls if isinstance(call, Guard)]
         if not any(guard.any_of for guard in self._guards) and public not in calls:
             raise TypeError(f"The route {self.path} declares no permission.")
+        self._strict = self._is_strict()
         fastapi_handler = super().get_route_handler()
 
         async def handler(request: Request) -> Response:
@@ -51,7 +53,27 @@ class GuardedRoute(APIRoute):
             await guard.check(request)
         if self.body_field:
             await request.load_body()
+        if self._strict:
+            await self._refuse_unread_parts(request)
         return request
+
+    def _is_strict(self) -> bool:
+        """Whether the route filters, destroys or administers, so that no part of a request may be passed over."""
+        models = [one.field_info.annotation for one in (*self.dependant.query_params, *self.dependant.body_params)]
+        return (
+            "DELETE" in (self.methods or ())
+            or "admin" in self.tags
+            or any(getattr(model, "model_config", {}).get("extra") == "forbid" for model in models)
+        )
+
+    async def _refuse_unread_parts(self, request: JsonRequest) -> None:
+        """A model refuses unknown keys in its own part. This refuses a query or a body that has no model."""
+        if request.query_params and not self.dependant.query_params:
+            raise InvalidRequest(f"{min(request.query_params)[:80]}: unknown key. This route takes no query string.")
+        if not self.body_field and request.method not in ("GET", "HEAD"):
+            await request.load_body()
+            if request.parsed_body:
+                raise InvalidRequest("This route takes no body.")
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
         match, child_scope = super().matches(scope)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, Field
 
-from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, Text
+from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, StrictRequest, Text
 
 # PostgreSQL's index entries hold about 2,700 bytes: the scope, the namespace and the key.
 _MAX_NAMESPACE_BYTES = 1000
@@ -33,13 +33,17 @@ class ItemPut(ItemRef):
     ttl: Annotated[float, Field(gt=0, le=10**7)] | None = None
 
 
+class ItemDeletion(ItemRef, StrictRequest):
+    pass
+
+
 class ItemQuery(RequestModel):
     namespace: Text
     key: Name
     refresh_ttl: bool | None = None
 
 
-class ItemSearch(RequestModel):
+class ItemSearch(StrictRequest):
     namespace_prefix: Labels = Field(default_factory=list)
     filter: JsonObject | None = None
     query: str | None = None
@@ -48,7 +52,7 @@ class ItemSearch(RequestModel):
     refresh_ttl: bool | None = None
 
 
-class NamespaceSearch(RequestModel):
+class NamespaceSearch(StrictRequest):
     prefix: Labels | None = None
     suffix: Labels | None = None
     max_depth: Annotated[int, Field(ge=1, le=1000)] | None = None

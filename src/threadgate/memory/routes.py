@@ -11,7 +11,16 @@ from threadgate.http.limits import Limits
 from threadgate.http.parts import Provided
 from threadgate.http.responses import no_content, reply
 from threadgate.http.routing import guarded_router
-from threadgate.memory.models import Item, ItemPut, ItemQuery, ItemRef, Items, ItemSearch, Namespaces, NamespaceSearch
+from threadgate.memory.models import (
+    Item,
+    ItemDeletion,
+    ItemPut,
+    ItemQuery,
+    Items,
+    ItemSearch,
+    Namespaces,
+    NamespaceSearch,
+)
 from threadgate.memory.store import Memory
 
 router = guarded_router("store")
@@ -40,7 +49,7 @@ async def get_item(caller: CallerWithRead, query: Annotated[ItemQuery, Query()],
 
 
 @router.delete("/store/items", status_code=204)
-async def delete_item(caller: CallerWithDelete, body: ItemRef, memory: Provided[Memory]) -> Response:
+async def delete_item(caller: CallerWithDelete, body: ItemDeletion, memory: Provided[Memory]) -> Response:
     await memory.of(**caller.key()).adelete(tuple(body.namespace), body.key)
     return no_content()
 

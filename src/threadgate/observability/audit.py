@@ -11,7 +11,7 @@ from threadgate.db.batch import Batcher
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
 from threadgate.errors import Denied, Unavailable
-from threadgate.fields import Limit, Name, Offset, RequestModel
+from threadgate.fields import Limit, Name, Offset, StrictRequest
 from threadgate.logs import current_ids
 from threadgate.logs.faults import Fault, report_fault
 from threadgate.observability import report
@@ -20,7 +20,7 @@ DENIALS_PER_USER_MINUTE = 60
 DENIALS_PER_TENANT_MINUTE = 1200
 
 
-class AuditFilter(RequestModel):
+class AuditFilter(StrictRequest):
     user_id: Name | None = None
     session_id: Name | None = None
     thread_id: Name | None = None

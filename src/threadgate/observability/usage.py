@@ -4,10 +4,10 @@ from datetime import date
 
 from threadgate.auth.caller import Caller
 from threadgate.db.pool import Database, Row
-from threadgate.fields import Limit, Name, Offset, RequestModel
+from threadgate.fields import Limit, Name, Offset, StrictRequest
 
 
-class UsageFilter(RequestModel):
+class UsageFilter(StrictRequest):
     user_id: Name | None = None
     graph_id: Name | None = None
     since: date = date.min

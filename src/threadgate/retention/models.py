@@ -5,11 +5,11 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from threadgate.fields import Limit, Offset, RequestModel
+from threadgate.fields import Limit, Offset, StrictRequest
 from threadgate.threads.models import Strategy
 
 
-class HoldList(RequestModel):
+class HoldList(StrictRequest):
     limit: Limit = 100
     offset: Offset = 0
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import orjson
 from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_validator
 
-from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, Text, field_of
+from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, StrictRequest, Text, field_of
 from threadgate.langgraph_adapter.internals import CONFIG_KEY_RESUME_MAP, CONFIG_KEY_RESUMING
 from threadgate.project.invocation import ConfigRequest
 from threadgate.threads.models import AtCheckpoint, RunError
@@ -78,7 +78,7 @@ class BatchedRun(RunRequest):
     thread_id: Name | None = None
 
 
-class BulkCancel(RequestModel):
+class BulkCancel(StrictRequest):
     thread_id: Name | None = None
     run_ids: Annotated[list[Name], Field(max_length=10_000)] | None = None
     status: Literal["pending", "running", "all"] | None = None
@@ -90,9 +90,10 @@ class BulkCancel(RequestModel):
         return self
 
 
-class CancelQuery(RequestModel):
+class CancelQuery(StrictRequest):
     action: CancelAction = "interrupt"
     wait: bool = False
+    reason: str | None = None  # the JavaScript SDK may send one, which is not kept
 
 
 class JoinQuery(RequestModel):
@@ -122,7 +123,7 @@ class Run(BaseModel):
 RunField = Annotated[str, field_of(Run, "cancel_reason")]
 
 
-class RunList(RequestModel):
+class RunList(StrictRequest):
     limit: Limit = 10
     offset: Offset = 0
     status: RunStatus | None = None

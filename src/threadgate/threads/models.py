@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AwareDatetime, BaseModel, Field, field_validator, model_validator
 
-from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, Text, field_of
+from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, StrictRequest, Text, field_of
 
 ThreadStatus = Literal["idle", "busy", "interrupted", "error"]
 Strategy = Literal["delete", "keep_latest"]
@@ -26,10 +26,8 @@ class Superstep(RequestModel):
     updates: Annotated[list[Update], Field(min_length=1, max_length=1000)]
 
 
-class Ttl(RequestModel):
+class Ttl(StrictRequest):
     """A thread's time to live, in minutes without activity. With neither key, the server's rules apply again."""
-
-    model_config = ConfigDict(extra="forbid")
 
     ttl: Annotated[float, Field(ge=0, le=10**8, strict=True)] | None = None
     strategy: Strategy | None = None
@@ -56,7 +54,7 @@ class ThreadPatch(RequestModel):
     ttl: Ttl | None = None
 
 
-class ThreadFilter(RequestModel):
+class ThreadFilter(StrictRequest):
     metadata: JsonObject | None = None
     values: dict[str, Any] | None = None
     ids: Annotated[list[Name], Field(max_length=10_000)] | None = None
@@ -64,9 +62,6 @@ class ThreadFilter(RequestModel):
 
 
 class ThreadDeletion(ThreadFilter):
-    # A misspelt filter must not widen what is deleted.
-    model_config = ConfigDict(extra="forbid")
-
     updated_before: AwareDatetime | None = None
     all: bool = False
 
@@ -77,12 +72,12 @@ class ThreadDeletion(ThreadFilter):
         return self
 
 
-class ThreadPrune(RequestModel):
+class ThreadPrune(StrictRequest):
     thread_ids: Annotated[list[Name], Field(max_length=10_000)]
     strategy: Strategy = "delete"
 
 
-class TenantThreadList(RequestModel):
+class TenantThreadList(StrictRequest):
     user_id: Name | None = None
     limit: Limit = 100
     offset: Offset = 0
@@ -122,7 +117,7 @@ class StateQuery(AtCheckpoint):
     select: list[Name] | None = None
 
 
-class HistoryQuery(AtCheckpoint):
+class HistoryQuery(AtCheckpoint, StrictRequest):
     limit: Limit = 1
     before: Text | None = None
     metadata: JsonObject | None = None
@@ -142,7 +137,7 @@ class StateOptions(RequestModel):
     select: list[Name] | None = None
 
 
-class HistoryOptions(RequestModel):
+class HistoryOptions(StrictRequest):
     limit: Limit = 10
     before: Text | None = None
 

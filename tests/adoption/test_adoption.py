@@ -72,6 +72,7 @@ async def test_a_stock_database_is_taken_over(gateway, launch, new_database, pro
     assert status == 1
     causes = {2: "leading zeros", 4: "line 3 says", 5: "paused in a node", 6: "URL's path", 7: "no graph named"}
     assert all(re.search(f"line {line}: .*{cause}", output) for line, cause in causes.items()), output
+    assert "line 2: the settings do not allow the tenant 'acme'" in adopt(rows, fixed_tenant="Acme")[1]
     assert "no PostgresSaver tables" in adopt(rows, database_schema="elsewhere")[1]
     assert sql(url, "SELECT to_regclass('threads') AS made") == [{"made": None}]
 

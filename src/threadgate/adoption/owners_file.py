@@ -11,7 +11,9 @@ from pathlib import Path
 from charset_normalizer import from_bytes
 
 from threadgate.auth.claims import MAX_ID_LENGTH, is_identifier
+from threadgate.auth.issuers import tenants_of
 from threadgate.errors import StartupError
+from threadgate.settings import Settings
 
 COLUMNS = ("thread", "tenant", "user", "graph")
 _LINES_ABOVE_HEADER = 30
@@ -62,6 +64,18 @@ def read_claims(file: Path) -> tuple[list[Claim], list[tuple[int, str]]]:
     except csv.Error as error:
         raise StartupError(f"{file} cannot be read as CSV: {error}.") from None
     return claims, problems
+
+
+def unknown_tenants(claims: list[Claim], settings: Settings) -> list[tuple[int, str]]:
+    """The lines whose tenant no token can name, so that their threads would be out of reach for good."""
+    if not tenants_of(settings):
+        return []
+    allowed = tenants_of(settings).union(*map(tenants_of, settings.extra_issuers))
+    return [
+        (claim.line, f"the settings do not allow the tenant {claim.tenant_id!r}")
+        for claim in claims
+        if claim.tenant_id not in allowed
+    ]
 
 
 def _after_header(file: Path, text: str) -> tuple[Iterator[tuple[int, list[str]]], list[int], int]:

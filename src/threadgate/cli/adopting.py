@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from threadgate.adoption.adopter import Adopter
-from threadgate.adoption.owners_file import read_claims
+from threadgate.adoption.owners_file import read_claims, unknown_tenants
 from threadgate.cli.connecting import connected
 from threadgate.cli.dev_state import command_settings
 from threadgate.db.migrate import pending_migrations
@@ -22,6 +22,7 @@ async def run_adoption(config: Path, file: Path, dry_run: bool) -> None:
     if not (claims or problems):
         raise StartupError(f"{file} has a header, but no threads.")
     settings = command_settings()
+    problems += unknown_tenants(claims, settings)
     db = Database(settings)
     project = LoadedProject.from_config(db, config)
     adopter = Adopter(project.checkpoints, project.graphs, project.policy)

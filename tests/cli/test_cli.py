@@ -129,7 +129,7 @@ def test_the_demo_graphs(dev):
 def test_commands_beside_dev_use_its_database_unless_they_have_their_own(dev):
     thread = User(dev).thread()
     assert commands.run(dev.folder, "inspect", thread.id)[0] == 1  # .env names another
-    status, output = commands.run(dev.folder, "inspect", thread.id, env_file="none")
+    status, output = commands.run(dev.folder, "inspect", thread.id, env_file=os.devnull)
     assert status == 0, output
 
 

@@ -1,5 +1,7 @@
 """The gate holds, and LangGraph behaves as it does by itself, in the less common ways to build a graph."""
 
+import pytest
+
 from tests.approvals.support import before, kinds
 from tests.helpers import ok, refused, said
 
@@ -74,3 +76,16 @@ def test_an_edited_retry_also_passes_the_breakpoint_before_it(alice, effects, ta
     ok(thread.edit({"amount": 60}))
     assert kinds(thread) == ["retry"]
     assert thread.join(ok(alice.decide(thread.pending()[0]))["run_id"])["log"][-1] == "paid:60"
+
+
+@pytest.mark.parametrize("decision", ["approve", "reject"])
+@pytest.mark.parametrize("shape", ["beside", "later", "when_approved", "at_breakpoint"])
+def test_a_hand_off_to_the_parent_waits_for_the_gates_of_its_subgraph(office, effects, tag, shape, decision):
+    thread = office.request(f"hands_off_{shape}", {"tag": tag, "amount": 1})
+    if shape == "when_approved":
+        office.decide(thread, about="hand off?")
+    assert set(effects.of(tag)) <= {"hand_off"}
+    decided = office.decide(thread, decision)
+    paid = [f"pay:{decided['decided_by']}"] if decision == "approve" else []
+    assert (effects.of(tag), thread.get()["status"]) == (["hand_off", *paid], "idle")
+    assert thread.get()["values"]["amount"] == (7 if paid else 1)

@@ -200,6 +200,20 @@ async def charge_in_doubt(state):
     await once("charge", charge)
 
 
+def hand_off(state):
+    record(state["tag"], "hand_off")
+    return Command(graph=Command.PARENT, goto="notify", update={"amount": 7})
+
+
+def ask_then_hand_off(state):
+    interrupt("hand off?")
+    return hand_off(state)
+
+
+def paying_after(inner):
+    return graph_of((START, "inner"), ("inner", "pay"), inner=inner, pay=paying("pay"), notify=lambda state: None)
+
+
 STOPS_BEFORE_PAY = line(Request, ("pay", paying("pay")), interrupt_before=["pay"])
 HIDDEN = {"gated": gated}
 
@@ -289,3 +303,10 @@ fails_beside_child = graph_of(
 doubt_in_question = line(Request, clarify_then_charge)
 three_calls = line(MessagesState, call_three_times, ("tools", ToolNode([pay_in_child, pay_once])))
 retries_charge = graph_of((START, "charge"), charge=(charge_in_doubt, RETRIED))
+BESIDE = (START, "check"), (START, "first")
+hands_off_beside = paying_after(graph_of(*BESIDE, check=asking("check"), first=hand_off))
+hands_off_later = paying_after(
+    graph_of(*BESIDE, ("first", "then"), check=asking("check"), first=prepare, then=hand_off)
+)
+hands_off_when_approved = paying_after(graph_of(*BESIDE, check=asking("check"), first=ask_then_hand_off))
+hands_off_at_breakpoint = paying_after(line(Request, hand_off, interrupt_after=["hand_off"]))

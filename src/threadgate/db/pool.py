@@ -181,8 +181,8 @@ class Database:
         setup += "; SET default_transaction_isolation = 'read committed'"
         # Some hosts, such as Supabase, keep pgvector in a schema of its own.
         setup += """;
-            SELECT set_config('search_path', concat_ws(', ', current_setting('search_path'), extnamespace::regnamespace), false)
-            FROM pg_extension WHERE extname = 'vector'
+        SELECT set_config('search_path', current_setting('search_path') || ', ' || extnamespace::regnamespace, false)
+        FROM pg_extension WHERE extname = 'vector'
         """
         return sql.SQL(setup).format(sql.Identifier(self.schema or ""))
 

@@ -22,7 +22,7 @@ from langgraph._internal._constants import (
     PUSH,
 )
 from langgraph.checkpoint.base import CheckpointMetadata
-from langgraph.errors import GraphBubbleUp, GraphInterrupt
+from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from langgraph.pregel._algo import should_interrupt
 from langgraph.pregel._loop import AsyncPregelLoop, PregelLoop, SyncPregelLoop
 from langgraph.types import Command, Interrupt, PregelExecutableTask
@@ -37,6 +37,8 @@ from threadgate.langgraph_adapter.topology import nodes_behind
 DROPPED = (NO_WRITES, REJECTED)
 # The channel of a write that says that its checkpoint's breakpoint has been passed.
 _PASSED = "__passed__"
+# In a task's config, with its id: a `Command(graph=PARENT)` would cut its step short, so it is kept as its result.
+HOLDS_HAND_OFF = "__pregel_holds_hand_off"
 _REASON = "The graph stopped at a breakpoint."
 
 
@@ -61,6 +63,10 @@ def namespace_of(task: PregelExecutableTask) -> str:
 def is_call(task: PregelExecutableTask) -> bool:
     """Whether a node started this task by calling a `@task`."""
     return task.path[0] == PUSH and task.path[-1] is True
+
+
+def _was_dropped(task: PregelExecutableTask) -> bool:
+    return bool(task.writes) and task.writes[-1][0] == NO_WRITES and DROPPED in task.writes
 
 
 class _GatedLoop(PregelLoop):
@@ -120,6 +126,8 @@ class _GatedLoop(PregelLoop):
         return more
 
     def after_tick(self) -> None:
+        if self._door and self.is_nested:
+            self._hand_off(self._door)
         try:
             super().after_tick()
         except GraphInterrupt:
@@ -138,6 +146,31 @@ class _GatedLoop(PregelLoop):
         super()._prepare_tasks_and_emit_checkpoint()
         if behind := self._behind_rejected:  # a Send brings its own input, from a branch that was not rejected
             self.tasks = {key: one for key, one in self.tasks.items() if one.path[0] != PULL or one.name not in behind}
+        if self._door and self.is_nested and (len(self.tasks) > 1 or self._rejected or self.interrupt_after):
+            for task in self.tasks.values():
+                task.config[CONF][HOLDS_HAND_OFF] = task.id
+
+    def _hand_off(self, door: Door) -> None:
+        """Leave the subgraph for a `Command(graph=PARENT)` that was held until every gate of its step was decided."""
+        tasks = list(self.tasks.values())
+        held = [
+            (one, value)
+            for one in tasks
+            for channel, value in one.writes
+            if channel == NO_WRITES and isinstance(value, Command)
+        ]
+        if not held:
+            return
+        (task, command), stop_id = held[0], self._breakpoint_id("after")
+        if self._rejected or door.rejects(namespace_of(task)) or any(_was_dropped(one) for one in tasks):
+            raise SubgraphRejected
+        stops_after = self.interrupt_after == "*" or any(one.name in self.interrupt_after for one in tasks)
+        was_asked = any(write[:2] == (task.id, NO_WRITES) for write in self._stored[1])
+        if stops_after and not (was_asked and door.passes(stop_id)):
+            interrupt = Interrupt({"reason": _REASON, "next": list(self._path()[-1:])}, stop_id)
+            door.stops[stop_id] = Stop(interrupt, (*self._path(), task.name), (namespace_of(task),), is_breakpoint=True)
+            raise GraphInterrupt
+        raise ParentCommand(command)
 
     def _is_from_an_earlier_call(self) -> bool:
         """A subgraph with `checkpointer=True` keeps its checkpoints, and LangGraph would resume whichever is newest."""
@@ -165,9 +198,7 @@ class _GatedLoop(PregelLoop):
 
     def _label_step(self, door: Door, labels: dict[str, Any]) -> None:
         tasks = self.tasks.values()
-        self._reject(
-            door, [one.name for one in tasks if one.writes and one.writes[-1][0] == NO_WRITES and DROPPED in one.writes]
-        )
+        self._reject(door, [one.name for one in tasks if _was_dropped(one)])
         if self._rejected:
             labels[REJECTED] = sorted(self._rejected)
         if self.interrupt_after and should_interrupt(self.checkpoint, self.interrupt_after, tasks):
@@ -225,8 +256,8 @@ class _GatedLoop(PregelLoop):
     def _path(self) -> tuple[str, ...]:
         return tuple(part.partition(NS_END)[0] for part in self.checkpoint_ns if not part.isdigit())
 
-    def _breakpoint_id(self) -> str:
-        return hashlib.sha256(ascii((self.checkpoint_ns, self.checkpoint["id"])).encode()).hexdigest()[:32]
+    def _breakpoint_id(self, *which: str) -> str:
+        return hashlib.sha256(ascii((self.checkpoint_ns, self.checkpoint["id"], *which)).encode()).hexdigest()[:32]
 
     def _messages(self) -> Any:
         channel = self.channels.get("messages")

@@ -8,12 +8,13 @@ from typing import Any
 
 from langgraph._internal._constants import CONF
 from langgraph.constants import START
-from langgraph.errors import GraphInterrupt
+from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.pregel import _retry
 from langgraph.types import PregelExecutableTask, interrupt
 
 from threadgate.langgraph_adapter.door import Door, door_for
-from threadgate.langgraph_adapter.loops import DROPPED, SubgraphRejected, is_call
+from threadgate.langgraph_adapter.internals import NO_WRITES
+from threadgate.langgraph_adapter.loops import DROPPED, HOLDS_HAND_OFF, SubgraphRejected, is_call
 
 MIDDLEWARE_MODULE = "langchain.agents.middleware.human_in_the_loop"
 
@@ -45,10 +46,14 @@ def _watching(door: Door, task: PregelExecutableTask) -> Iterator[None]:
         door.task_ended(task.name, started, error)
         if isinstance(error, GraphInterrupt) and _comes_from_middleware(error):
             door.raised_by_middleware.update(one.id for one in error.args[0])
-        if not isinstance(error, SubgraphRejected) or is_call(task):
+        if isinstance(error, SubgraphRejected) and not is_call(task):
+            result = DROPPED
+        elif isinstance(error, ParentCommand) and task.config[CONF].get(HOLDS_HAND_OFF) == task.id:
+            result = NO_WRITES, error.args[0]
+        else:
             raise
         task.writes.clear()
-        task.writes.append(DROPPED)
+        task.writes.append(result)
     else:
         door.task_ended(task.name, started, None)
 

@@ -108,10 +108,10 @@ def _decisions(
     waiting = [
         one for one in records if one.is_pending and not one.is_asked_by_node and _starts_at(spec, one.checkpoint_id)
     ]
-    for approval in waiting:
-        require_decider(access, policy, approval)
     if any(approval.is_retry for approval in waiting):
         return []
+    for approval in waiting:
+        require_decider(access, policy, approval)
     if any(approval.requested_by != access.caller.user_id for approval in waiting):  # they may have replaced it since
         raise DecisionUnclear(f"Someone else made this request. {DecisionUnclear.__doc__}")
     return [decide_with(access, policy, approval, True) for approval in waiting]

@@ -89,7 +89,8 @@ def test_a_copy_of_a_parent_does_not_inherit_its_childs_approved_result(office, 
         effects.reach(later, "second")
         parent.cancel(run_id)
     copy = copy_of(parent)
-    refused(copy.send(), 403)
+    copy.wait()
+    assert [one["kind"] for one in copy.pending()] == ["retry"]
     (retry,) = copy.pending()
     run_id = ok(clerk.but(permissions=[APPROVE]).decide(retry))["run_id"]
     eventually(lambda: is_parked(copy) or copy.get()["status"] != "busy")

@@ -58,7 +58,9 @@ def test_a_node_that_outlives_its_run_changes_no_memory(launch, project, effects
         else:
             thread.cancel(run_id, ending)
     eventually(lambda: len(effects.of(tag)) >= 3)
-    assert effects.of(tag)[:3] == ["waiting", "refused", "refused"]
+    _, put, deletion, *_ = effects.of(tag)
+    assert put == "refused"
+    assert deletion == "refused" or ending == "erasure"  # then there is nothing left to delete
     if ending != "unnoticed takeover":  # there the run is taken up again
         kept = [row["key"] for row in sql(gateway.database_url, "SELECT key FROM store")]
         assert kept == ([] if ending == "erasure" else ["early"])

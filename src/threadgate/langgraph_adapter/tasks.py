@@ -47,7 +47,7 @@ def _watching(door: Door, task: PregelExecutableTask) -> Iterator[None]:
         if isinstance(error, GraphInterrupt) and _comes_from_middleware(error):
             door.raised_by_middleware.update(one.id for one in error.args[0])
         if isinstance(error, SubgraphRejected) and not is_call(task):
-            result = DROPPED
+            result: tuple[str, Any] = DROPPED
         elif isinstance(error, ParentCommand) and task.config[CONF].get(HOLDS_HAND_OFF) == task.id:
             result = NO_WRITES, error.args[0]
         else:

@@ -89,3 +89,33 @@ def test_a_hand_off_to_the_parent_waits_for_the_gates_of_its_subgraph(office, ef
     paid = [f"pay:{decided['decided_by']}"] if decision == "approve" else []
     assert (effects.of(tag), thread.get()["status"]) == (["hand_off", *paid], "idle")
     assert thread.get()["values"]["amount"] == (7 if paid else 1)
+
+
+def decide(thread, decision, about=None):
+    (approval,) = [one for one in thread.pending() if about in (None, one["value"])]
+    thread.join(ok(thread.user.decide(approval, decision))["run_id"])
+
+
+@pytest.mark.parametrize("graph", ["catches_errors", "gathers_errors"])
+def test_a_node_cannot_catch_the_rejection_of_its_subgraph(alice, effects, tag, graph):
+    thread = alice.thread(graph)
+    thread.wait({"tag": tag})
+    decide(thread, "reject")
+    assert (effects.of(tag), thread.get()["status"]) == ([], "idle")
+
+
+@pytest.mark.parametrize("decision", ["approve", "reject"])
+def test_a_decided_error_handler_does_not_run_again_for_a_sibling(alice, effects, tag, decision):
+    thread = alice.thread("refunds_beside")
+    thread.wait({"tag": tag})
+    decide(thread, decision, "refund?")
+    decide(thread, "approve", "b")
+    assert (effects.of(tag), thread.get()["status"]) == (["refund"] * (decision == "approve"), "idle")
+
+
+def test_one_tools_hand_off_does_not_skip_anothers_gate(alice, effects, tag):
+    thread = alice.thread("transfers_beside")
+    thread.wait(said(tag))
+    assert effects.of(tag) == ["hand_off"]
+    decide(thread, "approve", "y?")
+    assert (effects.of(tag), thread.get()["status"]) == (["hand_off", "y"], "idle")

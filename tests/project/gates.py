@@ -8,6 +8,7 @@ from effects import is_held, line, record, wait_while_held
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.cache.memory import InMemoryCache
+from langgraph.errors import GraphInterrupt
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
@@ -214,6 +215,33 @@ def paying_after(inner):
     return graph_of((START, "inner"), ("inner", "pay"), inner=inner, pay=paying("pay"), notify=lambda state: None)
 
 
+async def catch_errors(state):
+    try:
+        await ASKS.ainvoke(state)
+    except GraphInterrupt:
+        raise
+    except Exception:
+        record(state["tag"], "caught")
+
+
+async def gather_errors(state):
+    (result,) = await asyncio.gather(ASKS.ainvoke(state), return_exceptions=True)
+    if isinstance(result, GraphInterrupt):
+        raise result
+
+
+async def refund(state):
+    interrupt("refund?")
+    record(state["tag"], "refund")
+
+
+@tool
+def transfer(tag: str) -> str:
+    """Runs an agent that hands the conversation on."""
+    return line(Request, hand_off).invoke({"tag": tag})
+
+
+ASKS = line(Request, ask)
 STOPS_BEFORE_PAY = line(Request, ("pay", paying("pay")), interrupt_before=["pay"])
 HIDDEN = {"gated": gated}
 
@@ -310,3 +338,12 @@ hands_off_later = paying_after(
 )
 hands_off_when_approved = paying_after(graph_of(*BESIDE, check=asking("check"), first=ask_then_hand_off))
 hands_off_at_breakpoint = paying_after(line(Request, hand_off, interrupt_after=["hand_off"]))
+catches_errors, gathers_errors = paying_after(catch_errors), paying_after(gather_errors)
+refunds_beside = graph_of((START, "fail"), (START, "b"), fail=(fail, {"error_handler": refund}), b=asking("b"))
+transfers_beside = (
+    StateGraph(MessagesState)
+    .add_sequence([("call", calls_of("transfer", "y")), ("tools", ToolNode([transfer, y]))])
+    .add_node("notify", lambda state: None)
+    .add_edge(START, "call")
+    .compile()
+)

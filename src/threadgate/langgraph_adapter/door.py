@@ -49,6 +49,8 @@ class Door(ABC):
         self.stops: dict[str, Stop] = {}
         self.root_tasks: dict[str, str] = {}
         self.raised_by_middleware: set[str] = set()
+        # The ids of the tasks that called a subgraph in which something was rejected.
+        self.dropped_callers: set[str] = set()
         self.drained = False
         self.rejected_nodes: frozenset[str] = frozenset()
         _DOORS_BY_SAVER[id(saver)] = self

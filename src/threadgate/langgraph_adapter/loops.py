@@ -8,7 +8,7 @@ import hashlib
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 from langgraph._internal._config import patch_configurable
 from langgraph._internal._constants import (
@@ -16,13 +16,14 @@ from langgraph._internal._constants import (
     CONFIG_KEY_CHECKPOINT_MAP,
     CONFIG_KEY_CHECKPOINT_NS,
     CONFIG_KEY_RESUMING,
+    CONFIG_KEY_TASK_ID,
     NS_END,
     NS_SEP,
     PULL,
     PUSH,
 )
 from langgraph.checkpoint.base import CheckpointMetadata
-from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
+from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.pregel._algo import should_interrupt
 from langgraph.pregel._loop import AsyncPregelLoop, PregelLoop, SyncPregelLoop
 from langgraph.types import Command, Interrupt, PregelExecutableTask
@@ -42,8 +43,11 @@ HOLDS_HAND_OFF = "__pregel_holds_hand_off"
 _REASON = "The graph stopped at a breakpoint."
 
 
-class SubgraphRejected(GraphBubbleUp):
-    """A subgraph has done all that it can after a rejection. The node that called it is dropped in turn."""
+class SubgraphRejected(BaseException):
+    """A subgraph has done all that it can after a rejection. The node that called it is dropped in turn.
+
+    Like a cancellation it escapes `except Exception`, or that node would go on as if it had been approved.
+    """
 
 
 class _NothingToStore:
@@ -122,7 +126,7 @@ class _GatedLoop(PregelLoop):
         if self.status == "draining":
             door.drained = True
         elif self.status == "done" and self._rejected and self.is_nested:
-            raise SubgraphRejected
+            self._drop_caller(door)
         return more
 
     def after_tick(self) -> None:
@@ -150,6 +154,17 @@ class _GatedLoop(PregelLoop):
             for task in self.tasks.values():
                 task.config[CONF][HOLDS_HAND_OFF] = task.id
 
+    def _resume_error_handlers_if_applicable(self) -> None:
+        """LangGraph would run a finished error handler again at each resume of its step."""
+        known = set(self.tasks)
+        super()._resume_error_handlers_if_applicable()
+        if self._door:
+            self._reapply_writes_to_succeeded_nodes({key: one for key, one in self.tasks.items() if key not in known})
+
+    def _drop_caller(self, door: Door) -> NoReturn:
+        door.dropped_callers.add(self.config[CONF][CONFIG_KEY_TASK_ID])
+        raise SubgraphRejected
+
     def _hand_off(self, door: Door) -> None:
         """Leave the subgraph for a `Command(graph=PARENT)` that was held until every gate of its step was decided."""
         tasks = list(self.tasks.values())
@@ -163,7 +178,7 @@ class _GatedLoop(PregelLoop):
             return
         (task, command), stop_id = held[0], self._breakpoint_id("after")
         if self._rejected or door.rejects(namespace_of(task)) or any(_was_dropped(one) for one in tasks):
-            raise SubgraphRejected
+            self._drop_caller(door)
         stops_after = self.interrupt_after == "*" or any(one.name in self.interrupt_after for one in tasks)
         was_asked = any(write[:2] == (task.id, NO_WRITES) for write in self._stored[1])
         if stops_after and not (was_asked and door.passes(stop_id)):

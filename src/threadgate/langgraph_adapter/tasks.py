@@ -42,6 +42,8 @@ def _watching(door: Door, task: PregelExecutableTask) -> Iterator[None]:
     started = time.perf_counter()
     try:
         yield
+        if task.id in door.dropped_callers:  # it has caught the rejection, as `gather(return_exceptions=True)` does
+            raise SubgraphRejected
     except BaseException as error:
         door.task_ended(task.name, started, error)
         if isinstance(error, GraphInterrupt) and _comes_from_middleware(error):

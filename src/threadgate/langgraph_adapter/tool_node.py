@@ -5,7 +5,6 @@ again, and hands out answers in the order in which the tools happen to ask. An a
 the answer that was meant for another.
 """
 
-import asyncio
 import contextvars
 import dataclasses
 import functools
@@ -26,7 +25,7 @@ from langgraph._internal._constants import (
     NS_SEP,
     PUSH,
 )
-from langgraph.errors import GraphBubbleUp, GraphInterrupt
+from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from langgraph.prebuilt import tool_node
 from langgraph.pregel._algo import _scratchpad
 from langgraph.pregel._loop import PregelLoop
@@ -34,11 +33,13 @@ from langgraph.types import Interrupt, PregelExecutableTask, _interrupt_id
 
 from threadgate.langgraph_adapter.door import door_for
 from threadgate.langgraph_adapter.internals import CONFIG_KEY_RESUME_MAP, CONFIG_KEY_SEND, INTERRUPT, RESUME, RETURN
-from threadgate.langgraph_adapter.loops import namespace_of
+from threadgate.langgraph_adapter.loops import SubgraphRejected, namespace_of
 
 _CALL = "__threadgate_tool_call"
 # The channel of a write that keeps the number under which a call's subgraph stores its checkpoints.
 _SUBGRAPH = "__subgraph__"
+# The channel of a write that keeps the `Command(graph=PARENT)` with which a call's subgraph ended.
+_HAND_OFF = "__hand_off__"
 _stock_configs = tool_node._configs_for_tool_calls
 _stock_run_one, _stock_arun_one = tool_node.ToolNode._run_one, tool_node.ToolNode._arun_one
 
@@ -49,12 +50,12 @@ class _ToolCall:
     def __init__(self, loop: PregelLoop, node: PregelExecutableTask, name: str, group: list["_ToolCall"]) -> None:
         self.id = str(uuid.uuid5(uuid.UUID(node.id), name))
         self.group = group
-        self.ended = asyncio.Event()
-        self.pause: GraphBubbleUp | None = None
+        self.ended = False
+        self.pause: BaseException | None = None
         self._loop, self._node = loop, node
         self._namespace = f"{namespace_of(node)}{NS_SEP}{self.id}"
         writes = loop.checkpoint_pending_writes
-        self.results = [value for task_id, channel, value in writes if (task_id, channel) == (self.id, RETURN)]
+        self.results = [one[1:] for one in writes if one[0] == self.id and one[1] in (RETURN, _HAND_OFF)]
         self._subgraphs = [one[2][1] for one in writes if one[1] == _SUBGRAPH and one[2][0] == self.id]
         self._answered = False
 
@@ -80,6 +81,21 @@ class _ToolCall:
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        """The node ends with its first exception. So a call that pauses waits, and the last to end raises for all."""
+        try:
+            with self._asking_as_itself():
+                yield
+        except (GraphBubbleUp, SubgraphRejected) as pause:
+            self.pause = pause
+            if isinstance(pause, ParentCommand) and not self.results:
+                self._loop.put_writes(self.id, [(_HAND_OFF, pause.args[0])])
+        finally:
+            self.ended = True
+        if all(one.ended for one in self.group) and (pauses := [one.pause for one in self.group if one.pause]):
+            raise min(pauses, key=lambda one: isinstance(one, ParentCommand))  # a hand-off must not skip a gate
+
+    @contextmanager
+    def _asking_as_itself(self) -> Iterator[None]:
         var_child_runnable_config.set(self._task.config)  # for a wrapper that calls interrupt()
         try:
             yield
@@ -94,6 +110,12 @@ class _ToolCall:
             if self._answered and raised:
                 self._loop.put_writes(self.id, [(INTERRUPT, raised), (RESUME, self._own.resume)])
             raise
+
+    def kept(self) -> Any:
+        channel, result = self.results[0]
+        if channel == _HAND_OFF:
+            raise ParentCommand(result)
+        return result
 
     def keep(self, result: Any) -> Any:
         self._loop.put_writes(self.id, [(RETURN, result)])
@@ -142,24 +164,14 @@ def run_one(self: tool_node.ToolNode, tool_call: Any, input_type: Any, runtime: 
 
     def run() -> Any:
         with call.running():
-            return call.keep(_stock_run_one(self, tool_call, input_type, runtime))
+            return call.kept() if call.results else call.keep(_stock_run_one(self, tool_call, input_type, runtime))
 
-    return call.results[0] if call.results else contextvars.copy_context().run(run)
+    return contextvars.copy_context().run(run)
 
 
 async def arun_one(self: tool_node.ToolNode, tool_call: Any, input_type: Any, runtime: Any) -> Any:
     call: _ToolCall | None = runtime.config.get(CONF, {}).get(_CALL)
     if call is None:
         return await _stock_arun_one(self, tool_call, input_type, runtime)
-    try:
-        with call.running():
-            if call.results:
-                return call.results[0]
-            return call.keep(await _stock_arun_one(self, tool_call, input_type, runtime))
-    except GraphBubbleUp as pause:
-        call.pause = pause
-    finally:
-        call.ended.set()
-    for other in call.group:  # the node ends with its first exception, and the others' results would be lost
-        await other.ended.wait()
-    raise next(other.pause for other in call.group if other.pause)
+    with call.running():
+        return call.kept() if call.results else call.keep(await _stock_arun_one(self, tool_call, input_type, runtime))

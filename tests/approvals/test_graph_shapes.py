@@ -119,3 +119,19 @@ def test_one_tools_hand_off_does_not_skip_anothers_gate(alice, effects, tag):
     assert effects.of(tag) == ["hand_off"]
     decide(thread, "approve", "y?")
     assert (effects.of(tag), thread.get()["status"]) == (["hand_off", "y"], "idle")
+
+
+def test_subgraphs_that_a_node_gathers_each_pay_once(alice, effects, tag):
+    thread = alice.thread("gathers_subgraphs")
+    thread.wait({"tag": tag})
+    for payments in (1, 2, 3):
+        decide(thread, "approve", thread.pending()[0]["value"])
+        assert effects.of(tag) == ["pay"] * payments
+    assert thread.get()["status"] == "idle"
+
+
+def test_a_tool_node_with_a_timeout_runs_each_call_once(alice, effects, tag):
+    thread = alice.thread("timed_tools")
+    thread.wait(said(tag))
+    decide(thread, "approve")
+    assert (effects.of(tag), thread.get()["status"]) == (["ungated", "x"], "idle")

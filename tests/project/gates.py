@@ -241,6 +241,15 @@ def transfer(tag: str) -> str:
     return line(Request, hand_off).invoke({"tag": tag})
 
 
+async def pay_slowly(state):
+    record(state["tag"], "pay")
+    await asyncio.sleep(0.2)
+
+
+async def gather_subgraphs(state):
+    await asyncio.gather(*(line(Request, ("ask", asking(name)), pay_slowly).ainvoke(state) for name in "abc"))
+
+
 ASKS = line(Request, ask)
 STOPS_BEFORE_PAY = line(Request, ("pay", paying("pay")), interrupt_before=["pay"])
 HIDDEN = {"gated": gated}
@@ -345,5 +354,14 @@ transfers_beside = (
     .add_sequence([("call", calls_of("transfer", "y")), ("tools", ToolNode([transfer, y]))])
     .add_node("notify", lambda state: None)
     .add_edge(START, "call")
+    .compile()
+)
+gathers_subgraphs = line(Request, gather_subgraphs)
+timed_tools = (
+    StateGraph(MessagesState)
+    .add_node("call", calls_of("x", "ungated"))
+    .add_node("tools", ToolNode([x, ungated]), timeout=60)
+    .add_edge(START, "call")
+    .add_edge("call", "tools")
     .compile()
 )

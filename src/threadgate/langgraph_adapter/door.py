@@ -51,6 +51,9 @@ class Door(ABC):
         self.raised_by_middleware: set[str] = set()
         # The ids of the tasks that called a subgraph in which something was rejected.
         self.dropped_callers: set[str] = set()
+        # The namespaces of the tasks that are running, by id, and for each async subgraph the task that called it.
+        self.running: dict[str, str] = {}
+        self.open_subgraphs: dict[int, str] = {}
         self.drained = False
         self.rejected_nodes: frozenset[str] = frozenset()
         _DOORS_BY_SAVER[id(saver)] = self

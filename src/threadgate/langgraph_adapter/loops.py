@@ -280,7 +280,18 @@ class _GatedLoop(PregelLoop):
 
 
 class GatedAsyncLoop(_GatedLoop, AsyncPregelLoop):
-    pass
+    def _first(self, **options: Any) -> set[str] | None:
+        updated = super()._first(**options)
+        if self._door and self.is_nested:
+            self._door.open_subgraphs[id(self)] = self.config[CONF].get(CONFIG_KEY_TASK_ID, "")
+        return updated
+
+    async def __aexit__(self, *error: Any) -> bool | None:
+        try:
+            return await super().__aexit__(*error)
+        finally:
+            if self._door:
+                self._door.open_subgraphs.pop(id(self), None)
 
 
 class GatedSyncLoop(_GatedLoop, SyncPregelLoop):

@@ -1,12 +1,13 @@
 """The one place where LangGraph starts a task: a node, a `@task`, a Send or an error handler, in any subgraph."""
 
+import asyncio
 import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from langgraph._internal._constants import CONF
+from langgraph._internal._constants import CONF, CONFIG_KEY_CALL, NS_SEP
 from langgraph.constants import START
 from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.pregel import _retry
@@ -14,9 +15,12 @@ from langgraph.types import PregelExecutableTask, interrupt
 
 from threadgate.langgraph_adapter.door import Door, door_for
 from threadgate.langgraph_adapter.internals import NO_WRITES
-from threadgate.langgraph_adapter.loops import DROPPED, HOLDS_HAND_OFF, SubgraphRejected, is_call
+from threadgate.langgraph_adapter.loops import DROPPED, HOLDS_HAND_OFF, SubgraphRejected, is_call, namespace_of
 
 MIDDLEWARE_MODULE = "langchain.agents.middleware.human_in_the_loop"
+# A copy of CONFIG_KEY_CALL, which leads to the task and its loop. A node's `timeout` hides that one in a closure.
+UNGUARDED_CALL = "__pregel_unguarded_call"
+_POLL_SECONDS, _MOST_IDLE_SECONDS = 0.01, 2
 
 
 async def arun_through_door(task: PregelExecutableTask, *arguments: Any, **options: Any) -> Any:
@@ -25,7 +29,11 @@ async def arun_through_door(task: PregelExecutableTask, *arguments: Any, **optio
         return await _retry.arun_with_retry(task, *arguments, **options)
     await door.enter(task.config[CONF])
     with _watching(door, task):
-        return await _retry.arun_with_retry(task, *arguments, **options)
+        try:
+            return await _retry.arun_with_retry(task, *arguments, **_with_own_call(options))
+        except GraphInterrupt:
+            await _let_subgraphs_stop(door, task)
+            raise
 
 
 def run_through_door(task: PregelExecutableTask, *arguments: Any, **options: Any) -> Any:
@@ -34,12 +42,28 @@ def run_through_door(task: PregelExecutableTask, *arguments: Any, **options: Any
         return _retry.run_with_retry(task, *arguments, **options)
     door.enter_blocking(task.config[CONF])
     with _watching(door, task):
-        return _retry.run_with_retry(task, *arguments, **options)
+        return _retry.run_with_retry(task, *arguments, **_with_own_call(options))
+
+
+def _with_own_call(options: dict[str, Any]) -> dict[str, Any]:
+    given = options.get("configurable") or {}
+    return options | {"configurable": given | {UNGUARDED_CALL: given.get(CONFIG_KEY_CALL)}}
+
+
+async def _let_subgraphs_stop(door: Door, task: PregelExecutableTask) -> None:
+    """`gather` ends a node at one subgraph's interrupt. The others' work would be lost, and done again.
+
+    A subgraph that starts no task for a while is a stream that the node has left unfinished.
+    """
+    below, idle = namespace_of(task) + NS_SEP, 0.0
+    while task.id in door.open_subgraphs.values() and idle < _MOST_IDLE_SECONDS:
+        await asyncio.sleep(_POLL_SECONDS)
+        idle = 0 if any(one.startswith(below) for one in list(door.running.values())) else idle + _POLL_SECONDS
 
 
 @contextmanager
 def _watching(door: Door, task: PregelExecutableTask) -> Iterator[None]:
-    started = time.perf_counter()
+    started, door.running[task.id] = time.perf_counter(), namespace_of(task)
     try:
         yield
         if task.id in door.dropped_callers:  # it has caught the rejection, as `gather(return_exceptions=True)` does
@@ -58,6 +82,8 @@ def _watching(door: Door, task: PregelExecutableTask) -> Iterator[None]:
         task.writes.append(result)
     else:
         door.task_ended(task.name, started, None)
+    finally:
+        door.running.pop(task.id, None)
 
 
 def _comes_from_middleware(error: GraphInterrupt) -> bool:

@@ -34,6 +34,7 @@ from langgraph.types import Interrupt, PregelExecutableTask, _interrupt_id
 from threadgate.langgraph_adapter.door import door_for
 from threadgate.langgraph_adapter.internals import CONFIG_KEY_RESUME_MAP, CONFIG_KEY_SEND, INTERRUPT, RESUME, RETURN
 from threadgate.langgraph_adapter.loops import SubgraphRejected, namespace_of
+from threadgate.langgraph_adapter.tasks import UNGUARDED_CALL
 
 _CALL = "__threadgate_tool_call"
 # The channel of a write that keeps the number under which a call's subgraph stores its checkpoints.
@@ -75,7 +76,7 @@ class _ToolCall:
         config = cast(RunnableConfig, {**config, CONF: given | changed})
         # The id of a `@task` that the tool calls is made from this path.
         self._task = dataclasses.replace(self._node, id=self.id, path=(PUSH, self.id, True), config=config)
-        call = given[CONFIG_KEY_CALL]
+        call = given[UNGUARDED_CALL]
         config[CONF][CONFIG_KEY_CALL] = functools.partial(call.func, weakref.ref(self._task), **call.keywords)
         return config
 
@@ -141,7 +142,7 @@ def configs_for_tool_calls(config: RunnableConfig, tool_calls: list[Any]) -> lis
     if _CALL in config.get(CONF, {}):  # a ToolNode of a graph that runs inside a tool
         config = cast(RunnableConfig, {**config, CONF: config[CONF] | {_CALL: None}})
     configs, door = _stock_configs(config, tool_calls), door_for(config)
-    call = config.get(CONF, {}).get(CONFIG_KEY_CALL)
+    call = config.get(CONF, {}).get(UNGUARDED_CALL)
     if len(tool_calls) < 2 or door is None or call is None:
         return configs
     node, loop = call.args[0](), call.keywords["schedule_task"].__self__

@@ -140,7 +140,8 @@ BEGIN
                     inherited = false;
             END IF;
             IF item ? 'roll_back' THEN
-                UPDATE threads SET stamp = NULL WHERE thread_id = thread.thread_id;
+                -- It now equals no graph's stamp, and still leads to the types that the state was written with.
+                UPDATE threads SET stamp = rtrim(stamp, '?') || '?' WHERE thread_id = thread.thread_id;
                 DELETE FROM checkpoints WHERE thread_id = thread.thread_id AND run_id = run;
                 DELETE FROM checkpoint_blobs WHERE thread_id = thread.thread_id AND run_id = run;
                 DELETE FROM checkpoint_writes WHERE thread_id = thread.thread_id AND run_id = run;

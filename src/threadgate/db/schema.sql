@@ -144,6 +144,9 @@ CREATE TABLE compactions (
 CREATE TABLE compaction_walk (after text NOT NULL, next_at timestamptz NOT NULL);
 INSERT INTO compaction_walk VALUES ('', now());
 
+-- The declared types of a graph's state fields, in the deploy that a stamp stands for.
+CREATE TABLE field_types (stamp text PRIMARY KEY, types jsonb NOT NULL);
+
 -- ==== Runs ====
 
 CREATE TABLE workers (
@@ -387,7 +390,7 @@ CREATE TABLE webhook_deliveries (
     attempts     integer NOT NULL DEFAULT 0,
     due_at       timestamptz NOT NULL DEFAULT now()
 );
-CREATE INDEX due_deliveries ON webhook_deliveries (due_at);
+CREATE INDEX due_deliveries ON webhook_deliveries (tenant_id, due_at);
 CREATE INDEX deliveries_by_thread ON webhook_deliveries (thread_id);
 CREATE TRIGGER finished_runs_are_announced AFTER UPDATE OF status ON runs FOR EACH ROW
     WHEN (NEW.webhook IS NOT NULL AND OLD.status IN ('pending', 'running') AND NEW.status NOT IN ('pending', 'running'))

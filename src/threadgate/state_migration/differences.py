@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from langgraph.channels import LastValue
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.types import Send
 
@@ -11,6 +12,7 @@ from threadgate.checkpoints.fidelity import holds_data, problems_in
 from threadgate.langgraph_adapter.internals import DELTA_COUNTERS, TASKS
 from threadgate.langgraph_adapter.pending_work import JOIN_CHANNEL, NODE_CHANNEL, is_state_field
 from threadgate.project.graphs import Graph
+from threadgate.state_migration.field_types import Shape, declared_in, fits
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +42,17 @@ def differences(graph: Graph, saved: CheckpointTuple, dropped: Collection[str]) 
                 yield Difference(f"the field {channel} holds data, and no longer exists", channel)
         else:
             yield from map(Difference, problems_in(value))
+
+
+def changed_types(graph: Graph, saved: CheckpointTuple, former: dict[str, Shape]) -> Iterator[Difference]:
+    """Nothing validates a TypedDict, so a value that did not fit its `former` type either is not the deploy's doing."""
+    today = declared_in(graph) if former else {}
+    changed = {name for name in today.keys() & former.keys() if today[name] != former[name]}
+    # What is written to a reducer need not have the type of its result.
+    writes = [write[1:] for write in saved.pending_writes or () if isinstance(graph.channels.get(write[1]), LastValue)]
+    for name, value in (*saved.checkpoint["channel_values"].items(), *writes):
+        if name in changed and holds_data(value) and fits(value, former[name]) and not fits(value, today[name]):
+            yield Difference(f"the field {name} holds data that its new type does not take", name)
 
 
 def _nodes_waiting(graph: Graph, channel: str, value: Any) -> list[str]:

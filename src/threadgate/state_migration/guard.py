@@ -12,6 +12,7 @@ from threadgate.checkpoints.reader import Checkpoints, ThreadReader
 from threadgate.checkpoints.saver import FencedSaver
 from threadgate.db.changes import GraphStamp
 from threadgate.db.writer import ThreadWriter
+from threadgate.encoding import dumps
 from threadgate.errors import SchemaDrift
 from threadgate.langgraph_adapter.internals import recast_checkpoint_ns
 from threadgate.langgraph_adapter.pending_work import due_nodes
@@ -19,7 +20,8 @@ from threadgate.logs import log
 from threadgate.project.graphs import Graph, Graphs
 from threadgate.project.manifest import Manifest
 from threadgate.project.policy import Policy
-from threadgate.state_migration.differences import differences
+from threadgate.state_migration.differences import changed_types, differences
+from threadgate.state_migration.field_types import FieldTypes, types_of
 from threadgate.state_migration.migrations import Migrations
 from threadgate.state_migration.stamps import stamps_of
 from threadgate.threads.state import config_at
@@ -31,6 +33,16 @@ class DriftGuard:
         self._migrations = {name: Migrations(name, policy.graph(name), manifest) for name in graphs.ids}
         self.versions = {name: migrations.version for name, migrations in self._migrations.items()}
         self.stamps = stamps_of(graphs, policy, manifest)
+        self._recorded: set[str] = set()
+
+    async def record_types(self, graph_id: str, graph: Graph) -> None:
+        """Call this before the graph writes, so that a later deploy can tell which types it has changed."""
+        if graph_id not in self._recorded:
+            await self._checkpoints.db.fetch(
+                "INSERT INTO field_types VALUES (%(stamp)s, %(types)s::jsonb) ON CONFLICT DO NOTHING",
+                {"stamp": self.stamps[graph_id], "types": dumps(types_of(graph)).decode()},
+            )
+            self._recorded.add(graph_id)
 
     def stamp(self, graph_id: str) -> GraphStamp:
         """Returns the stamp that a thread gets when this graph writes to it."""
@@ -77,13 +89,15 @@ class DriftGuard:
         saved = migrations.applied_to(stored)
         # Dropping a node abandons its work, which an approval must not seem to carry out.
         dropped = migrations.dropped - due_nodes(saved.checkpoint) if resuming else migrations.dropped
+        former = await self._former_types(thread_id, graph_id)
         found = [
             one.text
-            for one in differences(graph, saved, dropped)
+            for one in (*differences(graph, saved, dropped), *changed_types(graph, saved, former.get("", {})))
             if not (one.channel and await self._is_another_graphs(stored, one.channel, graph_id))
         ]
-        async for subgraph, nested in _subgraph_checkpoints(reader, graph, saved):
+        async for name, subgraph, nested in _subgraph_checkpoints(reader, graph, saved):
             found += [one.text for one in differences(subgraph, nested, dropped)]
+            found += [one.text for one in changed_types(subgraph, nested, former.get(name, {}))]
         if found:
             raise SchemaDrift(
                 f"The graph {graph_id} has changed since this thread was written: {'; '.join(sorted(set(found))[:5])}."
@@ -91,6 +105,17 @@ class DriftGuard:
             )
         if writer and saved is not stored:
             await self._store(writer, stored, saved)
+
+    async def _former_types(self, thread_id: str, graph_id: str) -> FieldTypes:
+        """The types of the earlier deploy that last wrote to the thread. Those of release 0.1 are not known."""
+        row = await self._checkpoints.db.fetch_one(
+            """
+            SELECT types FROM threads JOIN field_types ON field_types.stamp = rtrim(threads.stamp, '?')
+            WHERE thread_id = %(thread_id)s AND graph_id = %(graph_id)s AND field_types.stamp <> %(stamp)s
+            """,
+            {"thread_id": thread_id, "graph_id": graph_id, "stamp": self.stamps[graph_id]},
+        )
+        return row["types"] if row else {}
 
     async def _migrate_anothers(self, stored: CheckpointTuple, graph_id: str, writer: ThreadWriter | None) -> None:
         """Migrates this graph's fields in a checkpoint of another graph, which carried them along unchanged."""
@@ -142,7 +167,7 @@ class DriftGuard:
 
 async def _subgraph_checkpoints(
     reader: ThreadReader, graph: Graph, root: CheckpointTuple
-) -> AsyncIterator[tuple[Graph, CheckpointTuple]]:
+) -> AsyncIterator[tuple[str, Graph, CheckpointTuple]]:
     """Yields the newest checkpoint of each subgraph call under way, and of each subgraph with its own memory."""
     subgraphs = {name: part for name, part in graph.get_subgraphs(recurse=True) if isinstance(part, Pregel)}
     newest: dict[str, CheckpointTuple | None] = {}
@@ -153,5 +178,5 @@ async def _subgraph_checkpoints(
         if part.checkpointer is True:
             newest[name] = await reader.aget_tuple(config_at(reader.thread_id, {"checkpoint_ns": name}))
     for namespace, found in newest.items():
-        if found and (subgraph := subgraphs.get(recast_checkpoint_ns(namespace))):
-            yield subgraph, found
+        if found and (name := recast_checkpoint_ns(namespace)) in subgraphs:
+            yield name, subgraphs[name], found

@@ -1,7 +1,8 @@
 import pytest
 
+from tests.approvals.support import copy_of
 from tests.checkpoints.support import hang, hoarding, storage_of
-from tests.helpers import ok, said, sql, texts
+from tests.helpers import ok, refused, said, sql, texts
 from threadgate.checkpoints import pruning
 
 
@@ -40,7 +41,7 @@ def test_a_paused_thread_with_a_delta_channel_keeps_its_state_and_resumes(alice,
     assert thread.state(subgraphs=True) == before
     assert storage.prune(thread) and storage.prune(thread)
     assert without_parents(thread.state(subgraphs=True)) == without_parents(before)
-    assert len(thread.history()) < count / 2
+    assert len(thread.history()) == 1 < count
     storage.assert_stock_saver_agrees(thread)
     assert ok(thread.resume("yes")) == ok(twin.resume("yes"))
     assert thread.wait({"steps": "child"}) == twin.wait({"steps": "child"})
@@ -48,6 +49,25 @@ def test_a_paused_thread_with_a_delta_channel_keeps_its_state_and_resumes(alice,
         storage.stock.get({"configurable": {"thread_id": one.id, "checkpoint_ns": "diary"}}) for one in (thread, twin)
     ]
     assert diaries[0]["channel_values"]["entries"] == diaries[1]["channel_values"]["entries"]
+
+
+def test_checkpoints_that_stay_for_a_delta_channel_are_not_history(alice, storage):
+    thread = alice.thread("ledger")
+    for _ in range(7):
+        thread.wait({})
+    newest, *older = thread.history()
+    assert storage.prune(thread)
+    assert len(storage.rows(thread)[0]) > 1
+    for one in (thread, copy_of(thread)):
+        assert [(state["values"], state["parent_checkpoint"]) for state in one.history()] == [(newest["values"], None)]
+    for state in older[:6]:
+        assert thread.history(before=state["checkpoint"]) == []
+        assert not ok(alice.post(f"{thread.path}/state/checkpoint", json={"checkpoint": state["checkpoint"]}))["values"]
+        refused(thread.send({}, checkpoint=state["checkpoint"]), 404, "checkpoint_not_found")
+        refused(thread.edit({"debits": [0]}, checkpoint=state["checkpoint"]), 404, "checkpoint_not_found")
+    ok(thread.edit(None, as_node="__copy__"))
+    assert thread.get()["values"] == thread.state()["values"] == newest["values"]
+    assert thread.wait({}) == {"debits": list(range(8)), "credits": list(range(8))}
 
 
 def test_a_breakpoint_after_a_node_outlasts_a_prune(alice, storage, effects, tag):

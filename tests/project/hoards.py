@@ -77,6 +77,20 @@ talk = StateGraph(MessagesState).add_node(chatter).add_edge(START, "chatter").co
 nested_talk = StateGraph(MessagesState).add_node("child", talk).add_edge(START, "child").compile()
 
 
+class Ledger(TypedDict, total=False):
+    """Its fields are stored whole at different steps."""
+
+    debits: Annotated[list[int], DeltaChannel(concatenate, snapshot_frequency=3)]
+    credits: Annotated[list[int], DeltaChannel(concatenate, snapshot_frequency=5)]
+
+
+async def book(state):
+    return {name: [len(state[name])] for name in ("debits", "credits")}
+
+
+ledger = StateGraph(Ledger).add_node(book).add_edge(START, "book").compile()
+
+
 class Document(TypedDict):
     text: str
     steps: int

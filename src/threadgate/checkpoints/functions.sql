@@ -97,8 +97,9 @@ BEGIN
 END $$;
 
 -- Deletes all but the checkpoints {namespace: [id]} and the blobs {namespace: {channel: [version]}}.
+-- Of those checkpoints, all but the `heads` are marked as pruned, which hides them from reader.py.
 -- False if a writer has come since `held_fence`, NULL if a compaction has since `seen`.
-CREATE FUNCTION prune_checkpoints(thread text, held_fence bigint, seen bigint, kept jsonb, kept_blobs jsonb)
+CREATE FUNCTION prune_checkpoints(thread text, held_fence bigint, seen bigint, kept jsonb, kept_blobs jsonb, heads jsonb)
 RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     PERFORM FROM threads WHERE thread_id = thread AND fence = held_fence AND open_runs = 0 FOR NO KEY UPDATE;
@@ -116,5 +117,10 @@ BEGIN
     WHERE thread_id = thread AND (kept_blobs -> checkpoint_ns -> channel ? version) IS NOT TRUE;
     UPDATE checkpoints SET parent_checkpoint_id = NULL
     WHERE thread_id = thread AND NOT kept -> checkpoint_ns ? parent_checkpoint_id;
+    UPDATE checkpoints SET checkpoint = checkpoint || '{"pruned": true}'
+    WHERE thread_id = thread AND (heads -> checkpoint_ns ? checkpoint_id) IS NOT TRUE;
+    UPDATE checkpoints SET checkpoint = checkpoint || '{"parent_pruned": true}'
+    WHERE thread_id = thread AND heads -> checkpoint_ns ? checkpoint_id
+      AND NOT heads -> checkpoint_ns ? parent_checkpoint_id;
     RETURN true;
 END $$;

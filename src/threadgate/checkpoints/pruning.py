@@ -41,7 +41,8 @@ async def _results_for_parent(thread: Rewriter) -> list[Checkpoint]:
 
 async def _prune(thread: Rewriter, fence: int) -> bool:
     layout = thread.layout
-    kept = layout.needed_by([*layout.heads(), *await _results_for_parent(thread)])
+    heads = [*layout.heads(), *await _results_for_parent(thread)]
+    kept = layout.needed_by(heads)
     addresses = {(one.namespace, one.id) for one in kept}
     blobs = {key for one in kept for key in one.blob_keys()}
     losing_base: set[Key] = {
@@ -49,23 +50,29 @@ async def _prune(thread: Rewriter, fence: int) -> bool:
     }
     await thread.make_whole(losing_base | layout.current_keys())
 
-    # Objects, not arrays, which PostgreSQL would search from end to end for each row.
-    ids: dict[str, dict[str, None]] = defaultdict(dict)
     versions: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
-    for namespace, checkpoint_id in addresses:
-        ids[namespace][checkpoint_id] = None
     for namespace, channel, version in blobs:
         versions[namespace][channel][version] = None
     (row,) = await thread.db.fetch(
-        "SELECT prune_checkpoints(%(thread)s, %(fence)s, %(seen)s, %(ids)s::jsonb, %(versions)s::jsonb) AS pruned",
+        "SELECT prune_checkpoints(%(thread)s, %(fence)s, %(seen)s, %(ids)s::jsonb, %(versions)s::jsonb,"
+        " %(heads)s::jsonb) AS pruned",
         {
             "thread": thread.thread_id,
             "fence": fence,
             "seen": thread.generation,
-            "ids": orjson.dumps(ids).decode(),
+            "ids": _ids_by_namespace(kept),
+            "heads": _ids_by_namespace(heads),
             "versions": orjson.dumps(versions).decode(),
         },
     )
     if row["pruned"] is None:
         raise Overtaken
     return bool(row["pruned"])
+
+
+def _ids_by_namespace(checkpoints: list[Checkpoint]) -> str:
+    # Objects, not arrays, which PostgreSQL would search from end to end for each row.
+    ids: dict[str, dict[str, None]] = defaultdict(dict)
+    for one in checkpoints:
+        ids[one.namespace][one.id] = None
+    return orjson.dumps(ids).decode()

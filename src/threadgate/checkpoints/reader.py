@@ -25,6 +25,9 @@ from threadgate.db.pool import Connection, Database, Row, once, until_available
 
 T = TypeVar("T")
 _DELTA = PREFIX.encode()
+# Keys that prune_checkpoints adds: to a checkpoint that stays only so that a later one's DeltaChannel can be rebuilt,
+# and to that later one. The former's own values may be incomplete, so it counts as gone.
+_PRUNED, _PARENT_PRUNED = "pruned", "parent_pruned"
 
 # Each value is found by its primary key, so a read costs the same however long the history is.
 _COLUMNS = """
@@ -101,6 +104,7 @@ class ThreadReader(AsyncPostgresSaver):
 
     SELECT_SQL = versioned(f"SELECT {_COLUMNS} FROM checkpoints AS c ").decode()
     cursor_class = ExpandingCursor
+    names_pruned_parents = False
     aput = BaseCheckpointSaver.aput
     aput_writes = BaseCheckpointSaver.aput_writes
     adelete_thread = BaseCheckpointSaver.adelete_thread
@@ -119,6 +123,10 @@ class ThreadReader(AsyncPostgresSaver):
         return self  # the serializer has its own
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        saved = await self._even_if_pruned(config)
+        return None if saved and _PRUNED in saved.checkpoint else saved
+
+    async def _even_if_pruned(self, config: RunnableConfig) -> CheckpointTuple | None:
         wanted = self._own(config)
         if not wanted.get("checkpoint_id"):
             key = self.thread_id, wanted.get("checkpoint_ns", "")
@@ -147,7 +155,13 @@ class ThreadReader(AsyncPostgresSaver):
     async def _load_checkpoint_tuple(self, value: DictRow) -> CheckpointTuple:
         # The stock method hops to a thread for the writes, which costs more than decoding them.
         saved = await super()._load_checkpoint_tuple(value | {"pending_writes": None})
+        if _PARENT_PRUNED in saved.checkpoint and not self.names_pruned_parents:
+            saved = saved._replace(parent_config=None)
         return saved._replace(pending_writes=self._load_writes(value["pending_writes"]))
+
+    def _search_where(self, *arguments: Any, **options: Any) -> tuple[str, list[Any]]:
+        where, values = super()._search_where(*arguments, **options)
+        return f"{where} AND NOT checkpoint ? '{_PRUNED}'", values
 
     async def _read(self, attempt: Callable[[], Awaitable[T]]) -> T:
         return await self._attempt(lambda: despite_pruning(attempt))

@@ -37,6 +37,9 @@ APPROVED_WRITES = "__approved__"
 class FencedSaver(ThreadReader):
     """Writing only queues rows on the writer. Whoever runs the graph calls `make_durable` before each task."""
 
+    # LangGraph gives the copy of a checkpoint the same parent, from which its DeltaChannels are rebuilt.
+    names_pruned_parents = True
+
     def __init__(
         self,
         checkpoints: Checkpoints,

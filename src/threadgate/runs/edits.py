@@ -1,9 +1,8 @@
 """State edits. An edit takes the thread's fence as a run does, and is steering unless new input could do as much."""
 
 import copy
-import functools
 import traceback
-from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from langgraph.constants import START
@@ -18,6 +17,7 @@ from threadgate.approvals.records import Approval
 from threadgate.approvals.settling import Settlement
 from threadgate.assistants.defaults import default_assistant_id
 from threadgate.auth.caller import Permission
+from threadgate.checkpoints.drafts import DraftSaver
 from threadgate.checkpoints.reader import ThreadReader
 from threadgate.checkpoints.saver import FencedSaver
 from threadgate.db.changes import Begin
@@ -62,7 +62,7 @@ class Editor:
     async def edit(
         self, access: ThreadAccess, steps: Steps, address: dict[str, Any], key: IdempotencyKey | None = None
     ) -> dict[str, Any]:
-        """Returns the new checkpoint."""
+        """Returns the new checkpoint. One commit stores it, with the thread's summary and approvals."""
         services, steps = self._services, await self._at_turn_start(access, steps, address)
         as_input = _only_update(steps, address, START, _INPUT) is not None
         graph_id = self.require_editing(access, as_input=as_input)
@@ -74,10 +74,11 @@ class Editor:
         writer = ThreadWriter(services.committer, access.thread_id, fence)
         labels = services.drift.labels(graph_id) | {"user_id": access.caller.user_id}
         labels |= {AS_INPUT: True} if as_input else {}
-        saver = FencedSaver(services.checkpoints, writer, labels, patient=False)
+        saver = DraftSaver(services.checkpoints, writer, labels)
         saver.carry({} if as_input else STEERED.labels())
         try:
             async with services.graphs.open(graph_id, reading_as(access, graph_id), "threads.update", saver) as graph:
+                await services.drift.record_types(graph_id, graph)
                 await services.drift.check(access.thread_id, graph_id, graph, address, writer=writer)
                 records = await services.approvals.of_thread(access.thread_id)
                 earlier = await services.approvals.pause_of(access.thread_id)
@@ -86,18 +87,20 @@ class Editor:
                 checkpoint = await _apply(
                     _starting_afresh(graph, saver) if as_input and start else graph, config, steps
                 )
+                position = await locate(graph, access.thread_id)
+                assert position is not None
+                editor = GraphRequest.blank(access.caller, graph_id, default_assistant_id(graph_id))
+                settlement = Settlement.at(position) if as_input else settle_edit(position, editor, earlier, records)
                 await services.cancel_children(writer)
                 changes = writer.changes
+                changes.state = settlement.thread_state(services.policy)
                 changes.begin, changes.stamp = Begin(supersede=True), services.drift.stamp(graph_id)
                 changes.key = key.row(dumps(checkpoint).decode()) if key else None
                 if not as_input:
                     changes.audit.append(
                         audit.entry("steered", graph_id=graph_id, checkpoint_id=checkpoint["checkpoint_id"])
                     )
-                await writer.commit()
-                editor = GraphRequest.blank(access.caller, graph_id, default_assistant_id(graph_id))
-                settle = functools.partial(settle_edit, editor=editor, earlier=earlier, replaced=records)
-                await self._settle(graph, saver, Settlement.at if as_input else settle)
+                await self._commit(saver, checkpoint)
                 return checkpoint
         except FenceLost:
             raise ThreadBusy("A run or another edit took the thread first.") from None
@@ -131,15 +134,16 @@ class Editor:
                 check_values(graph, "values", update.values, start.snapshot.values if start else None)
         return start
 
-    async def _settle(self, graph: Graph, saver: FencedSaver, settle: Callable[[Position], Settlement]) -> None:
+    async def _commit(self, saver: DraftSaver, checkpoint: dict[str, Any]) -> None:
         try:
-            await saver.settle_fork()
-            position = await locate(graph, saver.thread_id)
-            assert position is not None
-            saver.writer.changes.state = settle(position).thread_state(self._services.policy)
             await saver.writer.commit()
         except FenceLost:
-            return  # the edit is stored, and the run that took over settles the thread
+            # A commit whose answer was lost is sent again, and finds the fence that it has ended itself.
+            reader = ThreadReader(self._services.checkpoints, saver.thread_id)
+            if await reader.aget_tuple(config_at(saver.thread_id, checkpoint)) is None:
+                raise
+        with suppress(FenceLost):
+            await saver.settle_fork()
 
 
 def _only_update(steps: Steps, address: dict[str, Any], *as_nodes: str | None) -> Update | None:

@@ -6,6 +6,7 @@ from tests.helpers import (
     ADMIN,
     READ,
     ok,
+    refused,
     said,
     unique,
 )
@@ -34,3 +35,24 @@ def test_only_its_creator_reads_a_shared_assistants_values(office):
         shown += ok(other.post("/assistants/search", json={"name": "Untitled", "select": ["config", "context"]}))
         assert [(one["config"], one["context"]) for one in shown] == [({}, {})] * 3
     assert ok(creator.get(path))["context"] == context
+
+
+def test_others_add_values_and_pick_a_model_but_replace_nothing_else(office, tag):
+    creator, user = office.person("creator"), office.person("user")
+    values = {"api_key": unique(), "base_url": "https://models.example.com", "model": "small"}
+    made = creator.post("/assistants", json={"graph_id": "payment", "context": values})
+    shared = ok(made)["assistant_id"]
+    ok(office.admin.put(f"/assistants/{shared}/share"), 204)
+    thread, elsewhere = user.thread(shared), "https://elsewhere.example.com"
+    changes = [{"base_url": elsewhere}, {"base_url": None}, {"model": elsewhere}, {"model": {"base_url": elsewhere}}]
+    # The creator's own value is refused too, or the answer would confirm a guess.
+    for change in (*changes, {"api_key": values["api_key"]}):
+        for body in ({"context": change}, {"config": {"configurable": change}}):
+            assert min(change) in refused(thread.send({"tag": tag}, **body), 403, "not_allowed")
+    assert thread.runs() == []
+
+    thread.wait({"tag": tag}, context={"model": "vendor:large/v2", "account": "mine"})
+    for assistant in (shared, "payment"):  # the pause has the creator's values, whichever assistant is named
+        refused(thread.resume(True, assistant_id=assistant, context=changes[0]), 403, "not_allowed")
+    assert ok(thread.resume(True, context={"account": "other"}))["paid_as"]["account"] == "other"
+    assert "__interrupt__" in creator.thread(shared).wait({"tag": tag}, context=changes[0])

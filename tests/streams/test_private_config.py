@@ -4,12 +4,16 @@ import pytest
 
 from tests.helpers import said
 
-CONFIG = {"metadata": {"note": "private-note", "more": {"deep": ["private-list"]}}, "tags": ["private-tag"]}
+CONFIG = {
+    "metadata": {"note": "private-note", "more": {"deep": ["private-list"]}},
+    "tags": ["private-tag"],
+    "run_name": "private-name",
+}
 
 
 @pytest.mark.parametrize("graph", ["tokens", "nested_chat", "agent"])
 @pytest.mark.parametrize("mode", ["messages", "messages-tuple", "tasks", "debug", "events"])
-def test_config_metadata_and_tags_are_in_no_event(alice, bob, tag, graph, mode):
+def test_metadata_tags_and_run_name_are_in_no_event(alice, bob, tag, graph, mode):
     thread = alice.thread(graph)
     thread.share(bob, "read")
     body = {"config": CONFIG, "context": {"iban": "private-context"}, "metadata": {"label": "public-label"}}

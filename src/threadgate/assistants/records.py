@@ -41,6 +41,8 @@ class Assistant:
     graph_id: str
     values: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
+    # Whether someone other than the caller has supplied the values.
+    is_anothers: bool = False
 
 
 def assistant_json(row: Row, caller: Caller) -> dict[str, Any]:
@@ -68,7 +70,9 @@ class Assistants:
         row = await self._find(caller, name)
         self._require_graph(row["graph_id"])
         options = {key: value for key, value in row["config"].items() if key != "configurable"}
-        return Assistant(row["assistant_id"], row["graph_id"], _values(row), options)
+        return Assistant(
+            row["assistant_id"], row["graph_id"], _values(row), options, row["user_id"] not in (None, caller.user_id)
+        )
 
     async def get(self, caller: Caller, name: str) -> Row:
         row = await self._find(caller, name)

@@ -1,6 +1,7 @@
 """What a graph is told: the verified identity, and whatever of the client's config is safe to pass on."""
 
 import dataclasses
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -9,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from threadgate.auth.caller import Caller
 from threadgate.encoding import dumps
-from threadgate.errors import InvalidRequest
+from threadgate.errors import InvalidRequest, NotAllowed
 from threadgate.fields import Limit, Name, RequestModel, describe
 from threadgate.langgraph_adapter.internals import CHECKPOINT_METADATA_KEYS
 from threadgate.logs.private import PrivateValues
@@ -21,6 +22,8 @@ _SERVER_KEYS = frozenset(
         *("checkpoint_id", "checkpoint_ns", "checkpoint_map"),
     }
 )
+# Some clients take a URL in place of a model's name, and would send their key there.
+_MODEL_NAME = re.compile(r"(?!.*//)\w[\w.:/@+-]*")
 
 
 class ConfigRequest(RequestModel):
@@ -93,6 +96,8 @@ class GraphRequest:
     interrupt_after: Any = None
     # The run's own `metadata`, which the graph sees in its config.
     metadata: dict[str, Any] = field(default_factory=dict)
+    # The keys of `values` that the creator of a shared assistant has set, if that is not the actor.
+    fixed_keys: list[str] = field(default_factory=list)
 
     @classmethod
     def blank(cls, caller: Caller, graph_id: str, assistant_id: str) -> Self:
@@ -104,6 +109,13 @@ class GraphRequest:
         known: dict[str, Any] = {name: stored[name] for name in cls.__slots__ if name in stored}
         known.update(graph_id=graph_id, assistant_id=assistant_id, actor=User(**stored["actor"]))
         return cls(**known)
+
+    def values_with(self, own: Mapping[str, Any]) -> dict[str, Any]:
+        """Adds the actor's values. Replacing one of another person's could send the rest, such as a key, elsewhere."""
+        for key in self.fixed_keys:
+            if key in own and not (key == "model" and isinstance(own[key], str) and _MODEL_NAME.fullmatch(own[key])):
+                raise NotAllowed(f"The creator of this assistant has set {key[:80]}, so you cannot change it.")
+        return {**self.values, **own}
 
     def private_values(self) -> PrivateValues | None:
         return PrivateValues(self.values, self.config) if self.values or self.config else None

@@ -1,5 +1,6 @@
 """From a request on a thread to a run that is ready to be admitted, or to an early refusal."""
 
+import dataclasses
 import uuid
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,7 @@ from threadgate.encoding import dumps
 from threadgate.errors import InvalidRequest, ThreadBusy
 from threadgate.fields import check_size, describe
 from threadgate.logs import current_ids
-from threadgate.project.invocation import GraphRequest, user_of
+from threadgate.project.invocation import GraphRequest, client_keys, user_of
 from threadgate.runs.admission import Admission, CheckedRun, CronFiring
 from threadgate.runs.models import RunRequest
 from threadgate.runs.resuming import Verdict, resume_pause
@@ -163,12 +164,15 @@ def _spec(
         assistant.assistant_id,
         user_of(caller),
         caller.session_id,
-        assistant.values | values,
+        assistant.values,
         assistant.options | config,
         request.interrupt_before,
         request.interrupt_after,
         request.metadata,
+        list(client_keys(assistant.values)) if assistant.is_anothers else [],
     )
+    if values:
+        asked = dataclasses.replace(asked, values=asked.values_with(values))
     parents = {"parent_thread_id": access.parent_id} if access.parent_id else {}
     return RunSpec(
         child.run_id if child else str(uuid.uuid4()),

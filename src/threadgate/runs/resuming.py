@@ -54,7 +54,7 @@ async def resume_pause(
         )
 
     def with_own_config(pinned: GraphRequest) -> GraphRequest:
-        values, config = pinned.values | own_values, pinned.config | own_config
+        values, config = pinned.values_with(own_values), pinned.config | own_config
         return dataclasses.replace(
             as_pinned(pinned),
             actor=sender.actor,

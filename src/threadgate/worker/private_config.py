@@ -1,4 +1,4 @@
-"""Keeps a request's `config.metadata` and `tags` out of its run's events, which all readers of the thread share."""
+"""Keeps a request's `config.metadata`, `tags` and `run_name` out of its run's events, which all readers share."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ class PrivateConfig:
         # A run's own `metadata` is public, and wins over its config's.
         self._metadata = {key: value for key, value in given.items() if key not in request.metadata}
         self._tags = request.config.get("tags", ())
+        self._graph_id, self._run_name = request.graph_id, request.config.get("run_name")
 
     def removed_from(self, labels: dict[str, Any]) -> dict[str, Any]:
         """A message's or a task's metadata, which also holds its tags. What the graph itself has set stays."""
@@ -23,6 +24,8 @@ class PrivateConfig:
 
     def removed_from_event(self, event: dict[str, Any]) -> dict[str, Any]:
         """An event of the modes `events` and `tasks`, or the payload of one of `debug`."""
+        if self._run_name and event.get("name") == self._run_name and event.get("parent_ids") == []:
+            event = event | {"name": self._graph_id}
         if "metadata" not in event:
             return event
         return self._without_tags(event | {"metadata": self.removed_from(event["metadata"])})

@@ -7,6 +7,7 @@ import hmac
 import os
 import re
 import time
+from collections import Counter
 from contextlib import suppress
 
 import httpx
@@ -24,10 +25,36 @@ from threadgate.webhooks.allowlist import Allowlist
 _TIMEOUT_SECONDS = 10
 # After this, a delivery whose replica died is due again.
 _CLAIM_SECONDS = 15
-_MAX_IN_FLIGHT = 50
+_MAX_IN_FLIGHT = 100
 # The wait doubles from a second to an hour, so this is about a day.
 _MAX_ATTEMPTS = 36
 _VARIABLE = re.compile(r"\$\{\{\s*env\.(\w+)\s*\}\}")
+# The tenant with the fewest deliveries in flight goes first, and takes a slot only while it holds fewer than are free.
+# So a slow receiver ties up at most half of what the other tenants leave.
+_CLAIM = """
+    WITH RECURSIVE tenants (tenant_id) AS (
+        SELECT min(tenant_id) FROM webhook_deliveries
+        UNION ALL
+        SELECT (SELECT min(tenant_id) FROM webhook_deliveries WHERE tenant_id > tenants.tenant_id)
+        FROM tenants WHERE tenant_id IS NOT NULL
+    ), due AS (
+        SELECT delivery_id, due_at, coalesce((%(in_flight)s::jsonb ->> tenant_id)::integer, 0)
+            + row_number() OVER (PARTITION BY tenant_id ORDER BY due_at) - 1 AS held
+        FROM tenants, LATERAL (
+            SELECT delivery_id, due_at FROM webhook_deliveries
+            WHERE tenant_id = tenants.tenant_id AND due_at <= now() ORDER BY due_at LIMIT %(room)s
+        ) AS oldest
+    ), turns AS (
+        SELECT delivery_id, held, %(room)s + 1 - row_number() OVER (ORDER BY held, due_at) AS free FROM due
+    )
+    UPDATE webhook_deliveries SET attempts = attempts + 1, due_at = now() + make_interval(secs => %(claim)s)
+    WHERE delivery_id = ANY (ARRAY(
+        SELECT delivery_id FROM webhook_deliveries
+        WHERE delivery_id = ANY (ARRAY(SELECT delivery_id FROM turns WHERE held < free))
+          AND due_at <= now()  -- another replica may have claimed it meanwhile
+        FOR NO KEY UPDATE SKIP LOCKED
+    )) RETURNING *
+"""
 
 
 class WebhookSender:
@@ -35,25 +62,18 @@ class WebhookSender:
         self._db, self._allowlist = db, allowlist
         self._key = _signing_key(settings) if allowlist else b""
         self._http = httpx.AsyncClient(headers=_headers(manifest), timeout=None) if allowlist else None
-        self._tasks: set[asyncio.Task[None]] = set()
+        # The deliveries in flight, and the tenant of each.
+        self._tasks: dict[asyncio.Task[None], str] = {}
 
     async def dispatch_once(self) -> int:
         if self._http is None:
             return 0
-        rows = await self._db.fetch(
-            """
-            UPDATE webhook_deliveries SET attempts = attempts + 1, due_at = now() + make_interval(secs => %(claim)s)
-            WHERE delivery_id = ANY (ARRAY(
-                SELECT delivery_id FROM webhook_deliveries WHERE due_at <= now()
-                ORDER BY due_at LIMIT %(room)s FOR NO KEY UPDATE SKIP LOCKED
-            )) RETURNING *
-            """,
-            {"claim": _CLAIM_SECONDS, "room": _MAX_IN_FLIGHT - len(self._tasks)},
-        )
+        in_flight, room = dumps(dict(Counter(self._tasks.values()))).decode(), _MAX_IN_FLIGHT - len(self._tasks)
+        rows = await self._db.fetch(_CLAIM, {"claim": _CLAIM_SECONDS, "room": room, "in_flight": in_flight})
         for row in rows:
             task = detached(self._deliver(self._http, row))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            self._tasks[task] = row["tenant_id"]
+            task.add_done_callback(self._tasks.pop)
         return len(rows)
 
     async def close(self) -> None:

@@ -59,7 +59,7 @@ def test_a_filter_with_an_unknown_key_is_refused(user):
     ]:
         assert refused(user.post(path, json={"owner": "bob"}), 422) == "owner: unknown key."
         assert "status" in refused(user.post(path, params={"status": "error"}), 422)
-    for path in ("/approvals", f"{thread.path}/runs", f"{thread.path}/history"):
+    for path in ("/approvals", f"{thread.path}/runs", f"{thread.path}/history", "/export", f"{thread.path}/export"):
         assert refused(user.get(path, params={"owner": "bob"}), 422) == "owner: unknown key."
     for path in ("/admin/threads", "/audit", "/usage", "/admin/holds", "/admin/blocks"):
         assert "status" in refused(admin.get(path, params={"status": "error"}), 422)

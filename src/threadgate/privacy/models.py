@@ -2,6 +2,12 @@
 
 from pydantic import BaseModel
 
+from threadgate.fields import StrictRequest
+
+
+class ExportFilter(StrictRequest):
+    """It has no keys. Whoever sends one expects less than everything."""
+
 
 class Pruned(BaseModel):
     pruned_count: int

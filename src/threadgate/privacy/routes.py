@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Annotated
 
-from fastapi import Response
+from fastapi import Query, Response
 
 from threadgate.auth.caller import Caller, Permission
 from threadgate.db.pool import Database
@@ -16,7 +16,7 @@ from threadgate.http.responses import LongResponse, reply
 from threadgate.http.routing import guarded_router
 from threadgate.privacy.erasure import Eraser
 from threadgate.privacy.export import Exporter, Line, as_json_lines
-from threadgate.privacy.models import Deleted, Pruned
+from threadgate.privacy.models import Deleted, ExportFilter, Pruned
 from threadgate.threads.guards import AccessWatcher, CallerWatch, ReadAccess
 from threadgate.threads.models import ThreadDeletion, ThreadPrune
 from threadgate.threads.search import own_thread_ids
@@ -48,13 +48,21 @@ async def delete_threads(
 
 
 @router.get("/threads/{thread_id}/export", responses={200: {"content": {_JSON_LINES: {}}}})
-async def export_thread(access: ReadAccess, exporter: Provided[Exporter], watcher: Provided[AccessWatcher]) -> Response:
+async def export_thread(
+    access: ReadAccess,
+    query: Annotated[ExportFilter, Query()],
+    exporter: Provided[Exporter],
+    watcher: Provided[AccessWatcher],
+) -> Response:
     return _download(exporter.thread(access), watcher.watch_caller(access.caller))
 
 
 @router.get("/export", responses={200: {"content": {_JSON_LINES: {}}}})
 async def export_user(
-    caller: CallerWithRead, exporter: Provided[Exporter], watcher: Provided[AccessWatcher]
+    caller: CallerWithRead,
+    query: Annotated[ExportFilter, Query()],
+    exporter: Provided[Exporter],
+    watcher: Provided[AccessWatcher],
 ) -> Response:
     """The caller's threads, archived ones too, with their memory, assistants and crons."""
     return _download(exporter.user(caller), watcher.watch_caller(caller))

@@ -47,7 +47,7 @@ def at_once(calls):
 def sql(url, query, *params):
     with psycopg.connect(url, autocommit=True, row_factory=dict_row) as conn:
         cursor = conn.execute(versioned(query), params or None)
-        return cursor.fetchall() if cursor.description else []
+        return cursor.fetchall() if cursor.description is not None else []
 
 
 def tables_holding(url, text):

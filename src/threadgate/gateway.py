@@ -77,7 +77,7 @@ class Gateway:
         self.access = AccessControl(db, policy)
         self.assistants = Assistants(db, graphs, policy)
         self.threads = Threads(db)
-        self.states = States(graphs, self.checkpoints)
+        self.states = States(graphs, self.checkpoints, self.drift.migrations)
         self.approvals = Approvals(db)
         self.inbox = Inbox(db, policy)
         self.event_log = EventLog(db)

@@ -120,6 +120,8 @@ def test_a_deploy_never_loses_state_in_silence(deploy):
 
     migrating = deploy(new=True, policy=MIGRATIONS)
     spares = {graph: thread.by(alice.but(migrating)) for graph, thread in spares.items()}
+    assert spares["field"].state()["values"] == spares["field"].history()[0]["values"] == {"sum": [100]}
+    assert spares["model"].state()["values"] == {"it": {"total": 1}}
     assert [ok(spares[graph].resume(True))["seen"][1] for graph in ("field", "model", "model_field")] == [
         "{'sum': [100]}",
         "{'it': Bill(total=1)}",

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Protocol, Self, TypeVar, cast
 
 import orjson
 from langchain_core.runnables import RunnableConfig
@@ -17,6 +17,7 @@ from psycopg.rows import DictRow
 
 from threadgate.checkpoints.compactor import Growth
 from threadgate.checkpoints.deltas import PREFIX, Value, expand
+from threadgate.checkpoints.fidelity import FaithfulLoader
 from threadgate.checkpoints.rewriting import despite_pruning
 from threadgate.checkpoints.serde import StrictSerializer
 from threadgate.db.batch import Batcher, in_order
@@ -99,6 +100,14 @@ class Checkpoints:
         return in_order(rows, len(wanted))
 
 
+class Upgrade(Protocol):
+    """Gives a checkpoint of an earlier state_version the fields that its graph has today."""
+
+    def is_due(self, metadata: dict[str, Any]) -> bool: ...
+
+    def for_display(self, saved: CheckpointTuple) -> CheckpointTuple: ...
+
+
 class ThreadReader(AsyncPostgresSaver):
     """A saver that sees one thread, whatever a config names, and cannot write."""
 
@@ -110,13 +119,15 @@ class ThreadReader(AsyncPostgresSaver):
     adelete_thread = BaseCheckpointSaver.adelete_thread
     aprune = BaseCheckpointSaver.aprune
 
-    def __init__(self, checkpoints: Checkpoints, thread_id: str, *, patient: bool = False) -> None:
+    def __init__(
+        self, checkpoints: Checkpoints, thread_id: str, *, patient: bool = False, upgrade: Upgrade | None = None
+    ) -> None:
         """A `patient` saver waits out a database outage."""
         # The stock constructor only sets up a connection, which `_cursor` replaces.
         self.serde = cast(SerializerProtocol, checkpoints.lenient_serde)
         self.loop = asyncio.get_running_loop()
         self.thread_id = thread_id
-        self._checkpoints = checkpoints
+        self._checkpoints, self._upgrade = checkpoints, upgrade
         self._attempt = until_available if patient else once
 
     def with_allowlist(self, extra_allowlist: Any) -> Self:
@@ -155,6 +166,12 @@ class ThreadReader(AsyncPostgresSaver):
     async def _load_checkpoint_tuple(self, value: DictRow) -> CheckpointTuple:
         # The stock method hops to a thread for the writes, which costs more than decoding them.
         saved = await super()._load_checkpoint_tuple(value | {"pending_writes": None})
+        if self._upgrade and not value["checkpoint_ns"] and self._upgrade.is_due(value["metadata"]):
+            load = FaithfulLoader(self._checkpoints.serde).loads_typed  # a migration needs what a class has dropped
+            for name, kind, data in value["channel_values"] or ():
+                if kind != b"empty":
+                    saved.checkpoint["channel_values"][name.decode()] = load((kind.decode(), data))
+            saved = self._upgrade.for_display(saved)
         if _PARENT_PRUNED in saved.checkpoint and not self.names_pruned_parents:
             saved = saved._replace(parent_config=None)
         return saved._replace(pending_writes=self._load_writes(value["pending_writes"]))

@@ -30,8 +30,8 @@ from threadgate.threads.state import config_at
 class DriftGuard:
     def __init__(self, checkpoints: Checkpoints, graphs: Graphs, policy: Policy, manifest: Manifest) -> None:
         self._checkpoints = checkpoints
-        self._migrations = {name: Migrations(name, policy.graph(name), manifest) for name in graphs.ids}
-        self.versions = {name: migrations.version for name, migrations in self._migrations.items()}
+        self.migrations = {name: Migrations(name, policy.graph(name), manifest) for name in graphs.ids}
+        self.versions = {name: migrations.version for name, migrations in self.migrations.items()}
         self.stamps = stamps_of(graphs, policy, manifest)
         self._recorded: set[str] = set()
 
@@ -50,7 +50,7 @@ class DriftGuard:
 
     def labels(self, graph_id: str) -> dict[str, Any]:
         """Returns the metadata that names this graph, and its state_version, in a checkpoint."""
-        version = self._migrations[graph_id].version
+        version = self.migrations[graph_id].version
         return {"graph_id": graph_id} | ({"state_version": version} if version > 1 else {})
 
     async def is_for_newer_replica(self, thread_id: str, graph_id: str) -> bool:
@@ -85,7 +85,7 @@ class DriftGuard:
         if stored.metadata.get("graph_id", graph_id) != graph_id:
             await self._migrate_anothers(stored, graph_id, writer)
             return
-        migrations = self._migrations[graph_id]
+        migrations = self.migrations[graph_id]
         saved = migrations.applied_to(stored)
         # Dropping a node abandons its work, which an approval must not seem to carry out.
         dropped = migrations.dropped - due_nodes(saved.checkpoint) if resuming else migrations.dropped
@@ -119,7 +119,7 @@ class DriftGuard:
 
     async def _migrate_anothers(self, stored: CheckpointTuple, graph_id: str, writer: ThreadWriter | None) -> None:
         """Migrates this graph's fields in a checkpoint of another graph, which carried them along unchanged."""
-        migrations = self._migrations[graph_id]
+        migrations = self.migrations[graph_id]
         (row,) = await self._checkpoints.db.fetch(
             "SELECT stored_state_version(%(thread_id)s, %(graph_id)s, %(id)s) AS version",
             {

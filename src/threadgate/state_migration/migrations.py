@@ -21,6 +21,7 @@ Values = dict[str, Any]
 class Migrations:
     def __init__(self, graph_id: str, rules: GraphPolicy, manifest: Manifest) -> None:
         self.version, self._steps = rules.state_version, dict(sorted(rules.migrations.items()))
+        self._graph_id = graph_id
         self.dropped = frozenset(name for step in self._steps.values() for name in step.drop)
         self._functions: dict[int, Callable[[Values], Values]] = {}
         for version, step in self._steps.items():
@@ -29,6 +30,17 @@ class Migrations:
                 raise StartupError(f"{purpose}: name the state_version that it leads to, from 2 to {self.version}.")
             if step.function:
                 self._functions[version] = import_target(manifest, step.function, purpose)
+
+    def is_due(self, metadata: dict[str, Any]) -> bool:
+        stored = metadata.get("state_version", 1)
+        return metadata.get("graph_id") == self._graph_id and isinstance(stored, int) and stored < self.version
+
+    def for_display(self, saved: CheckpointTuple) -> CheckpointTuple:
+        """A thread whose migration fails can still be read."""
+        try:
+            return self.applied_to(saved)
+        except SchemaDrift:
+            return saved
 
     def applied_to(self, saved: CheckpointTuple) -> CheckpointTuple:
         """Returns the checkpoint with today's fields. Its id stays, and so do the approvals that wait at it."""

@@ -10,7 +10,7 @@ from langgraph.types import PregelTask, StateSnapshot
 
 from threadgate.assistants.defaults import default_assistant_id
 from threadgate.checkpoints.history import HistoryReader
-from threadgate.checkpoints.reader import Checkpoints, ThreadReader
+from threadgate.checkpoints.reader import Checkpoints, ThreadReader, Upgrade
 from threadgate.encoding import dumps
 from threadgate.errors import GatewayError
 from threadgate.logs import current_ids
@@ -51,11 +51,11 @@ async def read_snapshot(graph: Graph, config: RunnableConfig, *, subgraphs: bool
 
 
 class States:
-    def __init__(self, graphs: Graphs, checkpoints: Checkpoints) -> None:
-        self._graphs, self._checkpoints = graphs, checkpoints
+    def __init__(self, graphs: Graphs, checkpoints: Checkpoints, upgrades: Mapping[str, Upgrade]) -> None:
+        self._graphs, self._checkpoints, self._upgrades = graphs, checkpoints, upgrades
 
     def open(self, access: ThreadAccess, graph_id: str) -> AbstractAsyncContextManager[Graph]:
-        reader = ThreadReader(self._checkpoints, access.thread_id)
+        reader = ThreadReader(self._checkpoints, access.thread_id, upgrade=self._upgrades.get(graph_id))
         return self._graphs.open(graph_id, reading_as(access, graph_id), "threads.read", reader)
 
     async def snapshot(
@@ -78,7 +78,8 @@ class States:
         if access.graph_id is None:
             return []
         before = config_at(access.thread_id, {"checkpoint_id": query.before}) if query.before else None
-        reader, use = HistoryReader(self._checkpoints, access.thread_id), reading_as(access, access.graph_id)
+        reader = HistoryReader(self._checkpoints, access.thread_id, upgrade=self._upgrades.get(access.graph_id))
+        use = reading_as(access, access.graph_id)
         async with self._graphs.open(access.graph_id, use, "threads.read", reader) as graph:
             history = graph.aget_state_history(
                 config_at(access.thread_id, query.address()), filter=query.metadata, before=before, limit=query.limit

@@ -26,11 +26,11 @@ class ScopedCache(BaseCache[Any]):
         return {asked[key]: value for key, value in (await self._cache.aget(list(asked))).items()}
 
     def set(self, pairs: Entries) -> None:
-        if self._door.may_cache():
+        if not self._door.is_gated():
             self._cache.set({self._scoped(key): entry for key, entry in pairs.items()})
 
     async def aset(self, pairs: Entries) -> None:
-        if self._door.may_cache():
+        if not self._door.is_gated():
             await self._cache.aset({self._scoped(key): entry for key, entry in pairs.items()})
 
     def clear(self, namespaces: Sequence[Namespace] | None = None) -> None:

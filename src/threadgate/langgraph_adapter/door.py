@@ -39,12 +39,17 @@ class Stop:
 class Door(ABC):
     """One attempt at a run. Graphs that run in a sync node call all but `enter` from that node's thread."""
 
-    def __init__(self, saver: object, cache_scope: str, *, steering: bool = False) -> None:
+    def __init__(self, saver: object, cache_scope: str, *, steering: bool = False, repeats: bool = False) -> None:
         # Only graphs on this saver are gated. One that a node runs on a saver of its own just waits at `enter`.
         self.saver = saver
         self.cache_scope = cache_scope
         # Whoever steers may send the graph to a node that lies behind a rejected one.
         self.steering = steering
+        # Someone has decided that work which failed may be tried again.
+        self.repeats = repeats
+        # How the tasks of the current step have failed, by id: in this attempt, and before the pause.
+        self.failures: dict[str, BaseException] = {}
+        self.earlier_failures: dict[str, dict[str, Any]] = {}
         # What the graph has done so far, by interrupt id.
         self.stops: dict[str, Stop] = {}
         self.root_tasks: dict[str, str] = {}
@@ -87,8 +92,8 @@ class Door(ABC):
         """Whether the task with this namespace was rejected."""
 
     @abstractmethod
-    def may_cache(self) -> bool:
-        """Whether a result may be put in a node's cache."""
+    def is_gated(self) -> bool:
+        """Whether the run has come through a gate. Then no result is cached, and no failed task is tried again."""
 
 
 current_door: ContextVar[Door | None] = ContextVar("threadgate_door", default=None)

@@ -97,7 +97,7 @@ class _Probe(Door):
     def rejects(self, task: str) -> bool:
         return False
 
-    def may_cache(self) -> bool:
+    def is_gated(self) -> bool:
         return False
 
 

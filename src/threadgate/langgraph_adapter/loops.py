@@ -23,11 +23,12 @@ from langgraph._internal._constants import (
     PUSH,
 )
 from langgraph.checkpoint.base import CheckpointMetadata
-from langgraph.errors import GraphInterrupt, ParentCommand
+from langgraph.errors import GraphDrained, GraphInterrupt, ParentCommand
 from langgraph.pregel._algo import should_interrupt
 from langgraph.pregel._loop import AsyncPregelLoop, PregelLoop, SyncPregelLoop
 from langgraph.types import Command, Interrupt, PregelExecutableTask
 
+from threadgate.langgraph_adapter import failures
 from threadgate.langgraph_adapter.cache import ScopedCache
 from threadgate.langgraph_adapter.door import AT_BREAKPOINT, REJECTED, Door, NotApproved, Stop, door_for
 from threadgate.langgraph_adapter.internals import ERROR, INTERRUPT, MISSING, NO_WRITES, NULL_TASK_ID, TASKS
@@ -99,7 +100,17 @@ class _GatedLoop(PregelLoop):
         if self._resuming:
             self._require_authority(door)
             self._reject(door, self._stored[0].get(REJECTED, ()))
+            if not door.repeats:
+                door.earlier_failures.update(one[2] for one in self._stored[1] if one[1] == failures.FAILURE)
         return updated
+
+    def _suppress_interrupt(self, kind: Any, error: BaseException | None, traceback: Any) -> bool | None:
+        door = self._door
+        if door and not self.is_nested and isinstance(error, GraphInterrupt | GraphDrained) and door.is_gated():
+            for task_id, failure in list(door.failures.items()):
+                write = failures.FAILURE, [task_id, failures.describe(failure)]
+                self.put_writes(str(uuid.uuid5(uuid.UUID(task_id), failures.FAILURE)), [write])
+        return super()._suppress_interrupt(kind, error, traceback)
 
     def _put_checkpoint(self, metadata: CheckpointMetadata) -> None:
         if (door := self._door) and metadata is not self.checkpoint_metadata:
@@ -219,6 +230,7 @@ class _GatedLoop(PregelLoop):
         if self.interrupt_after and should_interrupt(self.checkpoint, self.interrupt_after, tasks):
             labels[AT_BREAKPOINT] = True
         if not self.is_nested:
+            door.failures.clear()
             door.step_finished(self._messages())
 
     def _reject(self, door: Door, names: Sequence[str]) -> None:

@@ -9,10 +9,11 @@ from typing import Any
 
 from langgraph._internal._constants import CONF, CONFIG_KEY_CALL, NS_SEP
 from langgraph.constants import START
-from langgraph.errors import GraphInterrupt, ParentCommand
+from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from langgraph.pregel import _retry
 from langgraph.types import PregelExecutableTask, interrupt
 
+from threadgate.langgraph_adapter import failures
 from threadgate.langgraph_adapter.door import Door, door_for
 from threadgate.langgraph_adapter.internals import NO_WRITES
 from threadgate.langgraph_adapter.loops import DROPPED, HOLDS_HAND_OFF, SubgraphRejected, is_call, namespace_of
@@ -29,6 +30,8 @@ async def arun_through_door(task: PregelExecutableTask, *arguments: Any, **optio
         return await _retry.arun_with_retry(task, *arguments, **options)
     await door.enter(task.config[CONF])
     with _watching(door, task):
+        if failure := door.earlier_failures.pop(task.id, None):
+            raise await failures.rebuild_in_time(failure)
         try:
             return await _retry.arun_with_retry(task, *arguments, **_with_own_call(options))
         except GraphInterrupt:
@@ -42,6 +45,8 @@ def run_through_door(task: PregelExecutableTask, *arguments: Any, **options: Any
         return _retry.run_with_retry(task, *arguments, **options)
     door.enter_blocking(task.config[CONF])
     with _watching(door, task):
+        if failure := door.earlier_failures.pop(task.id, None):
+            raise failures.rebuild(failure)
         return _retry.run_with_retry(task, *arguments, **_with_own_call(options))
 
 
@@ -64,12 +69,15 @@ async def _let_subgraphs_stop(door: Door, task: PregelExecutableTask) -> None:
 @contextmanager
 def _watching(door: Door, task: PregelExecutableTask) -> Iterator[None]:
     started, door.running[task.id] = time.perf_counter(), namespace_of(task)
+    door.failures.pop(task.id, None)
     try:
         yield
         if task.id in door.dropped_callers:  # it has caught the rejection, as `gather(return_exceptions=True)` does
             raise SubgraphRejected
     except BaseException as error:
         door.task_ended(task.name, started, error)
+        if not isinstance(error, GraphBubbleUp | SubgraphRejected):
+            door.failures[task.id] = error
         if isinstance(error, GraphInterrupt) and _comes_from_middleware(error):
             door.raised_by_middleware.update(one.id for one in error.args[0])
         if isinstance(error, SubgraphRejected) and not is_call(task):

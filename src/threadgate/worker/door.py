@@ -18,14 +18,13 @@ from threadgate.worker.watchdog import Watchdog
 class RunDoor(Door):
     def __init__(self, spec: RunSpec, plan: Plan, saver: FencedSaver, watchdog: Watchdog) -> None:
         actor = spec.request.actor
-        super().__init__(saver, ascii((actor.tenant_id, actor.identity)), steering=plan.steering)
+        super().__init__(saver, ascii((actor.tenant_id, actor.identity)), steering=plan.steering, repeats=plan.repeats)
         self.authority = plan.authority
         self.approved_by = plan.authority.approved_by if plan.authority else None
         self._saver, self._watchdog, self._ids = saver, watchdog, current_ids()
         self._loop = asyncio.get_running_loop()
         self._passes_all, self._passes, self._rejects = plan.passes_all, plan.passes, plan.rejects
         self._may_lag = spec.kwargs.durability == "async"
-        # A cached result would skip the gate that it came through.
         self._is_gated = bool(plan.authority or spec.decisions)
         saver.carry(plan.authority.labels() if plan.authority else {})
 
@@ -60,8 +59,8 @@ class RunDoor(Door):
     def rejects(self, task: str) -> bool:
         return task in self._rejects
 
-    def may_cache(self) -> bool:
-        return not self._is_gated
+    def is_gated(self) -> bool:
+        return self._is_gated
 
     def take_on(self, authority: Authority) -> None:
         """A child thread's approval covers what its parent does next. This is stored with the next commit."""

@@ -22,7 +22,7 @@ from threadgate.db.pool import Database
 from threadgate.db.writer import Committer
 from threadgate.effects.host import RunHost
 from threadgate.errors import StartupError
-from threadgate.http.limits import Limits
+from threadgate.http.limits import RequestLimits
 from threadgate.loading import LoadedProject, migrate_all
 from threadgate.observability.audit import Audit, trim_denials_once
 from threadgate.observability.metrics import Metrics
@@ -69,7 +69,7 @@ class Gateway:
         self.project = project = LoadedProject(db, manifest, policy)
         self.memory, self.checkpoints, self.drift = project.memory, project.checkpoints, project.drift
         self.graphs = graphs = project.graphs
-        self.limits = Limits.of(settings)
+        self.limits = RequestLimits.of(settings)
         self.metrics = Metrics(db, graphs.ids)
         self.tracing = open_tracing()
         self.audit = Audit(db)
@@ -98,8 +98,11 @@ class Gateway:
         self.worker = Worker(db, services, self.event_log)
         allowlist = Allowlist(settings, manifest, policy)
         self.webhooks = WebhookSender(db, allowlist, settings, manifest)
-        checker = RunChecker(services, self.states, allowlist)
-        self.submitter = RunSubmitter(db, services, self.assistants, checker, RunAdmitter(db, self.worker))
+        checker = RunChecker(settings, policy, graphs, self.states, self.approvals, planner, self.drift, allowlist)
+        admitter = RunAdmitter(db, self.worker)
+        self.submitter = RunSubmitter(
+            db, graphs, self.access, self.assistants, self.approvals, services.turnstile, checker, admitter
+        )
         self.crons = Crons(db, self.submitter, settings)
         self.scheduler = Scheduler(db, graphs, self.blocks, self.submitter)
         self.runs = Runs(db)

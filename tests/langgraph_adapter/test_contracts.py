@@ -11,24 +11,24 @@ from typing import TypedDict
 
 import pytest
 from langchain.agents.middleware import HumanInTheLoopMiddleware
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
-from langgraph.graph import START, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.pregel._loop import PregelLoop
 from langgraph.store.postgres.aio import AsyncPostgresStore
 from langgraph.types import Overwrite, RetryPolicy, interrupt
 
-import threadgate
+import threadgate.gateway
 from threadgate.checkpoints import messages
-from threadgate.checkpoints.reader import ThreadReader
-from threadgate.langgraph_adapter import assumptions, internals
+from threadgate.langgraph_adapter import assumptions, internals, tool_node
 from threadgate.langgraph_adapter.loops import _GatedLoop
+from threadgate.langgraph_adapter.postgres import ExactStore, StockSaver, StockStore
 from threadgate.langgraph_adapter.tasks import MIDDLEWARE_MODULE
 from threadgate.langgraph_adapter.topology import nodes_behind
-from threadgate.memory.store import _ExactStore, _PooledStore
 
 CONFIG = {"configurable": {"thread_id": "t"}}
 
@@ -57,10 +57,11 @@ async def test_the_probe_notices_a_renamed_channel(monkeypatch):
         (
             _GatedLoop,
             PregelLoop,
-            "_first _put_checkpoint tick after_tick put_writes _prepare_tasks_and_emit_checkpoint",
+            "_first _put_checkpoint tick after_tick put_writes _prepare_tasks_and_emit_checkpoint"
+            " _resume_error_handlers_if_applicable",
         ),
-        (ThreadReader, AsyncPostgresSaver, "_cursor _load_checkpoint_tuple _load_writes"),
-        (_PooledStore, AsyncPostgresStore, "_cursor _ensure_task"),
+        (StockSaver, AsyncPostgresSaver, "_cursor _load_checkpoint_tuple _load_writes _search_where"),
+        (StockStore, AsyncPostgresStore, "_cursor _ensure_task _batch_put_ops"),
     ],
 )
 def test_overridden_methods_exist_with_the_same_parameters(ours, stock, names):
@@ -73,7 +74,7 @@ def test_overridden_methods_exist_with_the_same_parameters(ours, stock, names):
 
 def test_the_approximate_index_is_left_out():
     """A vector search would lose a user's own items among those of others."""
-    assert sum(step.sql == "SELECT 1" for step in _ExactStore.VECTOR_MIGRATIONS) == 1
+    assert sum(step.sql == "SELECT 1" for step in ExactStore.VECTOR_MIGRATIONS) == 1
 
 
 def test_no_retry_policy_sees_a_bubble_up():
@@ -166,3 +167,37 @@ def private_names(tree):
 def test_only_the_adapter_names_private_parts():
     files = [file for file in Path(threadgate.__file__).parent.rglob("*.py") if file.parent.name != "langgraph_adapter"]
     assert [(file.name, name) for file in files for name in private_names(ast.parse(file.read_text()))] == []
+
+
+def descendants(kind):
+    return [one for child in kind.__subclasses__() for one in (child, *descendants(child))]
+
+
+@pytest.mark.parametrize("stock", [AsyncPostgresSaver, AsyncPostgresStore])
+def test_only_the_adapter_overrides_private_methods(stock):
+    ours = [one for one in descendants(stock) if re.match(r"threadgate\.(?!langgraph_adapter)", one.__module__)]
+    private = {name for name in dir(stock) if re.match("_(?!_|abc_)", name)}
+    assert ours
+    assert [(one, name) for one in ours for name in private & vars(one).keys()] == []
+
+
+async def test_a_tool_node_runs_each_call_with_a_config_of_its_own(monkeypatch):
+    """The calls of one message would share their answers, and an approved one would run again."""
+    stock = tool_node._stock_configs
+
+    def numbered(config, calls):
+        return [one | {"tags": [call["id"]]} for one, call in zip(stock(config, calls), calls, strict=True)]
+
+    def one(self, call, input_type, runtime):
+        return ToolMessage(runtime.config["tags"][0], tool_call_id=call["id"])
+
+    async def async_one(*arguments):
+        return one(*arguments)
+
+    monkeypatch.setattr("langgraph.prebuilt.tool_node._configs_for_tool_calls", numbered)
+    monkeypatch.setattr(ToolNode, "_run_one", one)
+    monkeypatch.setattr(ToolNode, "_arun_one", async_one)
+    graph = StateGraph(MessagesState).add_node("tools", ToolNode([])).add_edge(START, "tools").compile()
+    asked = {"messages": [AIMessage("", tool_calls=[{"name": "x", "args": {}, "id": key} for key in "ab"])]}
+    for result in (graph.invoke(asked), await graph.ainvoke(asked)):
+        assert [message.content for message in result["messages"][1:]] == ["a", "b"]

@@ -10,7 +10,7 @@ from threadgate.approvals.models import Approval
 from threadgate.auth.caller import Caller, Permission
 from threadgate.errors import ApprovalNotFound
 from threadgate.http.guards import caller_with
-from threadgate.http.limits import Limits
+from threadgate.http.limits import RequestLimits
 from threadgate.http.parts import Provided
 from threadgate.http.requests import OptionalIdempotencyKey, uuid_named
 from threadgate.http.responses import page, reply
@@ -27,7 +27,7 @@ ApprovalId = Annotated[str, uuid_named("approval_id")]
 async def list_approvals(
     caller: CallerWithReadOrApprove,
     query: Annotated[InboxFilter, Query()],
-    limits: Provided[Limits],
+    limits: Provided[RequestLimits],
     inbox: Provided[Inbox],
 ) -> Response:
     """What the caller asked for, may decide or has decided, newest first. Questions only with `kind=question`."""

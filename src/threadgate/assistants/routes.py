@@ -27,7 +27,7 @@ from threadgate.db.pool import Database
 from threadgate.errors import GatewayError, GraphUnavailable
 from threadgate.fields import Name, check_size
 from threadgate.http.guards import Admin, CallerWithDelete, CallerWithRead, CallerWithRun
-from threadgate.http.limits import Limits
+from threadgate.http.limits import RequestLimits
 from threadgate.http.parts import Provided
 from threadgate.http.requests import OptionalIdempotencyKey
 from threadgate.http.responses import no_content, page, reply, selected_list
@@ -81,7 +81,7 @@ ProvidedGraphs = Annotated[AssistantGraphs, Depends(assistant_graphs)]
 
 @router.post("/assistants/search", response_model=selected_list(Assistant))
 async def search_assistants(
-    caller: CallerWithRead, body: AssistantSearch, limits: Provided[Limits], assistants: Provided[Assistants]
+    caller: CallerWithRead, body: AssistantSearch, limits: Provided[RequestLimits], assistants: Provided[Assistants]
 ) -> Response:
     limits.fit_page(body)
     found = [assistant_json(row, caller) for row in await assistants.search(caller, body)]
@@ -99,7 +99,7 @@ async def create_assistant(
     caller: CallerWithRun,
     body: AssistantCreate,
     key: OptionalIdempotencyKey,
-    limits: Provided[Limits],
+    limits: Provided[RequestLimits],
     db: Provided[Database],
     assistants: Provided[Assistants],
 ) -> Response:
@@ -124,7 +124,7 @@ async def update_assistant(
     assistant_id: Name,
     body: AssistantPatch,
     assistants: Provided[Assistants],
-    limits: Provided[Limits],
+    limits: Provided[RequestLimits],
 ) -> Response:
     row = await assistants.update(caller, assistant_id, body, limits.metadata_bytes)
     return reply(assistant_json(row, caller))
@@ -152,7 +152,7 @@ async def list_versions(
     caller: CallerWithRead,
     assistant_id: Name,
     body: VersionSearch,
-    limits: Provided[Limits],
+    limits: Provided[RequestLimits],
     assistants: Provided[Assistants],
 ) -> Response:
     limits.fit_page(body)

@@ -52,7 +52,6 @@ class HistoryReader(ThreadReader):
         self._limit = min(options.get("limit") or _PAGE_CHECKPOINTS, _PAGE_CHECKPOINTS)
         return super().alist(config, **options)
 
-    def _search_where(self, *arguments: Any, **options: Any) -> tuple[str, list[Any]]:
-        where, values = super()._search_where(*arguments, **options)
+    def narrow(self, where: str, values: list[Any]) -> tuple[str, list[Any]]:
         bounded = f"{where} AND checkpoint_id >= ({_OLDEST_THAT_FITS.format(where=where)})"
         return bounded, [*values, *values, self._limit]

@@ -1,6 +1,5 @@
 """Reads one thread's checkpoints from the stock saver's tables, and restores values that were compacted."""
 
-import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
@@ -22,6 +21,7 @@ from threadgate.checkpoints.serde import StrictSerializer
 from threadgate.db.batch import Batcher, in_order
 from threadgate.db.functions import versioned
 from threadgate.db.pool import Connection, Database, Row, once, until_available
+from threadgate.langgraph_adapter.postgres import StockSaver
 
 T = TypeVar("T")
 _DELTA = PREFIX.encode()
@@ -96,7 +96,7 @@ class Checkpoints:
         return in_order(rows, len(wanted))
 
 
-class ThreadReader(AsyncPostgresSaver):
+class ThreadReader(StockSaver):
     """A saver that sees one thread, whatever a config names, and cannot write."""
 
     SELECT_SQL = versioned(f"SELECT {_COLUMNS} FROM checkpoints AS c ").decode()
@@ -108,9 +108,8 @@ class ThreadReader(AsyncPostgresSaver):
 
     def __init__(self, checkpoints: Checkpoints, thread_id: str, *, patient: bool = False) -> None:
         """A `patient` saver waits out a database outage."""
-        # The stock constructor only sets up a connection, which `_cursor` replaces.
+        super().__init__()
         self.serde = cast(SerializerProtocol, checkpoints.lenient_serde)
-        self.loop = asyncio.get_running_loop()
         self.thread_id = thread_id
         self._checkpoints = checkpoints
         self._attempt = until_available if patient else once
@@ -126,7 +125,7 @@ class ThreadReader(AsyncPostgresSaver):
             if row is None:
                 return None
             if row["checkpoint"]["v"] >= 4 and not _deltas_in([row]):  # older formats and deltas need a second query
-                return await self._load_checkpoint_tuple(row)
+                return await self.load_row(row)
         return await self._read(lambda: AsyncPostgresSaver.aget_tuple(self, config))
 
     async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
@@ -144,16 +143,11 @@ class ThreadReader(AsyncPostgresSaver):
         self._own(options["config"])
         return await self._read(lambda: AsyncPostgresSaver.aget_delta_channel_history(self, **options))
 
-    async def _load_checkpoint_tuple(self, value: DictRow) -> CheckpointTuple:
-        # The stock method hops to a thread for the writes, which costs more than decoding them.
-        saved = await super()._load_checkpoint_tuple(value | {"pending_writes": None})
-        return saved._replace(pending_writes=self._load_writes(value["pending_writes"]))
-
     async def _read(self, attempt: Callable[[], Awaitable[T]]) -> T:
         return await self._attempt(lambda: despite_pruning(attempt))
 
     @asynccontextmanager
-    async def _cursor(self, *, pipeline: bool = False) -> AsyncIterator[AsyncCursor[DictRow]]:
+    async def open_cursor(self) -> AsyncIterator[AsyncCursor[DictRow]]:
         async with self._checkpoints.db.connection() as conn, self.cursor_class(conn) as cursor:
             cursor.format, cursor.thread_id = Format.BINARY, self.thread_id
             yield cursor

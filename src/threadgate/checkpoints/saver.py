@@ -223,19 +223,19 @@ class FencedSaver(ThreadReader):
         self.writer.changes.erase = True
         await self.writer.commit()
 
-    async def _load_checkpoint_tuple(self, value: DictRow) -> CheckpointTuple:
+    async def load_row(self, row: DictRow) -> CheckpointTuple:
         """Notes how the values are stored, for the checkpoints that follow."""
-        namespace, versions = value["checkpoint_ns"], value["checkpoint"]["channel_versions"]
-        for name, kind, _ in value["channel_values"] or ():
+        namespace, versions = row["checkpoint_ns"], row["checkpoint"]["channel_versions"]
+        for name, kind, _ in row["channel_values"] or ():
             if kind != b"empty":
                 self._blob_versions[namespace, name.decode()] = str(versions[name.decode()])
         if not namespace:
             self._inline = {
                 channel: (versions.get(channel), held)
-                for channel, held in (value["checkpoint"].get("channel_values") or {}).items()
+                for channel, held in (row["checkpoint"].get("channel_values") or {}).items()
                 if is_state_field(channel)
             }
-        return await super()._load_checkpoint_tuple(value)
+        return await super().load_row(row)
 
     def _accept_writes(self, namespace: str, checkpoint_id: str, task_id: str, task_path: str, writes: Writes) -> None:
         self._check()

@@ -11,7 +11,7 @@ import click
 _TEMPLATE = Path(__file__).parent / "template"
 
 
-class Provider(NamedTuple):
+class ModelProvider(NamedTuple):
     package: str
     variables: tuple[str, ...]
     # Behind any URL but OpenAI's own, this client leaves token counts out of streams unless it is told to ask.
@@ -20,19 +20,19 @@ class Provider(NamedTuple):
 
 # A table, because a package name made from a mistyped provider could be anybody's.
 PROVIDERS = {
-    "anthropic": Provider("langchain-anthropic", ("ANTHROPIC_API_KEY",)),
-    "azure_openai": Provider(
+    "anthropic": ModelProvider("langchain-anthropic", ("ANTHROPIC_API_KEY",)),
+    "azure_openai": ModelProvider(
         "langchain-openai",
         ("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_ENDPOINT", "OPENAI_API_VERSION"),
         ", stream_usage=True",
     ),
-    "bedrock_converse": Provider("langchain-aws", ("AWS_REGION", "AWS_PROFILE")),
-    "deepseek": Provider("langchain-deepseek", ("DEEPSEEK_API_KEY",), ", stream_usage=True"),
-    "google_genai": Provider("langchain-google-genai", ("GOOGLE_API_KEY",)),
-    "groq": Provider("langchain-groq", ("GROQ_API_KEY",)),
-    "mistralai": Provider("langchain-mistralai", ("MISTRAL_API_KEY",)),
-    "ollama": Provider("langchain-ollama", ("OLLAMA_HOST",)),
-    "openai": Provider("langchain-openai", ("OPENAI_API_KEY", "OPENAI_BASE_URL"), ", stream_usage=True"),
+    "bedrock_converse": ModelProvider("langchain-aws", ("AWS_REGION", "AWS_PROFILE")),
+    "deepseek": ModelProvider("langchain-deepseek", ("DEEPSEEK_API_KEY",), ", stream_usage=True"),
+    "google_genai": ModelProvider("langchain-google-genai", ("GOOGLE_API_KEY",)),
+    "groq": ModelProvider("langchain-groq", ("GROQ_API_KEY",)),
+    "mistralai": ModelProvider("langchain-mistralai", ("MISTRAL_API_KEY",)),
+    "ollama": ModelProvider("langchain-ollama", ("OLLAMA_HOST",)),
+    "openai": ModelProvider("langchain-openai", ("OPENAI_API_KEY", "OPENAI_BASE_URL"), ", stream_usage=True"),
 }
 
 

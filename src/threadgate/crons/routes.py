@@ -10,7 +10,7 @@ from threadgate.crons.records import Crons, cron_json
 from threadgate.db.idempotency import IdempotencyKey, at_most_once
 from threadgate.db.pool import Database
 from threadgate.http.guards import CallerWithDelete, CallerWithRead, CallerWithRun
-from threadgate.http.limits import Limits
+from threadgate.http.limits import RequestLimits
 from threadgate.http.parts import Provided
 from threadgate.http.requests import OptionalIdempotencyKey, uuid_named
 from threadgate.http.responses import no_content, page, reply, selected_list
@@ -42,7 +42,7 @@ async def create_thread_cron(
 
 @router.post("/runs/crons/search", response_model=selected_list(Cron))
 async def search_crons(
-    caller: CallerWithRead, body: CronSearch, limits: Provided[Limits], crons: Provided[Crons]
+    caller: CallerWithRead, body: CronSearch, limits: Provided[RequestLimits], crons: Provided[Crons]
 ) -> Response:
     limits.fit_page(body)
     found = await crons.search(caller, body)

@@ -58,7 +58,7 @@ class EventRow:
 
 
 @dataclass
-class Usage:
+class UsageRow:
     tenant_id: str
     user_id: str
     graph_id: str
@@ -200,7 +200,7 @@ class Changes:
     events: list[EventRow] = field(default_factory=list)
     audit: list[dict[str, Any]] = field(default_factory=list)
     key: KeyRow | None = None
-    usage: Usage | None = None
+    usage: UsageRow | None = None
     # At most one of these three, which each end the writer's fence.
     state: ThreadState | None = None
     release: Release | None = None

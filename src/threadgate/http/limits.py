@@ -9,14 +9,14 @@ from threadgate.settings import Settings
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
+class RequestLimits:
     body_bytes: int
     json_depth: int
     metadata_bytes: int
     page_size: int
 
     @classmethod
-    def of(cls, settings: Settings) -> "Limits":
+    def of(cls, settings: Settings) -> "RequestLimits":
         return cls(
             settings.max_body_bytes, settings.max_json_depth, settings.max_metadata_bytes, settings.max_page_size
         )

@@ -16,7 +16,7 @@ from threadgate.errors import InvalidRequest
 from threadgate.fields import describe, require_uuid
 from threadgate.http.bodies import parse_body, read_body
 from threadgate.http.guards import authenticate
-from threadgate.http.limits import Limits
+from threadgate.http.limits import RequestLimits
 from threadgate.http.parts import RequestDependency, part_of
 
 _NO_QUERY = QueryParams()
@@ -28,7 +28,7 @@ class JsonRequest(Request):
     parsed_body: Any = None
 
     async def load_body(self) -> None:
-        limits = part_of(self, Limits)
+        limits = part_of(self, RequestLimits)
         self._body = await read_body(self, limits.body_bytes) or b"{}"
         self.parsed_body = await parse_body(self._body, limits.json_depth)
 

@@ -7,7 +7,7 @@ from langgraph.store.base import NOT_PROVIDED
 
 from threadgate.errors import InvalidRequest
 from threadgate.http.guards import CallerWithDelete, CallerWithRead, CallerWithRun
-from threadgate.http.limits import Limits
+from threadgate.http.limits import RequestLimits
 from threadgate.http.parts import Provided
 from threadgate.http.responses import no_content, reply
 from threadgate.http.routing import guarded_router
@@ -56,7 +56,7 @@ async def delete_item(caller: CallerWithDelete, body: ItemDeletion, memory: Prov
 
 @router.post("/store/items/search", response_model=Items)
 async def search_items(
-    caller: CallerWithRead, body: ItemSearch, limits: Provided[Limits], memory: Provided[Memory]
+    caller: CallerWithRead, body: ItemSearch, limits: Provided[RequestLimits], memory: Provided[Memory]
 ) -> Response:
     limits.fit_page(body)
     options = body.model_dump(exclude={"namespace_prefix"})
@@ -69,7 +69,7 @@ async def search_items(
 
 @router.post("/store/namespaces", response_model=Namespaces)
 async def list_namespaces(
-    caller: CallerWithRead, body: NamespaceSearch, limits: Provided[Limits], memory: Provided[Memory]
+    caller: CallerWithRead, body: NamespaceSearch, limits: Provided[RequestLimits], memory: Provided[Memory]
 ) -> Response:
     limits.fit_page(body)
     return reply({"namespaces": await memory.of(**caller.key()).alist_namespaces(**vars(body))})

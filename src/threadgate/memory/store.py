@@ -2,14 +2,12 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import Any, cast
 
 import orjson
 from langgraph.store.base import BaseStore, GetOp, Item, ListNamespacesOp, MatchCondition, Op, PutOp, Result, SearchOp
-from langgraph.store.postgres.aio import AsyncPostgresStore
-from langgraph.store.postgres.base import Migration
 from psycopg import AsyncCursor
 from psycopg.errors import ObjectNotInPrerequisiteState
 from psycopg.rows import DictRow
@@ -17,6 +15,7 @@ from psycopg.rows import DictRow
 from threadgate.db.functions import versioned
 from threadgate.db.pool import Connection, Database, once, until_available
 from threadgate.db.writer import FenceLost, ThreadWriter
+from threadgate.langgraph_adapter.postgres import ExactStore, StockStore
 
 Namespace = tuple[str, ...]
 _RUN_IS_OVER = "The run that this store belongs to has ended, so it can no longer change memory."
@@ -24,37 +23,17 @@ _NEVER = float("-inf")
 _SHORTEST_TTL = 1e-5  # minutes. The stock store writes less with an exponent, which PostgreSQL's intervals refuse
 
 
-class _ExactStore(AsyncPostgresStore):
-    # An approximate index finds the nearest items of all users and filters afterwards, and so loses a user's own.
-    VECTOR_MIGRATIONS = tuple(
-        Migration("SELECT 1") if "store_vectors_embedding_idx" in step.sql else step
-        for step in AsyncPostgresStore.VECTOR_MIGRATIONS
-    )
-
-    def _ensure_task(self) -> None:
-        """The stock store starts a task that batches calls. Only `abatch` is used here, which needs none."""
-
-
-class _Statements(list[tuple[str, Sequence[Any]]]):
-    """Stands in for a cursor, and keeps what the stock store would send."""
-
-    async def execute(self, query: str, params: Sequence[Any]) -> None:
-        self.append((query, params))
-
-
-class _PooledStore(_ExactStore):
+class _PooledStore(StockStore):
     db: Database
 
     @asynccontextmanager
-    async def _cursor(self, *, pipeline: bool = False) -> AsyncIterator[AsyncCursor[DictRow]]:
+    async def open_cursor(self) -> AsyncIterator[AsyncCursor[DictRow]]:
         async with self.db.connection() as conn, conn.cursor(binary=True) as cursor:
             yield cursor
 
     async def write(self, op: PutOp, writer: ThreadWriter | None) -> None:
         """Changes an item and its vectors in one statement, which fails if `writer` has lost its thread."""
-        statements = _Statements()
-        await self._batch_put_ops([(0, op)], cast(Any, statements))
-        (query, params), *vectors = statements
+        (query, params), *vectors = await self.statements_for(op)
         if writer:
             query, params = f"{query} RETURNING require_fence(%s, %s)", [*params, writer.thread_id, writer.fence]
         if vectors:
@@ -79,7 +58,7 @@ class Memory:
         self.backend.db = self._db
 
     async def create_tables(self, conn: Connection) -> None:
-        await _ExactStore(conn, **self._options).setup()
+        await ExactStore(conn, **self._options).setup()
 
     def of(
         self, tenant_id: str, user_id: str, *, patient: bool = False, writer: ThreadWriter | None = None

@@ -8,6 +8,7 @@ import psycopg
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from threadgate.db.pool import Database, Row
+from threadgate.db.thread_tables import THREAD_TABLES
 from threadgate.errors import Unavailable
 from threadgate.logs.faults import Fault, report_fault
 from threadgate.waiting import detached, stop
@@ -17,9 +18,10 @@ _FRESH_SECONDS = 2
 _REST_FACTOR = 50
 _LONGEST_REST_SECONDS = 30
 _PATIENCE_SECONDS = 3
+_TABLES = ("threads", "audit", "store", "store_vectors", *(table.name for table in THREAD_TABLES))
 
 # Open work is counted through partial indexes and sizes come from the catalogue, so history costs nothing.
-QUERY = """
+QUERY = f"""
 WITH running AS (SELECT thread_id FROM runs WHERE status = 'running'),
 due AS (SELECT thread_id, start_at, waiting_for FROM runs WHERE status = 'pending' AND start_at <= now())
 SELECT
@@ -35,9 +37,8 @@ SELECT
     (SELECT count(*) FROM workers WHERE seen_at + lease > now()) AS workers,
     pending.*,
     pg_database_size(current_database()) AS database_bytes,
-    (SELECT jsonb_object_agg(name, pg_total_relation_size(to_regclass(name))) FROM unnest(
-        '{threads,runs,run_events,approvals,audit,checkpoints,checkpoint_blobs,checkpoint_writes,store,store_vectors}'::text[]
-    ) AS name WHERE to_regclass(name) IS NOT NULL) AS stored_bytes,
+    (SELECT jsonb_object_agg(name, pg_total_relation_size(to_regclass(name)))
+     FROM unnest('{{{",".join(_TABLES)}}}'::text[]) AS name WHERE to_regclass(name) IS NOT NULL) AS stored_bytes,
     extract(epoch FROM succeeded_at) AS sweep_last_success_timestamp_seconds,
     duration_seconds AS sweep_duration_seconds,
     failed_at IS NOT NULL AS sweep_failing,

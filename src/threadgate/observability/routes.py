@@ -11,7 +11,7 @@ from threadgate.auth.tokens import Authenticator
 from threadgate.db.pool import Database
 from threadgate.errors import NotFound, Unavailable
 from threadgate.http.guards import Admin, public
-from threadgate.http.limits import Limits
+from threadgate.http.limits import RequestLimits
 from threadgate.http.parts import Provided
 from threadgate.http.responses import reply
 from threadgate.http.routing import guarded_router
@@ -68,7 +68,7 @@ async def metrics(manifest: Provided[Manifest], registry: Provided[Metrics]) -> 
 
 @admin_router.get("/audit", response_model=list[AuditEntry])
 async def search_audit(
-    admin: Admin, query: Annotated[AuditFilter, Query()], limits: Provided[Limits], audit: Provided[Audit]
+    admin: Admin, query: Annotated[AuditFilter, Query()], limits: Provided[RequestLimits], audit: Provided[Audit]
 ) -> Response:
     limits.fit_page(query)
     return reply(await audit.search(admin, query))
@@ -76,7 +76,7 @@ async def search_audit(
 
 @admin_router.get("/usage", response_model=list[Usage])
 async def get_usage(
-    admin: Admin, query: Annotated[UsageFilter, Query()], limits: Provided[Limits], db: Provided[Database]
+    admin: Admin, query: Annotated[UsageFilter, Query()], limits: Provided[RequestLimits], db: Provided[Database]
 ) -> Response:
     limits.fit_page(query)
     return reply(await read_usage(db, admin, query))

@@ -22,7 +22,7 @@ class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Retention(_Section):
+class RetentionPolicy(_Section):
     idle_days: Amount | None = None
     closed_days: Amount | None = None
     strategy: Literal["delete", "keep_latest"] = "delete"
@@ -34,7 +34,7 @@ class Retention(_Section):
         return self
 
 
-class RetentionWithBudget(Retention):
+class RetentionWithBudget(RetentionPolicy):
     budget_megabytes: Amount | None = None
 
 
@@ -55,7 +55,7 @@ class ApprovalRule(_Section):
 
 
 class GraphPolicy(_Section):
-    retention: Retention = Retention()
+    retention: RetentionPolicy = RetentionPolicy()
     reviewers: Annotated[frozenset[str], Field(min_length=1)] = frozenset()
     approvals_required: People = 1
     approval_rules: tuple[ApprovalRule, ...] = ()

@@ -6,7 +6,7 @@ from fastapi import Query, Response
 
 from threadgate.auth.caller import Permission
 from threadgate.http.guards import Admin
-from threadgate.http.limits import Limits
+from threadgate.http.limits import RequestLimits
 from threadgate.http.parts import Provided
 from threadgate.http.responses import no_content, reply
 from threadgate.http.routing import guarded_router
@@ -40,7 +40,10 @@ async def reopen_thread(access: DeleteAccess, retention: Provided[ThreadRetentio
 
 @admin_router.get("/admin/holds", response_model=list[Hold])
 async def list_holds(
-    admin: Admin, query: Annotated[HoldList, Query()], limits: Provided[Limits], retention: Provided[ThreadRetention]
+    admin: Admin,
+    query: Annotated[HoldList, Query()],
+    limits: Provided[RequestLimits],
+    retention: Provided[ThreadRetention],
 ) -> Response:
     limits.fit_page(query)
     return reply(await retention.holds(admin, query.limit, query.offset))

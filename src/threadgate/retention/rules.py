@@ -5,7 +5,7 @@ from typing import Any
 
 from threadgate.encoding import dumps
 from threadgate.project.manifest import TtlSection
-from threadgate.project.policy import Policy, Retention
+from threadgate.project.policy import Policy, RetentionPolicy
 
 _DAY = 24 * 3600
 _NEVER = 10**10  # seconds, and still a date
@@ -56,7 +56,7 @@ class Rules:
         self.cover_all_threads = any([default, *tenants.values(), *graphs.values(), self.budgets])
 
 
-def _in_seconds(retention: Retention) -> dict[str, Any]:
+def _in_seconds(retention: RetentionPolicy) -> dict[str, Any]:
     rules: dict[str, Any] = {}
     if retention.idle_days:
         rules |= {"idle": min(retention.idle_days * _DAY, _NEVER), "strategy": retention.strategy}

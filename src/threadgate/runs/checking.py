@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from threadgate.approvals.authority import Authority
+from threadgate.approvals.records import Approvals
 from threadgate.assistants.records import Assistant
 from threadgate.auth.caller import Permission
 from threadgate.db.idempotency import IdempotencyKey
@@ -14,17 +15,20 @@ from threadgate.encoding import dumps
 from threadgate.errors import InvalidRequest, ThreadBusy
 from threadgate.fields import check_size, describe
 from threadgate.logs import current_ids
+from threadgate.project.graphs import Graphs
 from threadgate.project.invocation import GraphRequest, user_of
+from threadgate.project.policy import Policy
 from threadgate.runs.admission import Admission, CheckedRun, CronFiring
 from threadgate.runs.models import RunRequest
 from threadgate.runs.resuming import Verdict, resume_pause
+from threadgate.settings import Settings
+from threadgate.state_migration.guard import DriftGuard
 from threadgate.threads.access import ThreadAccess
 from threadgate.threads.models import CheckpointRef
 from threadgate.threads.state import States
 from threadgate.webhooks.allowlist import Allowlist
-from threadgate.worker.planner import is_valid_anywhere
+from threadgate.worker.planner import Planner, is_valid_anywhere
 from threadgate.worker.quotas import quotas_for
-from threadgate.worker.services import RunServices
 from threadgate.worker.spec import FORMAT, Kwargs, RunSpec
 
 # How long a stateless run's result waits for a client that has to reconnect.
@@ -44,26 +48,32 @@ class ChildRun:
 Cause = Verdict | ChildRun | CronFiring | None
 
 
+@dataclass(frozen=True)
 class RunChecker:
-    def __init__(self, services: RunServices, states: States, allowlist: Allowlist) -> None:
-        self._services, self._states, self._allowlist = services, states, allowlist
+    _settings: Settings
+    _policy: Policy
+    _graphs: Graphs
+    _states: States
+    _approvals: Approvals
+    _planner: Planner
+    _drift: DriftGuard
+    _allowlist: Allowlist
 
     async def check(
         self, access: ThreadAccess, assistant: Assistant, request: RunRequest, key: IdempotencyKey | None, cause: Cause
     ) -> CheckedRun:
-        services = self._services
-        check_size("metadata", request.metadata, services.settings.max_metadata_bytes)
+        check_size("metadata", request.metadata, self._settings.max_metadata_bytes)
         if request.webhook:
             self._allowlist.require(request.webhook)
         if access.temporary and access.exists:
             raise ThreadBusy("This thread belongs to a stateless run.")
-        linger = services.settings.idempotency_retention_seconds if key else _LINGER_SECONDS
+        linger = self._settings.idempotency_retention_seconds if key else _LINGER_SECONDS
         spec = _spec(access, assistant, request, linger, cause if isinstance(cause, ChildRun) else None)
         if spec.kwargs.input is not None:
             access.require(Permission.RUN)
         else:
             verdict = cause if isinstance(cause, Verdict) else None
-            spec = await resume_pause(services.approvals, services.policy, access, spec, *_own_config(request), verdict)
+            spec = await resume_pause(self._approvals, self._policy, access, spec, *_own_config(request), verdict)
         await self._refuse_early(access, spec)
         if not isinstance(cause, ChildRun) and (spec.update or spec.goto or not spec.decisions):
             access.require_independence()
@@ -71,10 +81,10 @@ class RunChecker:
 
     async def _refuse_early(self, access: ThreadAccess, spec: RunSpec) -> None:
         """Ask the rules now, for a clear error. They are asked again under the fence, when the run starts."""
-        graphs, planner = self._services.graphs, self._services.planner
+        graphs, planner = self._graphs, self._planner
         planner.require_graph_use(access, spec)
         if access.graph_id and planner.may_have_drifted(spec, access.stamp):
-            if await self._services.drift.is_for_newer_replica(access.thread_id, spec.graph_id):
+            if await self._drift.is_for_newer_replica(access.thread_id, spec.graph_id):
                 if spec.kwargs.input is None and not spec.decisions:
                     access.require(Permission.RESUME, Permission.RUN, Permission.APPROVE)
                 return  # this replica's graph would misread the thread, so the one that takes the run judges it
@@ -97,7 +107,7 @@ class RunChecker:
     def _admission(
         self, access: ThreadAccess, spec: RunSpec, request: RunRequest, key: IdempotencyKey | None, cause: Cause
     ) -> Admission:
-        settings, policy, caller = self._services.settings, self._services.policy, access.caller
+        settings, policy, caller = self._settings, self._policy, access.caller
         strategy = request.multitask_strategy
         if strategy in ("interrupt", "rollback") and not access.may(Permission.RUN):
             strategy = "reject"  # cancelling takes thread:run
@@ -110,8 +120,8 @@ class RunChecker:
             owner_id=access.owner_id,
             user_id=caller.user_id,
             on_behalf_of=spec.on_behalf_of,
-            stamp=self._services.drift.stamp(spec.graph_id),
-            state_version=self._services.drift.versions[spec.graph_id],
+            stamp=self._drift.stamp(spec.graph_id),
+            state_version=self._drift.versions[spec.graph_id],
             assistant_id=spec.request.assistant_id,
             metadata=spec.metadata,
             format=FORMAT,

@@ -12,7 +12,7 @@ from threadgate.db.idempotency import IdempotencyKey
 from threadgate.errors import InvalidRequest, RunNotFound
 from threadgate.fields import require_uuid
 from threadgate.http.guards import CallerWhoStartsRuns, CallerWithRead, CallerWithRun
-from threadgate.http.limits import Limits
+from threadgate.http.limits import RequestLimits
 from threadgate.http.parts import Provided
 from threadgate.http.requests import OptionalIdempotencyKey, uuid_named
 from threadgate.http.responses import EVENT_STREAM, no_content, reply, selected_list
@@ -141,7 +141,7 @@ async def delete_run(access: DeleteAccess, run_id: RunId, runs: Provided[Runs]) 
 
 @router.get("/threads/{thread_id}/runs", response_model=selected_list(Run))
 async def list_runs(
-    access: ReadAccess, query: Annotated[RunList, Query()], limits: Provided[Limits], runs: Provided[Runs]
+    access: ReadAccess, query: Annotated[RunList, Query()], limits: Provided[RequestLimits], runs: Provided[Runs]
 ) -> Response:
     limits.fit_page(query)
     return reply([run_json(row, query.select) for row in await runs.of_thread(access, query)])

@@ -3,27 +3,32 @@
 import dataclasses
 
 from threadgate.approvals.decisions import DecisionRequest, named_interrupts
-from threadgate.approvals.records import Approval
+from threadgate.approvals.records import Approval, Approvals
 from threadgate.assistants.records import Assistant, Assistants
 from threadgate.auth.caller import Caller, Permission
 from threadgate.db.idempotency import IdempotencyKey, at_most_once, find_earlier
 from threadgate.db.pool import Database, Row
 from threadgate.errors import ApprovalNotFound, AssistantNotFound, GraphUnavailable, ThreadNotFound
 from threadgate.logs import current_ids
+from threadgate.project.graphs import Graphs
 from threadgate.runs.admission import Accepted, CheckedRun, RunAdmitter
 from threadgate.runs.checking import Cause, RunChecker
 from threadgate.runs.models import BatchedRun, RunRequest
 from threadgate.runs.resuming import Verdict
-from threadgate.threads.access import ThreadAccess
-from threadgate.worker.services import RunServices
+from threadgate.threads.access import AccessControl, ThreadAccess
+from threadgate.worker.turnstile import Turnstile
 
 
+@dataclasses.dataclass(frozen=True)
 class RunSubmitter:
-    def __init__(
-        self, db: Database, services: RunServices, assistants: Assistants, checker: RunChecker, admitter: RunAdmitter
-    ) -> None:
-        self._db, self._services, self._assistants = db, services, assistants
-        self._checker, self._admitter = checker, admitter
+    _db: Database
+    _graphs: Graphs
+    _access: AccessControl
+    _assistants: Assistants
+    _approvals: Approvals
+    _turnstile: Turnstile
+    _checker: RunChecker
+    _admitter: RunAdmitter
 
     async def start(
         self, caller: Caller, thread_id: str | None, request: RunRequest, key: IdempotencyKey | None = None
@@ -31,7 +36,7 @@ class RunSubmitter:
         """With no `thread_id`, a stateless run."""
 
         async def accept() -> Accepted:
-            await self._services.turnstile.enter(caller.tenant_id)
+            await self._turnstile.enter(caller.tenant_id)
             return await self._admitter.admit(await self.check(caller, thread_id, request, key))
 
         return await at_most_once(self._db, key, accept, lambda earlier: self._recall(caller, earlier))
@@ -70,7 +75,7 @@ class RunSubmitter:
     ) -> Accepted:
         async def accept() -> Accepted:
             approval, access = await self.open_approval(caller, approval_id)
-            if approval.graph_id not in self._services.graphs:
+            if approval.graph_id not in self._graphs:
                 raise GraphUnavailable(
                     f"This approval belongs to the graph {approval.graph_id}, which the server lacks."
                 )
@@ -83,17 +88,15 @@ class RunSubmitter:
         return await at_most_once(self._db, key, accept, lambda earlier: self._recall(caller, earlier))
 
     async def open_approval(self, caller: Caller, approval_id: str) -> tuple[Approval, ThreadAccess]:
-        approval = await self._services.approvals.find(caller, approval_id)
-        access = approval and await self._services.access.find(
-            caller, approval.thread_id, interrupt_ids=[approval.interrupt_id]
-        )
+        approval = await self._approvals.find(caller, approval_id)
+        access = approval and await self._access.find(caller, approval.thread_id, interrupt_ids=[approval.interrupt_id])
         if not approval or not access:
             raise ApprovalNotFound
         current_ids().thread_id = access.thread_id
         return approval, access
 
     async def _open(self, caller: Caller, thread_id: str | None, request: RunRequest) -> ThreadAccess:
-        control, resume = self._services.access, request.command and request.command.resume
+        control, resume = self._access, request.command and request.command.resume
         if thread_id is None:
             return control.to_create(caller, None, temporary=request.on_completion == "delete")
         # What the token could never do is refused before anything is looked up.
@@ -113,15 +116,15 @@ class RunSubmitter:
         except AssistantNotFound:
             # An approval keeps what it needs, so it can be decided by someone who cannot see its assistant.
             if request.command and request.command.resume is not None:
-                for one in await self._services.approvals.of_thread(access.thread_id):
-                    if one.assistant_id == request.assistant_id and one.graph_id in self._services.graphs:
+                for one in await self._approvals.of_thread(access.thread_id):
+                    if one.assistant_id == request.assistant_id and one.graph_id in self._graphs:
                         return Assistant(one.assistant_id, one.graph_id)
             raise
 
     async def _recall(self, caller: Caller, earlier: Row) -> Accepted:
         ids = current_ids()
         ids.thread_id, ids.run_id = earlier["thread_id"], earlier["created_id"]
-        access = await self._services.access.find(caller, earlier["thread_id"], run_id=earlier["created_id"])
+        access = await self._access.find(caller, earlier["thread_id"], run_id=earlier["created_id"])
         if access is None:
             raise ThreadNotFound
         return Accepted(access, earlier["created_id"])

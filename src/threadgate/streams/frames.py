@@ -14,7 +14,7 @@ HEARTBEAT = b": heartbeat\n\n"
 _ALWAYS_SENT = {"metadata", "error", "gap"}
 
 
-class Event(NamedTuple):
+class StreamEvent(NamedTuple):
     name: str
     json: bytes
     id: int | None
@@ -56,10 +56,10 @@ def last_frames(frames: bytes, count: int) -> bytes:
     return frames if frames.count(b"\n\n") <= count else b"".join(split(frames)[-count:])
 
 
-def parse(frames: bytes) -> Iterator[Event]:
+def parse(frames: bytes) -> Iterator[StreamEvent]:
     for one in split(frames):
         name, data, event_id = (line.partition(b": ")[2] for line in one.split(b"\n")[:3])
-        yield Event(name.decode(), data, int(event_id) if event_id else None)
+        yield StreamEvent(name.decode(), data, int(event_id) if event_id else None)
 
 
 def only_modes(frames: bytes, modes: Collection[str]) -> bytes:

@@ -14,7 +14,7 @@ from threadgate.db.pool import Database, Row
 from threadgate.errors import InvalidRequest, InvalidUpdate, ThreadExists
 from threadgate.fields import Name, check_size
 from threadgate.http.guards import Admin, CallerWithRead, CallerWithRun, caller_with
-from threadgate.http.limits import Limits
+from threadgate.http.limits import RequestLimits
 from threadgate.http.parts import Provided
 from threadgate.http.requests import OptionalIdempotencyKey
 from threadgate.http.responses import no_content, page, reply, selected, selected_list
@@ -61,7 +61,7 @@ async def create_thread(
     caller: CallerWithRun,
     body: ThreadCreate,
     key: OptionalIdempotencyKey,
-    limits: Provided[Limits],
+    limits: Provided[RequestLimits],
     control: Provided[AccessControl],
     threads: Provided[Threads],
     editor: Provided[Editor],
@@ -139,7 +139,7 @@ async def thread_for_task(
 
 @router.post("/threads/search", response_model=selected_list(Thread, extracted=dict[str, Any]))
 async def search(
-    caller: CallerWithRead, body: ThreadSearch, limits: Provided[Limits], db: Provided[Database]
+    caller: CallerWithRead, body: ThreadSearch, limits: Provided[RequestLimits], db: Provided[Database]
 ) -> Response:
     limits.fit_page(body)
     return page(await search_threads(db, caller, body), body.limit, body.offset)
@@ -169,7 +169,7 @@ async def update_thread(
     body: ThreadPatch,
     request: Request,
     threads: Provided[Threads],
-    limits: Provided[Limits],
+    limits: Provided[RequestLimits],
 ) -> Response:
     """Metadata takes `thread:run`, and a TTL takes `thread:delete`."""
     if body.metadata or not body.ttl:
@@ -220,7 +220,7 @@ async def get_state(access: ReadAccess, query: Annotated[StateOptions, Query()],
 async def search_history(
     access: ReadAccess,
     body: HistoryQuery,
-    limits: Provided[Limits],
+    limits: Provided[RequestLimits],
     states: Provided[States],
     watcher: Provided[AccessWatcher],
 ) -> Response:
@@ -232,7 +232,7 @@ async def search_history(
 async def get_history(
     access: ReadAccess,
     query: Annotated[HistoryOptions, Query()],
-    limits: Provided[Limits],
+    limits: Provided[RequestLimits],
     states: Provided[States],
     watcher: Provided[AccessWatcher],
 ) -> Response:
@@ -274,7 +274,7 @@ async def edit_state(
 
 @admin_router.get("/admin/threads", response_model=list[dict[str, Any]])
 async def list_threads(
-    admin: Admin, query: Annotated[TenantThreadList, Query()], limits: Provided[Limits], db: Provided[Database]
+    admin: Admin, query: Annotated[TenantThreadList, Query()], limits: Provided[RequestLimits], db: Provided[Database]
 ) -> Response:
     limits.fit_page(query)
     return reply(await list_tenant_threads(db, admin, query.user_id, query.limit, query.offset))

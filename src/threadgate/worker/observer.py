@@ -11,7 +11,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.outputs import LLMResult
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
-from threadgate.db.changes import Usage
+from threadgate.db.changes import UsageRow
 from threadgate.db.writer import ThreadWriter
 from threadgate.logs import Ids, current_ids, log
 from threadgate.observability import report
@@ -40,7 +40,7 @@ def add_usage(
 ) -> None:
     """Adds runs and tokens to the usage that the writer's next commit stores."""
     actor, changes = spec.request.actor, writer.changes
-    usage = changes.usage = changes.usage or Usage(actor.tenant_id, actor.identity, spec.graph_id)
+    usage = changes.usage = changes.usage or UsageRow(actor.tenant_id, actor.identity, spec.graph_id)
     usage.runs += runs
     usage.input_tokens += input_tokens
     usage.output_tokens += output_tokens

@@ -10,7 +10,7 @@ from typing import Any
 from threadgate.langgraph_adapter.internals import INTERRUPT
 from threadgate.protocols.thread_scoped.messages import Data, NodeMessages
 from threadgate.runs.timeline import TimelineRun
-from threadgate.streams.frames import IDS_PER_ATTEMPT, Event, parse
+from threadgate.streams.frames import IDS_PER_ATTEMPT, StreamEvent, parse
 
 Namespace = tuple[str, ...]
 _SEQ_PER_ATTEMPT = 100_000
@@ -66,7 +66,7 @@ class Translation:
             self._count += 1
             yield event
 
-    def _translate_one(self, event: Event) -> Iterator[ProtocolEvent]:
+    def _translate_one(self, event: StreamEvent) -> Iterator[ProtocolEvent]:
         mode, *parts = event.name.split("|")
         namespace = tuple(parts)
         for depth in range(1, len(namespace) + 1):
@@ -153,7 +153,7 @@ class Translation:
         return ProtocolEvent("lifecycle", namespace, {"event": event, "graph_name": namespace[-1].partition(":")[0]})
 
 
-def _with_interrupts(event: Event) -> Data | None:
+def _with_interrupts(event: StreamEvent) -> Data | None:
     """Returns the event's state if it has interrupts. A state can be large, so the bytes are searched first."""
     data = event.data if INTERRUPT.encode() in event.json else None
     return data if isinstance(data, dict) and INTERRUPT in data else None

@@ -68,22 +68,22 @@ class DraftSaver(FencedSaver):
             for key, blob in self.writer.changes.blobs.items()
         } | self._stored_blobs
         keys = [(draft.checkpoint_ns, name, str(one)) for name, one in row["checkpoint"]["channel_versions"].items()]
-        return await self._load_checkpoint_tuple(row | {"channel_values": [blobs[key] for key in keys if key in blobs]})
+        return await self.load_row(row | {"channel_values": [blobs[key] for key in keys if key in blobs]})
 
-    async def _load_checkpoint_tuple(self, value: DictRow) -> CheckpointTuple:
-        namespace, versions = value["checkpoint_ns"], value["checkpoint"]["channel_versions"]
-        for entry in value["channel_values"] or ():
+    async def load_row(self, row: DictRow) -> CheckpointTuple:
+        namespace, versions = row["checkpoint_ns"], row["checkpoint"]["channel_versions"]
+        for entry in row["channel_values"] or ():
             self._stored_blobs[namespace, entry[0].decode(), str(versions[entry[0].decode()])] = entry
         # As in commit.sql, a stored write wins over a new one with its key, and a task's state does not.
         changes = self.writer.changes
         writes: dict[tuple[bytes, bytes], list[bytes]] = {}
         for entries in (
-            _entries(changes.writes, value),
-            value["pending_writes"] or (),
-            _entries(changes.task_states, value),
+            _entries(changes.writes, row),
+            row["pending_writes"] or (),
+            _entries(changes.task_states, row),
         ):
             writes |= {(entry[0], entry[5]): entry for entry in entries}
-        return await super()._load_checkpoint_tuple(value | {"pending_writes": list(writes.values())})
+        return await super().load_row(row | {"pending_writes": list(writes.values())})
 
     async def _see_own_writes(self) -> None:
         return

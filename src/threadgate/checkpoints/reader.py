@@ -1,6 +1,5 @@
 """Reads one thread's checkpoints from the stock saver's tables, and restores values that were compacted."""
 
-import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
@@ -23,6 +22,7 @@ from threadgate.checkpoints.serde import StrictSerializer
 from threadgate.db.batch import Batcher, in_order
 from threadgate.db.functions import versioned
 from threadgate.db.pool import Connection, Database, Row, once, until_available
+from threadgate.langgraph_adapter.postgres import StockSaver
 
 T = TypeVar("T")
 _DELTA = PREFIX.encode()
@@ -108,7 +108,7 @@ class Upgrade(Protocol):
     def for_display(self, saved: CheckpointTuple) -> CheckpointTuple: ...
 
 
-class ThreadReader(AsyncPostgresSaver):
+class ThreadReader(StockSaver):
     """A saver that sees one thread, whatever a config names, and cannot write."""
 
     SELECT_SQL = versioned(f"SELECT {_COLUMNS} FROM checkpoints AS c ").decode()
@@ -123,9 +123,8 @@ class ThreadReader(AsyncPostgresSaver):
         self, checkpoints: Checkpoints, thread_id: str, *, patient: bool = False, upgrade: Upgrade | None = None
     ) -> None:
         """A `patient` saver waits out a database outage."""
-        # The stock constructor only sets up a connection, which `_cursor` replaces.
+        super().__init__()
         self.serde = cast(SerializerProtocol, checkpoints.lenient_serde)
-        self.loop = asyncio.get_running_loop()
         self.thread_id = thread_id
         self._checkpoints, self._upgrade = checkpoints, upgrade
         self._attempt = until_available if patient else once
@@ -145,7 +144,7 @@ class ThreadReader(AsyncPostgresSaver):
             if row is None:
                 return None
             if row["checkpoint"]["v"] >= 4 and not _deltas_in([row]):  # older formats and deltas need a second query
-                return await self._load_checkpoint_tuple(row)
+                return await self.load_row(row)
         return await self._read(lambda: AsyncPostgresSaver.aget_tuple(self, config))
 
     async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
@@ -163,28 +162,26 @@ class ThreadReader(AsyncPostgresSaver):
         self._own(options["config"])
         return await self._read(lambda: AsyncPostgresSaver.aget_delta_channel_history(self, **options))
 
-    async def _load_checkpoint_tuple(self, value: DictRow) -> CheckpointTuple:
-        # The stock method hops to a thread for the writes, which costs more than decoding them.
-        saved = await super()._load_checkpoint_tuple(value | {"pending_writes": None})
-        if self._upgrade and not value["checkpoint_ns"] and self._upgrade.is_due(value["metadata"]):
+    async def load_row(self, row: DictRow) -> CheckpointTuple:
+        saved = await super().load_row(row)
+        if self._upgrade and not row["checkpoint_ns"] and self._upgrade.is_due(row["metadata"]):
             load = FaithfulLoader(self._checkpoints.serde).loads_typed  # a migration needs what a class has dropped
-            for name, kind, data in value["channel_values"] or ():
+            for name, kind, data in row["channel_values"] or ():
                 if kind != b"empty":
                     saved.checkpoint["channel_values"][name.decode()] = load((kind.decode(), data))
             saved = self._upgrade.for_display(saved)
         if _PARENT_PRUNED in saved.checkpoint and not self.names_pruned_parents:
             saved = saved._replace(parent_config=None)
-        return saved._replace(pending_writes=self._load_writes(value["pending_writes"]))
+        return saved
 
-    def _search_where(self, *arguments: Any, **options: Any) -> tuple[str, list[Any]]:
-        where, values = super()._search_where(*arguments, **options)
+    def narrow(self, where: str, values: list[Any]) -> tuple[str, list[Any]]:
         return f"{where} AND NOT checkpoint ? '{_PRUNED}'", values
 
     async def _read(self, attempt: Callable[[], Awaitable[T]]) -> T:
         return await self._attempt(lambda: despite_pruning(attempt))
 
     @asynccontextmanager
-    async def _cursor(self, *, pipeline: bool = False) -> AsyncIterator[AsyncCursor[DictRow]]:
+    async def open_cursor(self) -> AsyncIterator[AsyncCursor[DictRow]]:
         async with self._checkpoints.db.connection() as conn, self.cursor_class(conn) as cursor:
             cursor.format, cursor.thread_id = Format.BINARY, self.thread_id
             yield cursor

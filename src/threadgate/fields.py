@@ -2,15 +2,25 @@
 
 import re
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
 import orjson
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, GetPydanticSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    GetPydanticSchema,
+    ValidationError,
+    model_validator,
+)
 from pydantic_core import core_schema
 
 from threadgate.errors import InvalidRequest
 
+_MOST_ERRORS = 100
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 
 
@@ -36,7 +46,33 @@ Offset = Annotated[int, Field(ge=0, lt=2**31)]
 Limit = Annotated[int, Field(ge=1)]
 
 
-class RequestModel(BaseModel):
+class BoundedModel(BaseModel):
+    """Makes few errors whatever it is given. Pydantic would make one, of over a kilobyte, for each wrong item."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler, /) -> core_schema.CoreSchema:
+        schema = handler(source)
+        _stop_at_first_error(schema)
+        return schema
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_unknown_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict) and len(data) > _MOST_ERRORS and cls.model_config.get("extra") == "forbid":
+            raise ValueError(f"{min(data.keys() - cls.model_fields.keys())[:80]}: unknown key")
+        return data
+
+
+def _stop_at_first_error(schema: Any) -> None:
+    if isinstance(schema, dict):
+        if schema.get("type") in ("list", "dict"):
+            schema["fail_fast"] = True
+        schema = list(schema.values())
+    for part in schema if isinstance(schema, list | tuple) else ():
+        _stop_at_first_error(part)
+
+
+class RequestModel(BoundedModel):
     """The SDKs send null for "not given", and keys that this server has no use for."""
 
     @model_validator(mode="before")
@@ -74,6 +110,13 @@ def require_uuid(field: str, text: str) -> str:
 def check_size(field: str, value: Any, limit: int) -> None:
     if value and len(orjson.dumps(value)) > limit:
         raise InvalidRequest(f"{field} is over the limit of {limit} bytes.")
+
+
+def errors_of(error: ValidationError, *location: str) -> Sequence[Mapping[str, Any]]:
+    """The errors of a project's own model. If there are too many to list, one error at `location` counts them."""
+    if error.error_count() > _MOST_ERRORS:
+        return [{"type": "too_many", "loc": location, "msg": f"{error.error_count()} values do not fit"}]
+    return error.errors()
 
 
 def describe(errors: Iterable[Mapping[str, Any]]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import orjson
-from pydantic import BaseModel, ConfigDict
+from pydantic import ConfigDict
 
 from threadgate.approvals import answers
 from threadgate.approvals.quorum import people_required
@@ -14,7 +14,7 @@ from threadgate.approvals.records import Approval
 from threadgate.auth.caller import Permission
 from threadgate.db.changes import VoteRow
 from threadgate.errors import ApprovalClosed, DecisionUnclear, Denied, NotAllowed, NothingToResume
-from threadgate.fields import Text
+from threadgate.fields import BoundedModel, Text
 from threadgate.observability import audit
 from threadgate.project.policy import GraphPolicy, Policy
 from threadgate.threads.access import ThreadAccess
@@ -22,7 +22,7 @@ from threadgate.threads.access import ThreadAccess
 _INTERRUPT_ID = re.compile(r"[0-9a-f]{32}")
 
 
-class DecisionRequest(BaseModel):
+class DecisionRequest(BoundedModel):
     """An explicit null `value` is the answer null."""
 
     # A misspelt `value` would approve the request as it stands.

@@ -31,10 +31,10 @@ async def read_body(request: Request, max_bytes: int) -> bytes:
     return b"".join(chunks)
 
 
-async def parse_body(body: bytes, max_depth: int) -> Any:
+async def parse_body(body: bytes, max_depth: int, max_values: int) -> Any:
     if len(body) > _LARGE_BYTES:
-        return await asyncio.to_thread(_parse, body, max_depth)
-    return _parse(body, max_depth)
+        return await asyncio.to_thread(_parse, body, max_depth, max_values)
+    return _parse(body, max_depth, max_values)
 
 
 class _BadValue(Exception):
@@ -42,9 +42,11 @@ class _BadValue(Exception):
         self.problem, self.path = problem, list[str]()
 
 
-def _parse(body: bytes, max_depth: int) -> Any:
+def _parse(body: bytes, max_depth: int, max_values: int) -> Any:
     # Not orjson, which turns a large integer into a float without a word.
     try:
+        if len(body) > max_values and _has_more_values(body, max_values):
+            raise BodyTooLarge(f"The request body is over the limit of {max_values} JSON values and keys.")
         value = json.loads(body)
     except RecursionError:
         raise InvalidRequest(f"The body is nested more than {max_depth} levels deep.") from None
@@ -56,6 +58,21 @@ def _parse(body: bytes, max_depth: int) -> Any:
         field = ".".join(bad.path[::-1][:8]).encode(errors="replace").decode()[:200] or "The body"
         raise InvalidRequest(f"{field} {bad.problem.format(max_depth)}.") from None
     return value
+
+
+def _has_more_values(body: bytes, most: int) -> bool:
+    """Counts without parsing, because a value of two bytes takes a hundred once it is parsed."""
+    if not (encoding := json.detect_encoding(body)).startswith("utf-8"):
+        body = body.decode(encoding).encode()
+    # Each value or key but the first follows one of these marks. Without its escapes, a string has no quote inside.
+    marks = b",:[{"
+    if sum(map(body.count, marks)) < most:
+        return False
+    pieces = body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 2 * most)
+    if len(pieces) > 2 * most:
+        return True
+    outline = b"0".join(pieces[::2]).translate(None, b" \t\r\n")
+    return sum(map(outline.count, marks)) - outline.count(b"[]") - outline.count(b"{}") >= most
 
 
 def _check(value: Any, levels_left: int) -> None:

@@ -12,13 +12,18 @@ from threadgate.settings import Settings
 class RequestLimits:
     body_bytes: int
     json_depth: int
+    json_values: int
     metadata_bytes: int
     page_size: int
 
     @classmethod
     def of(cls, settings: Settings) -> "RequestLimits":
         return cls(
-            settings.max_body_bytes, settings.max_json_depth, settings.max_metadata_bytes, settings.max_page_size
+            settings.max_body_bytes,
+            settings.max_json_depth,
+            settings.max_json_values,
+            settings.max_metadata_bytes,
+            settings.max_page_size,
         )
 
     def fit_page(self, query: BaseModel) -> None:

@@ -30,7 +30,7 @@ class JsonRequest(Request):
     async def load_body(self) -> None:
         limits = part_of(self, RequestLimits)
         self._body = await read_body(self, limits.body_bytes) or b"{}"
-        self.parsed_body = await parse_body(self._body, limits.json_depth)
+        self.parsed_body = await parse_body(self._body, limits.json_depth, limits.json_values)
 
     async def json(self) -> Any:
         return self.parsed_body

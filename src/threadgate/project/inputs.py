@@ -8,7 +8,7 @@ from langgraph.channels import BaseChannel, LastValue
 from pydantic import BaseModel, ValidationError
 
 from threadgate.errors import InvalidRequest
-from threadgate.fields import describe
+from threadgate.fields import describe, errors_of
 from threadgate.langgraph_adapter.internals import MISSING, ROOT_CHANNEL
 from threadgate.project.graphs import Graph
 
@@ -41,7 +41,9 @@ def _check_field(schema: type[BaseModel], field: str, key: str, value: Any) -> N
     try:
         schema.__pydantic_validator__.validate_assignment(schema.model_construct(), key, _copied(value))
     except ValidationError as error:
-        own = [one for one in error.errors() if one["loc"][:1] == (key,) and not one["type"].startswith("frozen")]
+        own = [
+            one for one in errors_of(error, key) if one["loc"][:1] == (key,) and not one["type"].startswith("frozen")
+        ]
         if own:
             raise InvalidRequest(f"{field}.{describe(own)}.") from None
     except (AttributeError, KeyError):

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 from threadgate.auth.caller import Caller
 from threadgate.encoding import dumps
 from threadgate.errors import InvalidRequest, NotAllowed
-from threadgate.fields import Limit, Name, RequestModel, describe
+from threadgate.fields import Limit, Name, RequestModel, describe, errors_of
 from threadgate.langgraph_adapter.internals import CHECKPOINT_METADATA_KEYS
 from threadgate.logs.private import PrivateValues
 
@@ -162,7 +162,7 @@ class Invocation:
         except (TypeError, ValueError) as error:
             if not given:
                 return None  # as in LangGraph itself, when no context is passed
-            reason = describe(error.errors()) if isinstance(error, ValidationError) else "a required field is missing"
+            reason = describe(errors_of(error)) if isinstance(error, ValidationError) else "a required field is missing"
             # A validator may quote a value, which can be a shared assistant's, and all readers see a run's error.
             reason = PrivateValues(given).removed_from(reason)
             raise InvalidRequest(f"context does not fit the graph's {schema.__name__}: {reason}.") from error

@@ -210,6 +210,7 @@ CREATE UNIQUE INDEX one_running_run_per_thread ON runs (thread_id) WHERE status 
 CREATE INDEX runs_by_thread ON runs (thread_id, created_at);
 CREATE INDEX waiting_runs_by_thread ON runs (thread_id, start_at) WHERE status = 'pending';
 CREATE INDEX waiting_runs_by_tenant ON runs (tenant_id, start_at) WHERE status = 'pending';
+CREATE INDEX waiting_runs_by_user ON runs (tenant_id, user_id, start_at) WHERE status = 'pending';
 CREATE INDEX running_runs_by_user ON runs (tenant_id, user_id) WHERE status = 'running';
 CREATE INDEX waiting_parents ON runs (run_id) WHERE waiting_for IS NOT NULL;
 CREATE INDEX runs_with_events ON runs (updated_at) WHERE events_kept;

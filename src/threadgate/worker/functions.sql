@@ -7,8 +7,29 @@ BEGIN
        );
 END $$;
 
--- Starts up to `room` waiting runs on a worker. The tenant with the fewest running runs goes first.
-CREATE FUNCTION claim_runs(worker uuid, graphs text[], room integer, last_try integer, newest_format integer)
+-- The user with the fewest running runs comes first, and among equals the one who has waited longest.
+CREATE FUNCTION users_with_due_runs(tenant text) RETURNS SETOF text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+    WITH RECURSIVE waiting AS (  -- steps from user to user, however many runs each has
+        (SELECT user_id, start_at FROM runs WHERE status = 'pending' AND tenant_id = tenant ORDER BY 1, 2 LIMIT 1)
+        UNION ALL
+        SELECT following.* FROM waiting, LATERAL (
+            SELECT user_id, start_at FROM runs
+            WHERE status = 'pending' AND tenant_id = tenant AND user_id > waiting.user_id ORDER BY 1, 2 LIMIT 1
+        ) AS following
+    )
+    SELECT user_id FROM waiting WHERE start_at <= now() ORDER BY (
+        SELECT count(*) FROM runs WHERE status = 'running' AND tenant_id = tenant AND user_id = waiting.user_id
+    ), start_at;
+END $$;
+
+-- Starts up to `room` waiting runs on a worker. The tenant with the fewest running runs goes first, and within it the
+-- user with the fewest. It passes over `passed_tenants`, and the users that `passed_users` lists by tenant.
+CREATE FUNCTION claim_runs(
+    worker uuid, graphs text[], room integer, last_try integer, newest_format integer,
+    passed_tenants text[] DEFAULT '{}', passed_users jsonb DEFAULT '{}'
+)
 RETURNS TABLE (
     run_id uuid, thread_id text, graph_id text, assistant_id uuid, metadata jsonb, format smallint, kwargs bytea,
     private bytea, attempt integer, crashes integer, breaks integer, broken boolean, begun boolean, authority jsonb,
@@ -31,21 +52,29 @@ BEGIN
         ), load AS MATERIALIZED (
             SELECT tenant_id, (SELECT count(*) FROM runs WHERE status = 'running' AND tenant_id = waiting.tenant_id)
                 AS running, random() AS luck
-            FROM waiting WHERE tenant_id IS NOT NULL
+            FROM waiting WHERE tenant_id IS NOT NULL AND tenant_id <> ALL (passed_tenants)
+              AND (SELECT min(start_at) FROM runs WHERE status = 'pending' AND tenant_id = waiting.tenant_id) <= now()
         )
         SELECT due.* FROM load, LATERAL (
-            SELECT run_id, thread_id, graph_id, state_version, start_at, crashes FROM runs
-            WHERE status = 'pending' AND tenant_id = load.tenant_id AND start_at <= now() AND graph_id = ANY (graphs)
-              AND format <= newest_format  -- a later release's run waits for a replica of that release
-              -- So does a later deploy's. If none is back in ten minutes, it was rolled back, and the drift guard decides.
-              AND (state_version <= coalesce((versions ->> graph_id)::integer, 1)
-                   OR greatest(start_at, updated_at) < now() - interval '10 minutes'
-                      AND NOT is_version_served(graph_id, state_version))
-              AND (waiting_for IS NULL OR cancel IS NOT NULL) AND is_next_on_its_thread(run_id, thread_id, start_at)
-              AND (crashes <> last_try OR cancel IS NOT NULL OR (SELECT has_room_for_suspect(worker, last_try)))
-            ORDER BY start_at LIMIT room
+            SELECT own.*, row_number() OVER () AS place FROM users_with_due_runs(load.tenant_id) AS person, LATERAL (
+                SELECT run_id, thread_id, graph_id, state_version, start_at, crashes FROM runs
+                WHERE status = 'pending' AND (tenant_id, user_id) = (load.tenant_id, person)
+                  AND start_at <= now() AND graph_id = ANY (graphs)
+                  AND format <= newest_format  -- a later release's run waits for a replica of that release
+                  -- So does a later deploy's. If none is back in ten minutes, it was rolled back, and the drift guard
+                  -- decides.
+                  AND (state_version <= coalesce((versions ->> graph_id)::integer, 1)
+                       OR greatest(start_at, updated_at) < now() - interval '10 minutes'
+                          AND NOT is_version_served(graph_id, state_version))
+                  AND (waiting_for IS NULL OR cancel IS NOT NULL)
+                  AND is_next_on_its_thread(run_id, thread_id, start_at)
+                  AND (crashes <> last_try OR cancel IS NOT NULL OR (SELECT has_room_for_suspect(worker, last_try)))
+                ORDER BY start_at LIMIT room
+            ) AS own
+            WHERE NOT coalesce(passed_users -> load.tenant_id ? person, false)
+            LIMIT room
         ) AS due
-        ORDER BY load.running + row_number() OVER (PARTITION BY load.tenant_id ORDER BY due.start_at), load.luck
+        ORDER BY load.running + due.place, load.luck
         LIMIT room
     LOOP
         SELECT status, stamp INTO thread FROM threads WHERE thread_id = candidate.thread_id

@@ -70,7 +70,7 @@ class Runner:
         """Whoever the run is for may have been blocked while it waited, for its turn or for a child."""
         blocks, caller = self._services.blocks, self._spec.caller
         if not self._attempt.begun:
-            await self._services.turnstile.enter(caller.tenant_id)
+            await self._services.turnstile.enter(caller.tenant_id, caller.user_id)
             await blocks.check(caller)
         elif await blocks.is_blocked(caller.tenant_id, self._spec.request.actor.identity, None):
             raise Blocked

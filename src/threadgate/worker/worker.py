@@ -4,7 +4,9 @@ import asyncio
 import time
 from contextlib import suppress
 
+from threadgate.auth.caller import Caller
 from threadgate.db.pool import Database
+from threadgate.encoding import dumps
 from threadgate.errors import Unavailable
 from threadgate.langgraph_adapter.install import install_door
 from threadgate.logs import log
@@ -15,6 +17,7 @@ from threadgate.waiting import PollingPace, Signal, detached, stop
 from threadgate.worker.execution import Execution
 from threadgate.worker.heartbeat import MAX_TRIES, Heartbeat, WorkerLease
 from threadgate.worker.services import RunServices
+from threadgate.worker.spare_room import SpareRoom, spare_room
 from threadgate.worker.spec import FORMAT, Attempt, RunSpec
 from threadgate.worker.unreadable import end_unreadable
 
@@ -30,7 +33,7 @@ class Worker:
         self.draining = False
         self.drained_at: float | None = None
         self._tasks: set[asyncio.Task[None]] = set()
-        self._reserved: dict[str, str] = {}
+        self._reserved: dict[str, Caller] = {}
         # Whether runs may be waiting for room. A new run must not overtake them.
         self._backlog = False
         self._wanted = False
@@ -67,13 +70,13 @@ class Worker:
         await stop(self._dispatcher, *self._tasks)
         await asyncio.to_thread(self._heartbeat.stop)
 
-    def reserve(self, run_id: str, tenant_id: str) -> WorkerLease | None:
+    def reserve(self, run_id: str, caller: Caller) -> WorkerLease | None:
         """Hold room for a run that is being accepted, so that it can start here with no trip through the queue."""
         lease = self._heartbeat.lease
         full = self._backlog or self._room() <= 0
-        if (full and not self._has_spare_room_for(tenant_id)) or time.monotonic() > lease.safe_until:
+        if (full and not self._spare_room().is_open_to(caller)) or time.monotonic() > lease.safe_until:
             return None
-        self._reserved[run_id] = tenant_id
+        self._reserved[run_id] = caller
         return lease
 
     def unreserve(self, run_id: str) -> None:
@@ -110,11 +113,11 @@ class Worker:
             return 0
         return self._services.settings.max_runs_per_process - len(self.executions) - len(self._reserved)
 
-    def _has_spare_room_for(self, tenant_id: str) -> bool:
-        """A tenth more, for tenants with few runs: those that fill the process may take an hour to end."""
-        spare = 0 if self.draining else self._services.settings.max_runs_per_process // 10
-        tenants = [*self._reserved.values(), *(one.spec.caller.tenant_id for one in self.executions.values())]
-        return self._room() + spare > 0 and tenants.count(tenant_id) < spare / 10
+    def _spare_room(self) -> SpareRoom:
+        if self.draining:
+            return SpareRoom(exists=False)
+        callers = [*self._reserved.values(), *(one.spec.caller for one in self.executions.values())]
+        return spare_room(self._services.settings.max_runs_per_process, callers)
 
     def _lease_changed(self) -> None:
         for execution in self.executions.values():
@@ -141,17 +144,23 @@ class Worker:
 
     async def _claim(self) -> None:
         lease, room = self._heartbeat.lease, min(self._room(), _CLAIM_BATCH)
-        self._backlog = self._backlog or room <= 0
-        if room <= 0 or time.monotonic() > lease.safe_until:
+        is_full = room <= 0
+        spare = self._spare_room() if is_full else SpareRoom(exists=False)
+        if is_full:  # one at a time, since each run may be the last that its user gets
+            self._backlog, room = True, int(spare.exists)
+        if not room or time.monotonic() > lease.safe_until:
             return
         rows = await self._db.fetch(
-            "SELECT * FROM claim_runs(%(worker)s, %(graphs)s, %(room)s, %(last_try)s, %(format)s)",
+            "SELECT * FROM claim_runs(%(worker)s, %(graphs)s, %(room)s, %(last_try)s, %(format)s,"
+            " %(tenants)s::text[], %(users)s::jsonb)",
             {
                 "worker": lease.worker_id,
                 "graphs": self._services.graphs.ids,
                 "room": room,
                 "last_try": MAX_TRIES - 1,
                 "format": FORMAT,
+                "tenants": spare.closed_to_tenants,
+                "users": dumps(spare.closed_to_users).decode(),
             },
         )
         unreadable = []
@@ -163,8 +172,8 @@ class Worker:
                 unreadable.append((row, error))
             else:
                 self.launch(spec, Attempt.from_row(row), lease)
-        self._backlog = len(rows) == room
-        self._wanted |= self._backlog
+        self._backlog = is_full or len(rows) == room
+        self._wanted |= len(rows) == room
         if unreadable:
             await asyncio.gather(*(end_unreadable(self._services, row, error) for row, error in unreadable))
 

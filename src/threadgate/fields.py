@@ -46,6 +46,15 @@ Offset = Annotated[int, Field(ge=0, lt=2**31)]
 Limit = Annotated[int, Field(ge=1)]
 
 
+def _stop_at_first_error(schema: Any) -> None:
+    if isinstance(schema, dict):
+        if schema.get("type") in ("list", "dict"):
+            schema["fail_fast"] = True
+        schema = list(schema.values())
+    for part in schema if isinstance(schema, list | tuple) else ():
+        _stop_at_first_error(part)
+
+
 class BoundedModel(BaseModel):
     """Makes few errors whatever it is given. Pydantic would make one, of over a kilobyte, for each wrong item."""
 
@@ -61,15 +70,6 @@ class BoundedModel(BaseModel):
         if isinstance(data, dict) and len(data) > _MOST_ERRORS and cls.model_config.get("extra") == "forbid":
             raise ValueError(f"{min(data.keys() - cls.model_fields.keys())[:80]}: unknown key")
         return data
-
-
-def _stop_at_first_error(schema: Any) -> None:
-    if isinstance(schema, dict):
-        if schema.get("type") in ("list", "dict"):
-            schema["fail_fast"] = True
-        schema = list(schema.values())
-    for part in schema if isinstance(schema, list | tuple) else ():
-        _stop_at_first_error(part)
 
 
 class RequestModel(BoundedModel):

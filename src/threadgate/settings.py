@@ -105,6 +105,8 @@ class Settings(BaseSettings, IssuerSettings):
     max_json_depth: Annotated[int, Field(gt=0, le=230)] = 200
     max_json_values: Positive = 250_000
     max_metadata_bytes: Positive = 64 * 1024
+    max_config_bytes: Positive = 256 * 1024
+    max_requests_per_user: Positive = 4
     max_page_size: Positive = 1000
     max_steps: Positive = 1000
     max_run_seconds: Seconds = 3600

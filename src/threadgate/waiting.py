@@ -3,7 +3,8 @@
 import asyncio
 import contextvars
 import time
-from collections.abc import Coroutine
+from collections import Counter
+from collections.abc import Coroutine, Hashable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -31,6 +32,38 @@ class Signal:
         finally:
             timer.cancel()
             self._waiters.discard(waiter)
+
+
+class Slots:
+    """A semaphore for each key, which is kept only while it is in use."""
+
+    def __init__(self, each: int) -> None:
+        self._each = each
+        self._semaphores: dict[Hashable, asyncio.Semaphore] = {}
+        self._claims: Counter[Hashable] = Counter()
+
+    async def acquire(self, key: Hashable) -> bool:
+        """Returns whether it had to wait."""
+        if key not in self._semaphores:
+            self._semaphores[key] = asyncio.Semaphore(self._each)
+        self._claims[key] += 1
+        crowded = self._claims[key] > self._each
+        try:
+            await self._semaphores[key].acquire()
+        except BaseException:
+            self._drop_claim(key)
+            raise
+        return crowded
+
+    def release(self, key: Hashable) -> None:
+        self._semaphores[key].release()
+        self._drop_claim(key)
+
+    def _drop_claim(self, key: Hashable) -> None:
+        self._claims[key] -= 1
+        if not self._claims[key]:
+            self._claims.pop(key)
+            del self._semaphores[key]
 
 
 class Pacer:

@@ -61,7 +61,7 @@ async def test_the_probe_notices_a_renamed_channel(monkeypatch):
             " _resume_error_handlers_if_applicable",
         ),
         (StockSaver, AsyncPostgresSaver, "_cursor _load_checkpoint_tuple _load_writes _search_where"),
-        (StockStore, AsyncPostgresStore, "_cursor _ensure_task _batch_put_ops"),
+        (StockStore, AsyncPostgresStore, "_cursor _ensure_task _batch_put_ops _prepare_batch_search_queries"),
     ],
 )
 def test_overridden_methods_exist_with_the_same_parameters(ours, stock, names):

@@ -5,18 +5,21 @@ from typing import Any, get_args
 
 from threadgate.approvals.records import IN_TENANT, STATUS, Kind, Status
 from threadgate.auth.caller import Caller, Permission
+from threadgate.db.listings import ListedColumns, Listing, read_listing
 from threadgate.db.pool import Database, Row, until_available
 from threadgate.encoding import raw
 from threadgate.fields import Limit, Name, Offset, StrictRequest
 from threadgate.project.policy import Policy
 from threadgate.threads.paging import FIRST_ROWS, TENANT, USER, unestimated, unseen
 
-_SHOWN = f"""
+_SMALL = f"""
     approval_id::text, coalesce(thread_id, deleted_thread_id) AS thread_id, graph_id, assistant_id::text, kind, node,
-    checkpoint_id, interrupt_id, value, response_schema, {STATUS} AS status, requested_by, requested_run_id::text,
-    approvals_required, approved_by, decided_by, decided_at, decision_value, comment, run_id::text, created_at,
+    checkpoint_id, interrupt_id, {STATUS} AS status, requested_by, requested_run_id::text,
+    approvals_required, approved_by, decided_by, decided_at, comment, run_id::text, created_at,
     expires_at
 """
+_LARGE = ("value", "response_schema", "decision_value")
+_SHOWN = f"{_SMALL}, {', '.join(_LARGE)}"
 _SHARED = f"SELECT unnest(family_of(thread_id)) FROM grants WHERE tenant_id = {TENANT} AND user_id = {USER}"
 _TO_REVIEW = f"status = 'pending' AND kind <> 'question' AND coalesce({STATUS} = 'pending', false)"
 # Those who approved before the one who completed it. Written as its index is.
@@ -31,6 +34,7 @@ _VISIBLE = f"""
         ) LIMIT 1)
     )
 """
+_LISTED = ListedColumns(_SMALL, (), _LARGE, f"approvals WHERE approval_id = %(row_approval_id)s AND {_VISIBLE}")
 _OF_THREAD = "(thread_id = %(thread_id)s OR deleted_thread_id = %(thread_id)s)"
 
 
@@ -54,16 +58,16 @@ class Inbox:
             f"SELECT {_SHOWN} FROM approvals WHERE approval_id = %(approval_id)s AND {_VISIBLE}",
             self._viewer(caller) | {"approval_id": approval_id},
         )
-        return row and _shown(row)
+        return row and approval_json(row)
 
     async def as_decided(self, approval_id: str) -> Row | None:
         """For whoever has just decided it. It waits out an outage, since a 503 would deny the decision."""
         query = f"SELECT {_SHOWN} FROM approvals WHERE approval_id = %(id)s"
         row = await until_available(lambda: self._db.fetch_one(query, {"id": approval_id}))
-        return row and _shown(row)
+        return row and approval_json(row)
 
-    async def search(self, caller: Caller, wanted: InboxFilter) -> list[Row]:
-        """One more than `limit`, if there are more."""
+    async def search(self, caller: Caller, wanted: InboxFilter) -> Listing:
+        """Rows for `approval_json`: one more than `limit`, if there are more."""
         exact = wanted.model_dump(exclude_none=True, include={"kind", "graph_id", "requested_by"})
         filters = ["NOT inherited", *(f"{column} = %({column})s" for column in exact)]
         if wanted.status:
@@ -73,9 +77,11 @@ class Inbox:
         if wanted.before:
             clause += " AND created_at < %(before)s"
         found = f"{_OF_THREAD} AND {clause}" if wanted.thread_id else _among_newest(clause)
-        rows = await self._db.fetch(
+        return await read_listing(
+            self._db,
+            _LISTED,
             f"""
-            SELECT {_SHOWN} FROM approvals WHERE {found} AND {_VISIBLE}
+            SELECT * FROM approvals WHERE {found} AND {_VISIBLE}
             ORDER BY created_at DESC, approval_id LIMIT %(limit)s + 1 OFFSET %(offset)s
             """,
             wanted.model_dump()
@@ -83,15 +89,14 @@ class Inbox:
             | {"questions": wanted.kind == "question", "end": wanted.offset + wanted.limit + 1}
             | {"stored": _stored_as(wanted.status)},
         )
-        return [_shown(row) for row in rows]
 
     def _viewer(self, caller: Caller) -> dict[str, Any]:
         reviewed = self._policy.reviewed_by(caller) if Permission.APPROVE in caller.permissions else []
         return caller.key() | {"reviewed": reviewed}
 
 
-def _shown(row: Row) -> Row:
-    return row | {name: raw(row[name]) for name in ("value", "response_schema", "decision_value")}
+def approval_json(row: Row) -> Row:
+    return row | {name: raw(row[name]) for name in _LARGE}
 
 
 def _stored_as(status: Status | None) -> list[str]:

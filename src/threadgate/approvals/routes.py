@@ -5,18 +5,20 @@ from typing import Annotated
 from fastapi import Query, Response
 
 from threadgate.approvals.decisions import DecisionRequest
-from threadgate.approvals.inbox import Inbox, InboxFilter
+from threadgate.approvals.inbox import Inbox, InboxFilter, approval_json
 from threadgate.approvals.models import Approval
 from threadgate.auth.caller import Caller, Permission
 from threadgate.errors import ApprovalNotFound
 from threadgate.http.guards import caller_with
 from threadgate.http.limits import RequestLimits
+from threadgate.http.listings import listing_response
 from threadgate.http.parts import Provided
 from threadgate.http.requests import OptionalIdempotencyKey, uuid_named
-from threadgate.http.responses import page, reply
+from threadgate.http.responses import reply
 from threadgate.http.routing import guarded_router
 from threadgate.runs.responses import locations
 from threadgate.runs.submission import RunSubmitter
+from threadgate.threads.guards import AccessWatcher
 
 router = guarded_router("approvals")
 CallerWithReadOrApprove = Annotated[Caller, caller_with(Permission.READ, Permission.APPROVE)]
@@ -29,10 +31,12 @@ async def list_approvals(
     query: Annotated[InboxFilter, Query()],
     limits: Provided[RequestLimits],
     inbox: Provided[Inbox],
+    watcher: Provided[AccessWatcher],
 ) -> Response:
     """What the caller asked for, may decide or has decided, newest first. Questions only with `kind=question`."""
     limits.fit_page(query)
-    return page(await inbox.search(caller, query), query.limit, query.offset)
+    found = await inbox.search(caller, query)
+    return listing_response(found, approval_json, watcher.watch_caller(caller), page=(query.limit, query.offset))
 
 
 @router.get("/approvals/{approval_id}", response_model=Approval)

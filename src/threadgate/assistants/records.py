@@ -1,6 +1,7 @@
 """An assistant is a graph with a config. A user's own are private until an admin shares them."""
 
 import uuid
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -15,10 +16,12 @@ from threadgate.assistants.models import (
 )
 from threadgate.auth.caller import Caller, Permission
 from threadgate.db.idempotency import IdempotencyKey, key_parameter
+from threadgate.db.listings import ListedColumns, Listing, read_listing
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
 from threadgate.errors import AssistantExists, AssistantNotFound, InvalidRequest, NotAllowed
 from threadgate.fields import canonical_uuid, check_size, require_uuid
+from threadgate.http.limits import RequestLimits
 from threadgate.observability import audit
 from threadgate.project.graphs import Graphs
 from threadgate.project.policy import Policy
@@ -29,6 +32,18 @@ _COLUMNS = """
 """
 _CURRENT = "assistants JOIN assistant_versions USING (assistant_id, version)"
 _VISIBLE = "tenant_id = %(tenant_id)s AND (user_id = %(user_id)s OR shared)"
+# A deleted assistant's id may be taken by someone else, so its owner is part of the key.
+_ONE_VERSION = """
+    assistants JOIN assistant_versions AS saved USING (assistant_id)
+    WHERE assistant_id = %(row_assistant_id)s AND saved.version = %(row_version)s AND user_id = %(row_user_id)s
+      AND tenant_id = %(tenant_id)s AND (user_id = %(user_id)s OR shared)
+"""
+_LARGE = ("config", "context", "metadata")
+_OF_VERSION = "assistant_id::text, graph_id, name, description, version, user_id"
+_LISTED = ListedColumns(f"{_OF_VERSION}, created_at, updated_at, shared", _LARGE, (), _ONE_VERSION)
+_LISTED_VERSIONS = ListedColumns(f"{_OF_VERSION}, saved_at AS created_at", _LARGE, (), _ONE_VERSION)
+_EXPORTED = ListedColumns(f"{_OF_VERSION}, saved_at", _LARGE, (), _ONE_VERSION)
+_VERSIONS = "SELECT saved.*, user_id FROM assistants JOIN assistant_versions AS saved USING (assistant_id)"
 # Default assistants have no row, and every replica must say the same of them.
 _ALWAYS = datetime(2024, 1, 1, tzinfo=UTC)
 
@@ -56,6 +71,22 @@ def assistant_json(row: Row, caller: Caller) -> dict[str, Any]:
 
 def _values(row: Row) -> dict[str, Any]:
     return {**row["config"].get("configurable", {}), **row["context"]}
+
+
+async def all_own_versions(db: Database, caller: Caller) -> AsyncIterator[Row]:
+    query = f"{_VERSIONS} WHERE tenant_id = %(tenant_id)s AND user_id = %(user_id)s ORDER BY 1, 2"
+    async for row in await read_listing(db, _EXPORTED, query, caller.key()):
+        yield {name: value for name, value in row.items() if name != "user_id"}
+
+
+def check_sizes(limits: RequestLimits, wanted: AssistantPatch, current: Row | None = None) -> None:
+    """Every run stores a copy of its assistant's config and context."""
+    kept = current or {"config": {}, "context": {}, "metadata": {}}
+    if wanted.metadata:
+        check_size("metadata", kept["metadata"] | wanted.metadata, limits.metadata_bytes)
+    if wanted.config or wanted.context:
+        both = [kept[name] if (given := getattr(wanted, name)) is None else given for name in ("config", "context")]
+        check_size("config, together with context,", both, limits.config_bytes)
 
 
 class Assistants:
@@ -104,14 +135,13 @@ class Assistants:
         except AssistantNotFound:
             raise AssistantExists from None
 
-    async def update(self, caller: Caller, name: str, patch: AssistantPatch, max_metadata_bytes: int) -> Row:
+    async def update(self, caller: Caller, name: str, patch: AssistantPatch, limits: RequestLimits) -> Row:
         current = await self._own(caller, name)
         assistant_id = current["assistant_id"]
         if patch.graph_id:
             self._require_graph(patch.graph_id)
         self._policy.require_use(caller, patch.graph_id or current["graph_id"])
-        if patch.metadata:
-            check_size("metadata", current["metadata"] | patch.metadata, max_metadata_bytes)
+        check_sizes(limits, patch, current)
         await self._db.fetch(
             """
             WITH previous AS (
@@ -142,16 +172,16 @@ class Assistants:
         )
         return await self.get(caller, name)
 
-    async def versions(self, caller: Caller, name: str, search: VersionSearch) -> list[Row]:
+    async def versions(self, caller: Caller, name: str, search: VersionSearch) -> Listing | list[Row]:
         current = await self.get(caller, name)
         if current["user_id"] != caller.user_id:  # what was shared is the current version
             return [current][search.offset :]
-        return await self._db.fetch(
-            """
-            SELECT assistant_id::text, graph_id, name, description, config, context, metadata, version,
-                saved_at AS created_at, %(user_id)s::text AS user_id
-            FROM assistant_versions WHERE assistant_id = %(assistant_id)s AND metadata @> %(metadata)s::jsonb
-            ORDER BY version DESC LIMIT %(limit)s OFFSET %(offset)s
+        return await read_listing(
+            self._db,
+            _LISTED_VERSIONS,
+            f"""
+            {_VERSIONS} WHERE assistant_id = %(assistant_id)s AND metadata @> %(metadata)s::jsonb
+            ORDER BY saved.version DESC LIMIT %(limit)s OFFSET %(offset)s
             """,
             search.model_dump()
             | caller.key()
@@ -192,19 +222,19 @@ class Assistants:
         ):
             raise AssistantNotFound
 
-    async def search(self, caller: Caller, search: AssistantSearch) -> list[Row]:
+    async def search(self, caller: Caller, search: AssistantSearch) -> Listing:
         """One more than `limit`, if there are more."""
         tail = f"ORDER BY {search.sort_by} {search.sort_order}, name, assistant_id LIMIT %(limit)s OFFSET %(offset)s"
-        return await self._matching(caller, search, "*", tail, {"limit": search.limit + 1, "offset": search.offset})
+        query, params = self._matching(caller, search, "*", tail)
+        params |= {"limit": search.limit + 1, "offset": search.offset}
+        return await read_listing(self._db, _LISTED, query, params, search.select)
 
     async def count(self, caller: Caller, wanted: AssistantFilter) -> int:
-        return int((await self._matching(caller, wanted, "count(*)", "", {}))[0]["count"])
+        return int((await self._db.fetch(*self._matching(caller, wanted, "count(*)", "")))[0]["count"])
 
-    async def _matching(
-        self, caller: Caller, wanted: AssistantFilter, columns: str, tail: str, params: dict[str, Any]
-    ) -> list[Row]:
+    def _matching(self, caller: Caller, wanted: AssistantFilter, columns: str, tail: str) -> tuple[str, dict[str, Any]]:
         usable = [graph_id for graph_id in self._graphs.ids if self._policy.may_use(caller, graph_id)]
-        return await self._db.fetch(
+        return (
             f"""
             SELECT {columns} FROM (
                 SELECT {_COLUMNS} FROM {_CURRENT} WHERE {_VISIBLE}
@@ -217,8 +247,7 @@ class Assistants:
             WHERE graph_id = ANY (%(graphs)s) AND strpos(lower(name), lower(%(name)s)) > 0
               AND metadata @> %(metadata)s::jsonb {tail}
             """,
-            params
-            | caller.key()
+            caller.key()
             | {
                 "defaults": dumps([self._default(graph_id) for graph_id in usable]).decode(),
                 "graphs": [graph_id for graph_id in usable if wanted.graph_id in (None, graph_id)],

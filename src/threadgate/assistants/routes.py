@@ -20,23 +20,25 @@ from threadgate.assistants.models import (
     VersionChoice,
     VersionSearch,
 )
-from threadgate.assistants.records import Assistants, assistant_json
+from threadgate.assistants.records import Assistants, assistant_json, check_sizes
 from threadgate.auth.caller import Caller
 from threadgate.db.idempotency import at_most_once
-from threadgate.db.pool import Database
+from threadgate.db.pool import Database, Row
 from threadgate.errors import GatewayError, GraphUnavailable
-from threadgate.fields import Name, check_size
+from threadgate.fields import Name
 from threadgate.http.guards import Admin, CallerWithDelete, CallerWithRead, CallerWithRun
 from threadgate.http.limits import RequestLimits
+from threadgate.http.listings import listing_response
 from threadgate.http.parts import Provided
 from threadgate.http.requests import OptionalIdempotencyKey
-from threadgate.http.responses import no_content, page, reply, selected_list
+from threadgate.http.responses import no_content, reply, selected_list
 from threadgate.http.routing import guarded_router
 from threadgate.logs import log
 from threadgate.privacy.erasure import Eraser
 from threadgate.project.graphs import Graph, Graphs
 from threadgate.project.invocation import Invocation, user_of
 from threadgate.project.policy import Policy
+from threadgate.threads.guards import AccessWatcher
 from threadgate.threads.models import ThreadDeletion
 from threadgate.threads.search import own_thread_ids
 
@@ -81,12 +83,20 @@ ProvidedGraphs = Annotated[AssistantGraphs, Depends(assistant_graphs)]
 
 @router.post("/assistants/search", response_model=selected_list(Assistant))
 async def search_assistants(
-    caller: CallerWithRead, body: AssistantSearch, limits: Provided[RequestLimits], assistants: Provided[Assistants]
+    caller: CallerWithRead,
+    body: AssistantSearch,
+    limits: Provided[RequestLimits],
+    assistants: Provided[Assistants],
+    watcher: Provided[AccessWatcher],
 ) -> Response:
     limits.fit_page(body)
-    found = [assistant_json(row, caller) for row in await assistants.search(caller, body)]
-    shown = [{name: one.get(name) for name in body.select} for one in found] if body.select else found
-    return page(shown, body.limit, body.offset)
+
+    def show(row: Row) -> dict[str, Any]:
+        assistant = assistant_json(row, caller)
+        return {name: assistant.get(name) for name in body.select} if body.select else assistant
+
+    found = await assistants.search(caller, body)
+    return listing_response(found, show, watcher.watch_caller(caller), page=(body.limit, body.offset))
 
 
 @router.post("/assistants/count", response_model=int)
@@ -103,7 +113,7 @@ async def create_assistant(
     db: Provided[Database],
     assistants: Provided[Assistants],
 ) -> Response:
-    check_size("metadata", body.metadata, limits.metadata_bytes)
+    check_sizes(limits, body)
     row = await at_most_once(
         db,
         key,
@@ -126,7 +136,7 @@ async def update_assistant(
     assistants: Provided[Assistants],
     limits: Provided[RequestLimits],
 ) -> Response:
-    row = await assistants.update(caller, assistant_id, body, limits.metadata_bytes)
+    row = await assistants.update(caller, assistant_id, body, limits)
     return reply(assistant_json(row, caller))
 
 
@@ -154,9 +164,13 @@ async def list_versions(
     body: VersionSearch,
     limits: Provided[RequestLimits],
     assistants: Provided[Assistants],
+    watcher: Provided[AccessWatcher],
 ) -> Response:
     limits.fit_page(body)
-    return reply([assistant_json(row, caller) for row in await assistants.versions(caller, assistant_id, body)])
+    found = await assistants.versions(caller, assistant_id, body)
+    if isinstance(found, list):
+        return reply([assistant_json(row, caller) for row in found])
+    return listing_response(found, lambda row: assistant_json(row, caller), watcher.watch_caller(caller))
 
 
 @router.post("/assistants/{assistant_id}/latest", response_model=Assistant)

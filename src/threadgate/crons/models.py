@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, StrictRequest, field_of
+from threadgate.fields import BoundedModel, JsonObject, Limit, Name, Offset, RequestModel, StrictRequest, field_of
 from threadgate.runs.models import RunRequest
 
 
@@ -69,7 +69,7 @@ class CronRequest(RunRequest, Timing):
         )
 
 
-class CronPatch(BaseModel):
+class CronPatch(BoundedModel):
     """Any fields of a new cron. `metadata` is merged, and a null `end_time` removes it."""
 
     model_config = ConfigDict(extra="allow")

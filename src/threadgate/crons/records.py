@@ -12,23 +12,27 @@ from pydantic import ValidationError
 from threadgate.auth.caller import Caller, Permission
 from threadgate.crons.models import CronFilter, CronPatch, CronRequest, CronSearch, Timing
 from threadgate.db.idempotency import IdempotencyKey, key_parameter
+from threadgate.db.listings import ListedColumns, Listing, read_listing
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
 from threadgate.errors import CronNotFound, InvalidRequest
-from threadgate.fields import canonical_uuid, describe
+from threadgate.fields import canonical_uuid, check_size, describe
 from threadgate.runs.submission import RunSubmitter
 from threadgate.settings import Settings
 
-COLUMNS = """
-    cron_id::text, assistant_id::text, thread_id, user_id, schedule, timezone, end_time, enabled, payload, metadata,
-    next_run_date, last_error, created_at, updated_at
+_SMALL = """
+    cron_id::text, assistant_id::text, thread_id, user_id, schedule, timezone, end_time, enabled, next_run_date,
+    last_error, created_at, updated_at
 """
+COLUMNS = f"{_SMALL}, payload, metadata"
+LISTED = ListedColumns(_SMALL, ("metadata",), ("payload",), "crons WHERE cron_id = %(row_cron_id)s")
 _OWN = "tenant_id = %(tenant_id)s AND user_id = %(user_id)s"
 _MATCHING = f"""
     crons WHERE {_OWN} AND metadata @> %(metadata)s::jsonb AND coalesce(enabled = %(enabled)s, true)
     AND coalesce(%(assistant_id)s IN (assistant_id::text, graph_id), true)
     AND (%(thread_id)s::text IS NULL OR thread_id = %(thread_id)s)
 """
+_PAYLOAD = "The cron's payload (its input, config and context)"
 _SAVED = ("assistant_id", "graph_id", *Timing.model_fields, "metadata", "payload", "caller", "next_run_date")
 _VALUES = ", ".join(f"%({column})s" for column in _SAVED)
 
@@ -47,10 +51,12 @@ def request_fields(row: Row) -> dict[str, Any]:
 class Crons:
     def __init__(self, db: Database, submitter: RunSubmitter, settings: Settings) -> None:
         self._db, self._submitter, self._limit = db, submitter, settings.max_crons_per_user
+        self._max_payload_bytes = settings.max_config_bytes
 
     async def create(
         self, caller: Caller, thread_id: str | None, wanted: CronRequest, key: IdempotencyKey | None
     ) -> Row:
+        check_size(_PAYLOAD, wanted.payload(), self._max_payload_bytes)
         cron_id = str(uuid.uuid4())
         row = await self._db.fetch_one(
             f"""
@@ -82,6 +88,8 @@ class Crons:
             wanted = CronRequest.model_validate(request_fields(row) | changes | merged)
         except ValidationError as error:
             raise InvalidRequest(f"{describe(error.errors())}.") from None
+        # One that was saved under a higher limit can still be changed.
+        check_size(_PAYLOAD, wanted.payload(), max(self._max_payload_bytes, len(row["payload"])))
         change = f"UPDATE crons SET ({', '.join(_SAVED)}, updated_at) = ({_VALUES}, now())"
         return await self._one(
             change, await self._checked(caller, cron_id, row["thread_id"], wanted), f"RETURNING {COLUMNS}"
@@ -90,13 +98,12 @@ class Crons:
     async def delete(self, caller: Caller, cron_id: str) -> None:
         await self._one("DELETE FROM crons", caller.key() | {"cron_id": cron_id}, "RETURNING 1")
 
-    async def search(self, caller: Caller, search: CronSearch) -> list[Row]:
+    async def search(self, caller: Caller, search: CronSearch) -> Listing:
         """One more than `limit`, if there are more."""
         order = f"ORDER BY {search.sort_by} {search.sort_order}, cron_id"
-        return await self._db.fetch(
-            f"SELECT {COLUMNS} FROM {_MATCHING} {order} LIMIT %(limit)s::integer + 1 OFFSET %(offset)s",
-            _filter(caller, search),
-        )
+        query = f"SELECT * FROM {_MATCHING} {order} LIMIT %(limit)s::integer + 1 OFFSET %(offset)s"
+        wanted = ["payload" if name == "on_run_completed" else name for name in search.select or ()]
+        return await read_listing(self._db, LISTED, query, _filter(caller, search), wanted)
 
     async def count(self, caller: Caller, wanted: CronFilter) -> int:
         return int((await self._db.fetch(f"SELECT count(*) FROM {_MATCHING}", _filter(caller, wanted)))[0]["count"])

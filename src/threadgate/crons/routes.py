@@ -11,11 +11,12 @@ from threadgate.db.idempotency import IdempotencyKey, at_most_once
 from threadgate.db.pool import Database
 from threadgate.http.guards import CallerWithDelete, CallerWithRead, CallerWithRun
 from threadgate.http.limits import RequestLimits
+from threadgate.http.listings import listing_response
 from threadgate.http.parts import Provided
 from threadgate.http.requests import OptionalIdempotencyKey, uuid_named
-from threadgate.http.responses import no_content, page, reply, selected_list
+from threadgate.http.responses import no_content, reply, selected_list
 from threadgate.http.routing import guarded_router
-from threadgate.threads.guards import RunAccess
+from threadgate.threads.guards import AccessWatcher, RunAccess
 
 router = guarded_router("crons")
 CronId = Annotated[str, uuid_named("cron_id")]
@@ -42,11 +43,15 @@ async def create_thread_cron(
 
 @router.post("/runs/crons/search", response_model=selected_list(Cron))
 async def search_crons(
-    caller: CallerWithRead, body: CronSearch, limits: Provided[RequestLimits], crons: Provided[Crons]
+    caller: CallerWithRead,
+    body: CronSearch,
+    limits: Provided[RequestLimits],
+    crons: Provided[Crons],
+    watcher: Provided[AccessWatcher],
 ) -> Response:
     limits.fit_page(body)
-    found = await crons.search(caller, body)
-    return page([cron_json(row, body.select) for row in found], body.limit, body.offset)
+    found, watch = await crons.search(caller, body), watcher.watch_caller(caller)
+    return listing_response(found, lambda row: cron_json(row, body.select), watch, page=(body.limit, body.offset))
 
 
 @router.post("/runs/crons/count", response_model=int)

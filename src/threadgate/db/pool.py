@@ -17,6 +17,7 @@ from psycopg_pool import AsyncConnectionPool, PoolTimeout
 
 from threadgate.db.functions import versioned
 from threadgate.db.health import DatabaseHealth
+from threadgate.db.shares import PoolShares
 from threadgate.errors import StartupError, Unavailable
 from threadgate.settings import Settings
 
@@ -74,6 +75,7 @@ class Database:
         self.behind_pooler = False
         self.health = DatabaseHealth()
         self._size = settings.database_pool_size
+        self._shares = PoolShares(self._size)
         self._pool: AsyncConnectionPool[Connection]
 
     async def open(self) -> None:
@@ -102,16 +104,17 @@ class Database:
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
-        conn = await self._take()
-        try:
-            yield conn
-        except psycopg.Error as error:
-            if conn.broken or isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
-                await conn.close()  # a read-only server is a primary that has just been demoted
-                raise ConnectionLost from error
-            raise
-        finally:
-            await self._pool.putconn(conn)
+        async with self._shares.holding_one():
+            conn = await self._take()
+            try:
+                yield conn
+            except psycopg.Error as error:
+                if conn.broken or isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+                    await conn.close()  # a read-only server is a primary that has just been demoted
+                    raise ConnectionLost from error
+                raise
+            finally:
+                await self._pool.putconn(conn)
 
     async def fetch(self, query: str, params: Mapping[str, Any] | None = None) -> list[Row]:
         """Run one statement, which commits by itself."""

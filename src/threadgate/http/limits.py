@@ -14,6 +14,7 @@ class RequestLimits:
     json_depth: int
     json_values: int
     metadata_bytes: int
+    config_bytes: int
     page_size: int
 
     @classmethod
@@ -23,6 +24,7 @@ class RequestLimits:
             settings.max_json_depth,
             settings.max_json_values,
             settings.max_metadata_bytes,
+            settings.max_config_bytes,
             settings.max_page_size,
         )
 

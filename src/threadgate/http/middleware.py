@@ -10,24 +10,29 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from threadgate.db.shares import current_borrower
 from threadgate.errors import Denied, GatewayError, InvalidRequest, MethodNotAllowed, NotFound
 from threadgate.fields import describe
 from threadgate.http.parts import SCOPE_KEY, Parts, part_of
-from threadgate.http.responses import BreakConnection, error_response, reply
+from threadgate.http.places import Place
+from threadgate.http.responses import BreakConnection, error_response, reply, send_unless_stalled
 from threadgate.logs import Ids, current_ids, log
 from threadgate.logs.faults import Fault, report_fault
 from threadgate.observability import report
 from threadgate.observability.audit import Audit
+from threadgate.settings import Settings
+from threadgate.waiting import Slots
 
 _REQUEST_ID = re.compile(rb"[\w.:=-]{1,128}")
 
 
 class RequestContext:
-    """Gives each request the replica's parts, the project's lifespan state and an id, and logs it when it ends."""
+    """Gives each request the replica's parts, the project's lifespan state, an id and a place, and logs its end."""
 
     def __init__(self, app: ASGIApp, parts: Parts, prefix: str, state: dict[str, Any]) -> None:
         self._app, self._parts, self._state = app, parts, state
         self._prefix = prefix.strip("/")
+        self._places = Slots(parts[Settings].max_requests_per_user)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope[SCOPE_KEY] = self._parts
@@ -42,13 +47,14 @@ class RequestContext:
         request_id = given.decode() if _REQUEST_ID.fullmatch(given) else secrets.token_hex(16)
         ids = report.request_started(Ids(request_id=request_id), scope["headers"])
         started, status = time.perf_counter(), None
+        outer = current_borrower.set(place := Place(self._places))
 
         async def send_with_id(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
                 message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id.encode())]
-            await send(message)
+            await (send_unless_stalled(send, message) if place.is_held else send(message))
 
         try:
             await self._app(scope, receive, send_with_id)
@@ -59,6 +65,8 @@ class RequestContext:
             if status is None:
                 await error_response(GatewayError())(scope, receive, send_with_id)
         finally:
+            place.leave()
+            current_borrower.reset(outer)
             duration_ms = round(1000 * (time.perf_counter() - started), 2)
             report.request_finished(ids, scope["method"], _route(scope), status, duration_ms)
 

@@ -10,10 +10,11 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, create_model
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from threadgate.encoding import dumps
 from threadgate.errors import GatewayError
+from threadgate.http.places import current_place
 from threadgate.logs import current_ids
 
 KEEP_ALIVE_SECONDS = 5
@@ -53,10 +54,14 @@ def no_content() -> Response:
 
 def page(rows: Sequence[Any], limit: int, offset: int) -> Response:
     """Answers with one page and its pagination headers. `rows` has one more than `limit` if a next page exists."""
-    headers = {"x-pagination-total": str(offset + len(rows))}
-    if len(rows) > limit:
+    return reply(rows[:limit], headers=page_headers(len(rows), limit, offset))
+
+
+def page_headers(rows: int, limit: int, offset: int) -> dict[str, str]:
+    headers = {"x-pagination-total": str(offset + rows)}
+    if rows > limit:
         headers["x-pagination-next"] = str(offset + limit)
-    return reply(rows[:limit], headers=headers)
+    return headers
 
 
 def error_response(error: GatewayError) -> Response:
@@ -89,6 +94,8 @@ class LongResponse(Response):
         self._on_disconnect, self._on_delivered = on_disconnect, on_delivered
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._keep_alive:  # it may wait for hours, and streams/budget.py limits what it holds
+            current_place().leave()
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         try:
             async with asyncio.timeout(None) as connection, aclosing(self._chunks):
@@ -111,21 +118,36 @@ class LongResponse(Response):
         sent_at = time.monotonic()
         async for chunk in self._chunks:
             if chunk or time.monotonic() - sent_at > KEEP_ALIVE_SECONDS - 0.5:
-                await _send_in_slices(send, chunk or self._keep_alive)
+                await _send_chunk(send, chunk or self._keep_alive)
                 sent_at = time.monotonic()
 
 
-async def _send_in_slices(send: Send, chunk: bytes | memoryview) -> None:
-    """The server copies what it is given. A client that stops reading a large chunk is dropped, which frees that."""
+async def _send_chunk(send: Send, chunk: bytes | memoryview) -> None:
     if len(chunk) <= _SLICE_BYTES:
         await send({"type": "http.response.body", "body": bytes(chunk), "more_body": True})
-        return
+    else:
+        await _send_slices(send, chunk)
+
+
+async def _send_slices(send: Send, chunk: bytes | memoryview) -> None:
+    """The server copies what it is given. A client that stops reading is dropped, which frees the chunk."""
     try:
         for start in range(0, len(chunk), _SLICE_BYTES):
             async with asyncio.timeout(_STALL_SECONDS):
-                await _send_in_slices(send, chunk[start : start + _SLICE_BYTES])
+                await _send_chunk(send, chunk[start : start + _SLICE_BYTES])
     except TimeoutError:
         raise BreakConnection from None
+
+
+async def send_unless_stalled(send: Send, message: Message) -> None:
+    """Sends any message of a request that holds a place, which a client that stops reading must not keep."""
+    body, is_last = message.get("body", b""), not message.get("more_body")
+    if is_last and len(body) <= _SLICE_BYTES:
+        await send(message)
+        return
+    await _send_slices(send, memoryview(body))
+    if is_last:
+        await send({"type": "http.response.body"})
 
 
 async def _expire_on_disconnect(receive: Receive, connection: asyncio.Timeout) -> None:

@@ -15,6 +15,7 @@ from threadgate.auth.claims import is_identifier
 from threadgate.errors import InvalidRequest
 from threadgate.fields import canonical_uuid
 from threadgate.http.guards import Guard, authenticate, public
+from threadgate.http.places import current_place, needs_place
 from threadgate.http.requests import JsonRequest, invalid_request
 from threadgate.http.responses import Error
 from threadgate.logs import current_ids
@@ -49,6 +50,8 @@ class GuardedRoute(APIRoute):
         if is_identifier(path.get("thread_id")):
             ids.thread_id = canonical_uuid(path["thread_id"]) or path["thread_id"]
         ids.run_id = canonical_uuid(path.get("run_id", ""))
+        if self._guards:
+            await self._wait_for_place(request)
         for guard in self._guards:
             await guard.check(request)
         if self.body_field:
@@ -56,6 +59,12 @@ class GuardedRoute(APIRoute):
         if self._strict:
             await self._refuse_unread_parts(request)
         return request
+
+    async def _wait_for_place(self, request: JsonRequest) -> None:
+        caller, place = await authenticate(request), current_place()
+        place.identity = caller.tenant_id, caller.user_id
+        if needs_place(self.endpoint, request.scope) and await place.take():
+            del request.scope["threadgate.caller"]  # the token may have expired meanwhile, or its user been blocked
 
     def _is_strict(self) -> bool:
         """Whether the route filters, destroys or administers, so that no part of a request may be passed over."""

@@ -58,6 +58,9 @@ class ExactStore(AsyncPostgresStore):
 
 
 class StockStore(ExactStore):
+    # If so, a search gives `{}` for each value.
+    finds_keys_only = False
+
     @abstractmethod
     def open_cursor(self) -> OpenCursor: ...
 
@@ -66,6 +69,12 @@ class StockStore(ExactStore):
         statements = _Statements()
         await self._batch_put_ops([(0, op)], cast(Any, statements))
         return statements
+
+    def _prepare_batch_search_queries(self, search_ops: Any) -> Any:
+        queries, to_embed = super()._prepare_batch_search_queries(search_ops)
+        if self.finds_keys_only:
+            queries = [(query.replace("store.value,", "'{}'::jsonb AS value,"), params) for query, params in queries]
+        return queries, to_embed
 
     def _cursor(self, *, pipeline: bool = False) -> OpenCursor:  # type: ignore[override]
         return self.open_cursor()

@@ -3,11 +3,12 @@
 from typing import Annotated, Any
 
 from fastapi import Query, Response
-from langgraph.store.base import NOT_PROVIDED
+from langgraph.store.base import NOT_PROVIDED, SearchOp
 
 from threadgate.errors import InvalidRequest
 from threadgate.http.guards import CallerWithDelete, CallerWithRead, CallerWithRun
 from threadgate.http.limits import RequestLimits
+from threadgate.http.listings import listing_response
 from threadgate.http.parts import Provided
 from threadgate.http.responses import no_content, reply
 from threadgate.http.routing import guarded_router
@@ -21,7 +22,8 @@ from threadgate.memory.models import (
     Namespaces,
     NamespaceSearch,
 )
-from threadgate.memory.store import Memory
+from threadgate.memory.store import Memory, item_json
+from threadgate.threads.guards import AccessWatcher
 
 router = guarded_router("store")
 
@@ -56,15 +58,21 @@ async def delete_item(caller: CallerWithDelete, body: ItemDeletion, memory: Prov
 
 @router.post("/store/items/search", response_model=Items)
 async def search_items(
-    caller: CallerWithRead, body: ItemSearch, limits: Provided[RequestLimits], memory: Provided[Memory]
+    caller: CallerWithRead,
+    body: ItemSearch,
+    limits: Provided[RequestLimits],
+    memory: Provided[Memory],
+    watcher: Provided[AccessWatcher],
 ) -> Response:
     limits.fit_page(body)
-    options = body.model_dump(exclude={"namespace_prefix"})
+    store = memory.of(**caller.key())
+    refresh = (store.ttl_config or {}).get("refresh_on_read", True) if body.refresh_ttl is None else body.refresh_ttl
+    search = SearchOp(tuple(body.namespace_prefix), body.filter, body.limit, body.offset, body.query, refresh)
     try:
-        items = await memory.of(**caller.key()).asearch(tuple(body.namespace_prefix), **options)
+        found = await store.listing(search)
     except ValueError as error:
         raise InvalidRequest(f"filter: {error}") from None
-    return reply({"items": [item.dict() for item in items]})
+    return listing_response(found, item_json, watcher.watch_caller(caller), under="items")
 
 
 @router.post("/store/namespaces", response_model=Namespaces)

@@ -1,19 +1,32 @@
 """LangGraph's Postgres store, and the view of it that one user gets."""
 
 import asyncio
+import copy
 import hashlib
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import Any, cast
 
 import orjson
-from langgraph.store.base import BaseStore, GetOp, Item, ListNamespacesOp, MatchCondition, Op, PutOp, Result, SearchOp
+from langgraph.store.base import (
+    BaseStore,
+    GetOp,
+    Item,
+    ListNamespacesOp,
+    MatchCondition,
+    Op,
+    PutOp,
+    Result,
+    SearchItem,
+    SearchOp,
+)
 from psycopg import AsyncCursor
 from psycopg.errors import ObjectNotInPrerequisiteState
 from psycopg.rows import DictRow
 
 from threadgate.db.functions import versioned
-from threadgate.db.pool import Connection, Database, once, until_available
+from threadgate.db.listings import ListedColumns, Listing, read_listing
+from threadgate.db.pool import Connection, Database, Row, once, until_available
 from threadgate.db.writer import FenceLost, ThreadWriter
 from threadgate.langgraph_adapter.postgres import ExactStore, StockStore
 
@@ -21,6 +34,18 @@ Namespace = tuple[str, ...]
 _RUN_IS_OVER = "The run that this store belongs to has ended, so it can no longer change memory."
 _NEVER = float("-inf")
 _SHORTEST_TTL = 1e-5  # minutes. The stock store writes less with an exponent, which PostgreSQL's intervals refuse
+_LISTED = ListedColumns(
+    "prefix, key, created_at, updated_at, score",
+    ("value",),
+    (),
+    "store WHERE prefix = %(row_prefix)s AND key = %(row_key)s",
+)
+_FOUND_ITEMS = """
+    SELECT store.*, score FROM unnest(%(prefixes)s::text[], %(keys)s::text[], %(scores)s::float8[])
+        WITH ORDINALITY AS found (prefix, key, score, position),
+        LATERAL (SELECT * FROM store WHERE prefix = found.prefix AND key = found.key OFFSET 0) AS store
+    ORDER BY position
+"""
 
 
 class _PooledStore(StockStore):
@@ -52,10 +77,13 @@ class Memory:
         self._options: dict[str, Any] = {"index": index, "ttl": ttl}
         self._db = db
         self.backend: _PooledStore
+        self.key_finder: _PooledStore
 
     def open(self) -> None:
         self.backend = _PooledStore(cast(Connection, None), **self._options)
         self.backend.db = self._db
+        self.key_finder = copy.copy(self.backend)
+        self.key_finder.finds_keys_only = True
 
     async def create_tables(self, conn: Connection) -> None:
         await ExactStore(conn, **self._options).setup()
@@ -106,23 +134,35 @@ class ScopedStore(BaseStore):
         if isinstance(op, ListNamespacesOp):
             return await self._list(op)
         if isinstance(op, SearchOp):
-            return await self._search(op)
+            return [self._unscoped(item) for item in await self._search(op, self._memory.backend)]
         (root,) = self._roots(op.namespace or ("",))
         if isinstance(op, PutOp) and op.value is not None:
             op = op._replace(value=_storable(op.value), ttl=op.ttl and max(op.ttl, _SHORTEST_TTL))
         found = await self._run(op._replace(namespace=(*root, *op.namespace)))
         return self._unscoped(found) if isinstance(op, GetOp) and found else None
 
-    async def _search(self, op: SearchOp) -> Result:
+    async def listing(self, op: SearchOp) -> Listing:
+        """Searches as `asearch` does, but does not read large values all at once. The rows are for `item_json`."""
+        backend = self._memory.key_finder
+        found = await self._search(op, backend)
+        params = {
+            "prefixes": [".".join(item.namespace) for item in found],
+            "keys": [item.key for item in found],
+            "scores": [item.score for item in found],
+            "limit": op.limit,
+        }
+        return await read_listing(backend.db, _LISTED, _FOUND_ITEMS, params)
+
+    async def _search(self, op: SearchOp, backend: _PooledStore) -> list[SearchItem]:
         roots = self._roots(op.namespace_prefix)
         page = op if len(roots) == 1 else op._replace(limit=op.offset + op.limit, offset=0)
-        items = []
+        items: list[SearchItem] = []
         for root in roots:
-            items += await self._run(page._replace(namespace_prefix=(*root, *op.namespace_prefix)))
+            items += await self._run(page._replace(namespace_prefix=(*root, *op.namespace_prefix)), backend)
         if len(roots) > 1:
             items.sort(key=lambda item: (_NEVER if item.score is None else item.score, item.updated_at), reverse=True)
             items = items[op.offset : op.offset + op.limit]
-        return [self._unscoped(item) for item in items]
+        return items
 
     async def _list(self, op: ListNamespacesOp) -> Result:
         found: set[Namespace] = set()
@@ -149,12 +189,17 @@ class ScopedStore(BaseStore):
         item.namespace = item.namespace[self._DEPTH :]
         return item
 
-    async def _run(self, op: Op) -> Any:
+    async def _run(self, op: Op, backend: _PooledStore | None = None) -> Any:
         if isinstance(op, PutOp):
             if self._writer and self._writer.lost:  # known already, so nothing is sent to be embedded
                 raise FenceLost(_RUN_IS_OVER)
             return await self._attempt(lambda: self._memory.backend.write(op, self._writer))
-        return (await self._attempt(lambda: self._memory.backend.abatch([op])))[0]
+        return (await self._attempt(lambda: (backend or self._memory.backend).abatch([op])))[0]
+
+
+def item_json(row: Row) -> dict[str, Any]:
+    shown = {name: value for name, value in row.items() if name != "prefix"}
+    return {"namespace": row["prefix"].split(".")[ScopedStore._DEPTH :], **shown}
 
 
 def _storable(value: Any) -> Any:

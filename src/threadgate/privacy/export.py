@@ -6,9 +6,11 @@ from typing import Any
 
 import orjson
 
-from threadgate.approvals.inbox import Inbox, InboxFilter
+from threadgate.approvals.inbox import Inbox, InboxFilter, approval_json
+from threadgate.assistants.records import all_own_versions
 from threadgate.auth.caller import Caller, Permission
 from threadgate.crons import records as crons
+from threadgate.db.listings import ListedColumns, Listing, read_listing
 from threadgate.db.pool import Database, Row
 from threadgate.db.table_rules import ApiExport, Export
 from threadgate.db.thread_tables import THREAD_TABLES
@@ -26,10 +28,9 @@ from threadgate.threads.state import States, state_json
 Line = dict[str, Any]
 _PAGE = 100
 _STATES_AT_ONCE = 20
-_ASSISTANTS = f"""
-    SELECT assistant_id, assistant_versions.version, graph_id, name, description, config, context, metadata, saved_at
-    FROM assistants JOIN assistant_versions USING (assistant_id) WHERE {THEIRS} ORDER BY 1, 2
-"""
+_MEMORY = ListedColumns(
+    "prefix, key, created_at, updated_at", ("value",), (), "store WHERE prefix = %(row_prefix)s AND key = %(row_key)s"
+)
 
 
 async def as_json_lines(lines: AsyncIterator[Line]) -> AsyncGenerator[bytes]:
@@ -81,9 +82,11 @@ class Exporter:
                 }
         async for item in self._memory(caller):
             yield {"type": "memory", **item}
-        for row in await self._db.fetch(_ASSISTANTS, caller.key()):
+        async for row in all_own_versions(self._db, caller):
             yield {"type": "assistant", **row}
-        for row in await self._db.fetch(f"SELECT {crons.COLUMNS} FROM crons WHERE {THEIRS}", caller.key()):
+        async for row in await read_listing(
+            self._db, crons.LISTED, f"SELECT * FROM crons WHERE {THEIRS}", caller.key()
+        ):
             yield {"type": "cron", **crons.cron_json(row)}
 
     async def _confirm(self, access: ThreadAccess) -> None:
@@ -138,28 +141,31 @@ class Exporter:
         for kind in (None, "question"):
             wanted = InboxFilter(thread_id=access.thread_id, kind=kind, limit=_PAGE)
             async for approval in self._approvals_in(access.caller, wanted):
-                yield {"type": "approval", **approval}
+                yield {"type": "approval", **approval_json(approval)}
 
     def _approvals_in(self, caller: Caller, wanted: InboxFilter) -> AsyncIterator[Row]:
         return _paged(lambda offset: self._inbox.search(caller, wanted.model_copy(update={"offset": offset})))
 
     async def _memory(self, caller: Caller) -> AsyncIterator[Row]:
         after = {"prefix": "", "key": ""}
-        while rows := await self._db.fetch(
+        while rows := await read_listing(
+            self._db,
+            _MEMORY,
             f"""
-            SELECT prefix, key, value, created_at, updated_at FROM store
-            WHERE {IN_SCOPE} AND (prefix, key) > (%(prefix)s, %(key)s) ORDER BY prefix, key LIMIT {_PAGE}
+            SELECT * FROM store
+            WHERE {IN_SCOPE} AND (prefix, key) > (%(prefix)s, %(key)s) ORDER BY prefix, key LIMIT %(limit)s
             """,
-            memory_scope(caller.tenant_id, caller.user_id) | after,
+            memory_scope(caller.tenant_id, caller.user_id) | after | {"limit": _PAGE},
         ):
-            after = {name: rows[-1][name] for name in after}
-            for row in rows:
+            after = {name: rows.rows[-1][name] for name in after}
+            async for row in rows:
                 yield {"namespace": row.pop("prefix").split(".")[2:], **row}
 
 
-async def _paged(read: Callable[[int], Awaitable[list[Row]]]) -> AsyncIterator[Row]:
+async def _paged(read: Callable[[int], Awaitable[Listing | list[Row]]]) -> AsyncIterator[Row]:
     offset = 0
     while rows := await read(offset):
-        for row in rows:
-            yield row
+        for position in range(len(rows)):
+            if row := rows[position] if isinstance(rows, list) else await rows.whole(position):
+                yield row
         offset += len(rows)

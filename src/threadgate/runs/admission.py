@@ -104,7 +104,7 @@ class RunAdmitter:
     async def admit(self, run: CheckedRun) -> Accepted:
         """Store the run, and start it in this process if there is room and its thread is free."""
         spec = run.spec
-        lease = None if run.admission.delay else self._worker.reserve(spec.run_id, run.admission.tenant_id)
+        lease = None if run.admission.delay else self._worker.reserve(spec.run_id, spec.caller)
         admission = dataclasses.replace(run.admission, worker_id=lease.worker_id) if lease else run.admission
         try:
             row = await _despite_doubt([admission], lambda items: self._batcher.submit(items[0], len(items[0].payload)))
@@ -115,26 +115,26 @@ class RunAdmitter:
         current_ids().run_id = spec.run_id
         if lease and result.get("fence"):
             attempt = Attempt(result["fence"], result["thread_status"], result["thread_stamp"])
-            return _accepted(run, result, self._worker.launch(spec, attempt, lease))
+            return _accepted(run.access, admission, result, self._worker.launch(spec, attempt, lease))
         self._worker.wake()
-        return _accepted(run, result)
+        return _accepted(run.access, admission, result)
 
-    async def admit_all(self, runs: list[CheckedRun]) -> list[Accepted]:
+    async def admit_all(self, runs: list[tuple[ThreadAccess, Admission]]) -> list[Accepted]:
         """All or none, because a client repeats the whole batch after a 429."""
         query = "SELECT * FROM admit_all_runs(%(batch)s::jsonb, %(payload)b) ORDER BY number"
-        admissions = [run.admission for run in runs]
+        admissions = [admission for _, admission in runs]
         rows = await _despite_doubt(admissions, lambda items: self._db.fetch(query, as_parameters(items)))
         results = [_unless_refused(row["result"], admissions[row["number"] - 1]) for row in rows]
         self._worker.wake()
-        return [_accepted(run, result) for run, result in zip(runs, results, strict=True)]
+        return [_accepted(*run, result) for run, result in zip(runs, results, strict=True)]
 
     async def _admit_many(self, batch: Sequence[Packed]) -> list[Row | None]:
         rows = await self._db.fetch("SELECT * FROM admit_runs(%(batch)s::jsonb, %(payload)b)", as_parameters(batch))
         return in_order(rows, len(batch))
 
 
-def _accepted(run: CheckedRun, result: dict[str, Any], feed: Feed | None = None) -> Accepted:
-    admission, created_at = run.admission, datetime.fromisoformat(result["created_at"])
+def _accepted(access: ThreadAccess, admission: Admission, result: dict[str, Any], feed: Feed | None = None) -> Accepted:
+    created_at = datetime.fromisoformat(result["created_at"])
     row = {
         "run_id": admission.run_id,
         "thread_id": admission.thread_id,
@@ -147,7 +147,7 @@ def _accepted(run: CheckedRun, result: dict[str, Any], feed: Feed | None = None)
         "created_at": created_at,
         "updated_at": created_at,
     }
-    return Accepted(run.access, admission.run_id, row, feed)
+    return Accepted(access, admission.run_id, row, feed)
 
 
 def _unless_refused(result: dict[str, Any], admission: Admission) -> dict[str, Any]:

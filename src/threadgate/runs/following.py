@@ -10,6 +10,7 @@ from threadgate.auth.caller import Caller
 from threadgate.db.pool import until_available
 from threadgate.encoding import dumps
 from threadgate.errors import RunNotFound, Unavailable
+from threadgate.http.places import current_place
 from threadgate.runs.queries import Runs
 from threadgate.streams.budget import FREE_BYTES, SendBudget
 from threadgate.streams.feed import Feed
@@ -88,6 +89,7 @@ class Follower:
         """The outcome of a run that has ended."""
         if feed and feed.result is not None:
             return feed.result
+        await current_place().take()  # each reader gets a copy of its own
         return await until_available(lambda: self._stored_result(access, run_id))  # the 200 has been sent
 
     async def _stored_result(self, access: ThreadAccess, run_id: str) -> bytes:

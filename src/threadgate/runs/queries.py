@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from threadgate.auth.caller import Caller
+from threadgate.db.listings import ListedColumns, Listing, read_listing
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import raw
 from threadgate.errors import RunNotFound, ThreadBusy, ThreadOnHold
@@ -11,9 +12,9 @@ from threadgate.observability import audit
 from threadgate.runs.models import CancelAction, RunList
 from threadgate.threads.access import ThreadAccess
 
-_COLUMNS = """
-    run_id::text, thread_id, assistant_id::text, status, metadata, kwargs, strategy, error, created_at, updated_at
-"""
+_SMALL = "run_id::text, thread_id, assistant_id::text, status, strategy, error, created_at, updated_at"
+_COLUMNS = f"{_SMALL}, metadata, kwargs"
+_LISTED = ListedColumns(_SMALL, ("metadata",), ("kwargs",), "runs WHERE run_id = %(row_run_id)s")
 
 
 def run_json(row: Row, select: Sequence[str] | None = None) -> dict[str, Any]:
@@ -42,14 +43,17 @@ class Runs:
         )
         return row["thread_id"] if row else None
 
-    async def of_thread(self, access: ThreadAccess, wanted: RunList) -> list[Row]:
-        return await self._db.fetch(
+    async def of_thread(self, access: ThreadAccess, wanted: RunList) -> Listing:
+        return await read_listing(
+            self._db,
+            _LISTED,
             f"""
-            SELECT {_COLUMNS} FROM runs WHERE thread_id = %(thread_id)s
+            SELECT * FROM runs WHERE thread_id = %(thread_id)s
                 {"AND status = %(status)s" if wanted.status else ""}
             ORDER BY created_at DESC LIMIT %(limit)s OFFSET %(offset)s
             """,
             access.key() | wanted.model_dump(),
+            wanted.select,
         )
 
     async def outcome(self, access: ThreadAccess, run_id: str) -> Row | None:

@@ -13,7 +13,9 @@ from threadgate.errors import InvalidRequest, RunNotFound
 from threadgate.fields import require_uuid
 from threadgate.http.guards import CallerWhoStartsRuns, CallerWithRead, CallerWithRun
 from threadgate.http.limits import RequestLimits
+from threadgate.http.listings import listing_response
 from threadgate.http.parts import Provided
+from threadgate.http.places import light
 from threadgate.http.requests import OptionalIdempotencyKey, uuid_named
 from threadgate.http.responses import EVENT_STREAM, no_content, reply, selected_list
 from threadgate.http.routing import guarded_router
@@ -32,7 +34,7 @@ from threadgate.runs.queries import Runs, run_json
 from threadgate.runs.responses import FollowedRun, RunResponder, locations
 from threadgate.runs.submission import RunSubmitter
 from threadgate.threads.access import AccessControl, ThreadAccess
-from threadgate.threads.guards import DeleteAccess, ReadAccess, RunAccess
+from threadgate.threads.guards import AccessWatcher, DeleteAccess, ReadAccess, RunAccess
 from threadgate.worker.worker import Worker
 
 router = guarded_router("runs")
@@ -41,6 +43,7 @@ Batch = Annotated[list[BatchedRun], Field(max_length=1000)]
 
 
 @router.post("/threads/{thread_id}/runs/wait", response_model=Any)
+@light
 async def wait_for_run(
     caller: CallerWhoStartsRuns,
     thread_id: str,
@@ -54,6 +57,7 @@ async def wait_for_run(
 
 
 @router.post("/threads/{thread_id}/runs/stream", response_class=Response, responses=EVENT_STREAM)
+@light
 async def stream_run(
     caller: CallerWhoStartsRuns,
     thread_id: str,
@@ -71,6 +75,7 @@ async def stream_run(
 
 
 @router.post("/threads/{thread_id}/runs", response_model=Run)
+@light
 async def create_run(
     caller: CallerWhoStartsRuns,
     thread_id: str,
@@ -83,6 +88,7 @@ async def create_run(
 
 
 @router.post("/runs/wait", response_model=Any)
+@light
 async def wait_for_stateless_run(
     caller: CallerWithRun,
     body: RunRequest,
@@ -95,6 +101,7 @@ async def wait_for_stateless_run(
 
 
 @router.post("/runs/stream", response_class=Response, responses=EVENT_STREAM)
+@light
 async def stream_stateless_run(
     caller: CallerWithRun,
     body: RunRequest,
@@ -107,6 +114,7 @@ async def stream_stateless_run(
 
 
 @router.post("/runs", response_model=Run)
+@light
 async def create_stateless_run(
     caller: CallerWithRun,
     body: RunRequest,
@@ -122,13 +130,14 @@ async def create_runs(
     caller: CallerWithRun,
     body: Batch,
     key: OptionalIdempotencyKey,
+    limits: Provided[RequestLimits],
     submitter: Provided[RunSubmitter],
     runs: Provided[Runs],
 ) -> Response:
     """Accepts all of the runs or none. One without a `thread_id` is stateless."""
     for request in body:
         _with_default_stream_mode(request)
-    accepted = await submitter.start_all(caller, body, key) if body else []
+    accepted = await submitter.start_all(caller, body, key, limits.body_bytes) if body else []
     return reply([run_json(one.run or await runs.get(one.access, one.run_id)) for one in accepted])
 
 
@@ -141,10 +150,15 @@ async def delete_run(access: DeleteAccess, run_id: RunId, runs: Provided[Runs]) 
 
 @router.get("/threads/{thread_id}/runs", response_model=selected_list(Run))
 async def list_runs(
-    access: ReadAccess, query: Annotated[RunList, Query()], limits: Provided[RequestLimits], runs: Provided[Runs]
+    access: ReadAccess,
+    query: Annotated[RunList, Query()],
+    limits: Provided[RequestLimits],
+    runs: Provided[Runs],
+    watcher: Provided[AccessWatcher],
 ) -> Response:
     limits.fit_page(query)
-    return reply([run_json(row, query.select) for row in await runs.of_thread(access, query)])
+    found = await runs.of_thread(access, query)
+    return listing_response(found, lambda row: run_json(row, query.select), watcher.watch(access))
 
 
 @router.get("/threads/{thread_id}/runs/{run_id}", response_model=Run)
@@ -192,6 +206,7 @@ async def join_stateless_run_stream(
 
 
 @router.post("/threads/{thread_id}/runs/{run_id}/cancel", status_code=202, responses={200: {"description": "Ended"}})
+@light
 async def cancel_run(
     access: RunAccess,
     run_id: RunId,
@@ -207,6 +222,7 @@ async def cancel_run(
 
 
 @router.post("/runs/cancel", status_code=204)
+@light
 async def cancel_runs(
     caller: CallerWithRun,
     body: BulkCancel,

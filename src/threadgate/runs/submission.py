@@ -8,7 +8,7 @@ from threadgate.assistants.records import Assistant, Assistants
 from threadgate.auth.caller import Caller, Permission
 from threadgate.db.idempotency import IdempotencyKey, at_most_once, find_earlier
 from threadgate.db.pool import Database, Row
-from threadgate.errors import ApprovalNotFound, AssistantNotFound, GraphUnavailable, ThreadNotFound
+from threadgate.errors import ApprovalNotFound, AssistantNotFound, BodyTooLarge, GraphUnavailable, ThreadNotFound
 from threadgate.logs import current_ids
 from threadgate.project.graphs import Graphs
 from threadgate.runs.admission import Accepted, CheckedRun, RunAdmitter
@@ -36,7 +36,7 @@ class RunSubmitter:
         """With no `thread_id`, a stateless run."""
 
         async def accept() -> Accepted:
-            await self._turnstile.enter(caller.tenant_id)
+            await self._turnstile.enter(caller.tenant_id, caller.user_id)
             return await self._admitter.admit(await self.check(caller, thread_id, request, key))
 
         return await at_most_once(self._db, key, accept, lambda earlier: self._recall(caller, earlier))
@@ -56,13 +56,24 @@ class RunSubmitter:
         """Start a run that a cron or a parent thread asks for."""
         await self._admitter.admit(await self.check(caller, thread_id, request, cause=cause))
 
-    async def start_all(self, caller: Caller, requests: list[BatchedRun], key: IdempotencyKey | None) -> list[Accepted]:
+    async def start_all(
+        self, caller: Caller, requests: list[BatchedRun], key: IdempotencyKey | None, max_bytes: int
+    ) -> list[Accepted]:
         # No client's key has a control character.
         keys = [key and dataclasses.replace(key, key=f"{key.key}\x1f{number}") for number in range(1, len(requests))]
 
         async def accept() -> list[Accepted]:
-            pairs = zip(requests, [key, *keys], strict=True)
-            return await self._admitter.admit_all([await self.check(caller, one.thread_id, one, k) for one, k in pairs])
+            runs, size = [], 0
+            for request, own_key in zip(requests, [key, *keys], strict=True):
+                run = await self.check(caller, request.thread_id, request, own_key)
+                runs.append((run.access, run.admission))
+                size += len(run.admission.kwargs) + len(run.admission.private)
+                if size > max_bytes:
+                    raise BodyTooLarge(
+                        f"With its assistant's config and context in each run, the batch is over the limit of"
+                        f" {max_bytes} bytes. Send at most {len(runs) - 1} of these runs at a time."
+                    )
+            return await self._admitter.admit_all(runs)
 
         async def recall(first: Row) -> list[Accepted]:
             others = [await find_earlier(self._db, one) for one in keys if one]

@@ -12,6 +12,7 @@ from fastapi import Query, Request, Response
 from threadgate.auth.caller import Permission
 from threadgate.errors import GatewayError, InvalidRequest, Unavailable
 from threadgate.http.parts import Provided
+from threadgate.http.places import current_place
 from threadgate.http.responses import EVENT_STREAM, LongResponse
 from threadgate.http.routing import guarded_router
 from threadgate.logs import current_ids
@@ -75,8 +76,11 @@ async def _frames(
         async with aclosing(events):
             async for event in events:
                 if isinstance(event, StateChanged) and "state_update" in modes:
+                    await current_place().take()  # for as long as it holds a copy of the state
                     with suppress(Unavailable):
                         yield await state_update()
+                    yield b""  # so that the response lets go of it
+                    current_place().leave()
                 else:
                     yield _run_frames(event, modes)
     except GatewayError as error:

@@ -7,6 +7,7 @@ from fastapi import Depends, Response
 from threadgate.approvals.records import Approvals
 from threadgate.http.guards import CallerWhoStartsRuns
 from threadgate.http.parts import Provided
+from threadgate.http.places import light
 from threadgate.http.requests import OptionalIdempotencyKey
 from threadgate.http.responses import EVENT_STREAM, LongResponse, reply
 from threadgate.http.routing import guarded_router
@@ -34,6 +35,7 @@ async def command_handler(
 
 
 @router.post("/threads/{thread_id}/commands", response_model=CommandResult)
+@light
 async def send_command(
     caller: CallerWhoStartsRuns,
     thread_id: str,

@@ -4,11 +4,13 @@ from collections.abc import AsyncIterator, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from threadgate.db.pool import Database, Row
+from threadgate.db.functions import versioned
+from threadgate.db.pool import Database, Row, retire
 
 # What the first statement may return of the large columns, divided evenly among the rows that it asks for.
 _PAGE_BYTES = 2 * 1024 * 1024
 _SMALL_ROW_BYTES = 1024
+_HUGE_ROW_BYTES = 4 * 1024 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,11 +59,15 @@ class Listing:
         row, columns = self.rows[position], self._columns
         if position not in self.unread:
             return row
-        large = await self._db.fetch_one(
-            f"SELECT {', '.join((*columns.jsonb, *columns.bytea))} FROM {columns.one_row}",
-            {**self._params, **{f"row_{name}": value for name, value in row.items()}},
-        )
-        return large and row | large
+        query = f"SELECT {', '.join((*columns.jsonb, *columns.bytea))} FROM {columns.one_row}"
+        params = {**self._params, **{f"row_{name}": value for name, value in row.items()}}
+        async with self._db.connection() as conn, conn.cursor(binary=True) as cursor:
+            large = await (await cursor.execute(versioned(query), params)).fetchone()
+            if large is None or (result := cursor.pgresult) is None:
+                return None
+            if sum(len(result.get_value(0, column) or b"") for column in range(result.nfields)) > _HUGE_ROW_BYTES:
+                retire(conn)
+        return row | large
 
 
 async def read_listing(

@@ -53,7 +53,8 @@ BEGIN
             SELECT tenant_id, (SELECT count(*) FROM runs WHERE status = 'running' AND tenant_id = waiting.tenant_id)
                 AS running, random() AS luck
             FROM waiting WHERE tenant_id IS NOT NULL AND tenant_id <> ALL (passed_tenants)
-              AND (SELECT min(start_at) FROM runs WHERE status = 'pending' AND tenant_id = waiting.tenant_id) <= now()
+              AND (SELECT true FROM runs
+                   WHERE status = 'pending' AND tenant_id = waiting.tenant_id AND start_at <= now() LIMIT 1)
         )
         SELECT due.* FROM load, LATERAL (
             SELECT own.*, row_number() OVER () AS place FROM users_with_due_runs(load.tenant_id) AS person, LATERAL (

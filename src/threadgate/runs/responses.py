@@ -7,10 +7,12 @@ from urllib.parse import quote
 
 from fastapi import Response
 
+from threadgate.auth.caller import Permission
 from threadgate.encoding import dumps
 from threadgate.errors import Denied, Unavailable
 from threadgate.http.responses import BreakConnection, LongResponse
 from threadgate.logs import current_ids
+from threadgate.runs.admission import Accepted
 from threadgate.runs.following import NO_EVENTS, Follower, ShuttingDown
 from threadgate.runs.queries import Runs
 from threadgate.runs.timeline import Cursor, ThreadEvent, Timeline
@@ -53,17 +55,31 @@ class RunResponder:
     threads: Threads
     worker: Worker
 
-    def follow(
-        self, access: ThreadAccess, run_id: str, feed: Feed | None = None, *,
-        cancel_on_disconnect: bool = False, discard_thread: bool = False,
-    ) -> "FollowedRun":  # fmt: skip
+    def follow_new(
+        self, accepted: Accepted, *, cancel_on_disconnect: bool = False, discard_thread: bool = False
+    ) -> "FollowedRun":
+        """Follow the run that RunSubmitter has just accepted.
+
+        `cancel_on_disconnect` holds only for a caller who may cancel, and `discard_thread` only for a stateless run.
+        """
+        access, run_id = accepted.access, accepted.run_id
+        cancel, discard = cancel_on_disconnect and access.may(Permission.RUN), discard_thread and access.temporary
+        return FollowedRun(self, self.watcher.watch(access, run_id), run_id, accepted.feed, cancel, discard)
+
+    async def follow_existing(
+        self, access: ThreadAccess, run_id: str, *, cancel_on_disconnect: bool = False
+    ) -> "FollowedRun":
+        """Follow a run that the client names. Raises RunNotFound unless it is a run of the thread of `access`."""
+        if cancel_on_disconnect:
+            access.require(Permission.RUN)
+        await self.runs.get(access, run_id)  # events are read by the run's id alone, so only this ties it to the thread
         watch = self.watcher.watch(access, run_id)
-        return FollowedRun(self, watch, run_id, feed, cancel_on_disconnect, discard_thread)
+        return FollowedRun(self, watch, run_id, None, cancel_on_disconnect, _discard_thread=False)
 
 
 @dataclass(slots=True)
 class FollowedRun:
-    """One client's view of one run, as an event stream or as the run's result."""
+    """One client's view of one run, as an event stream or as the run's result. Only RunResponder makes one."""
 
     _responder: RunResponder
     _watch: AccessWatch
@@ -79,7 +95,11 @@ class FollowedRun:
         return self._respond(self._outcome(with_result), "application/json", b"\n", "join")
 
     async def frames(self, after_id: int = 0) -> AsyncGenerator[bytes]:
-        """The run's events, for `streams.frames.parse`. Raises Denied once access ends, and ShuttingDown."""
+        """The run's events, for `streams.frames.parse`. An empty chunk says that nothing has happened.
+
+        Raises Denied once access ends, and ShuttingDown when the client must go to another replica. Unlike `stream`
+        and `wait`, it does not act on `cancel_on_disconnect` or `discard_thread`.
+        """
         follower, caller = self._responder.follower, self._watch.access.caller
         async with aclosing(follower.events(caller, self._run_id, after_id, self._feed)) as events:
             async for frames in events:

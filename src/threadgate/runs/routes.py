@@ -31,7 +31,7 @@ from threadgate.runs.models import (
 from threadgate.runs.queries import Runs, run_json
 from threadgate.runs.responses import FollowedRun, RunResponder, locations
 from threadgate.runs.submission import RunSubmitter
-from threadgate.threads.access import AccessControl, ThreadAccess
+from threadgate.threads.access import AccessControl
 from threadgate.threads.guards import DeleteAccess, ReadAccess, RunAccess
 from threadgate.worker.worker import Worker
 
@@ -156,7 +156,8 @@ async def get_run(access: ReadAccess, run_id: RunId, runs: Provided[Runs]) -> Re
 async def join_run(
     access: ReadAccess, run_id: RunId, query: Annotated[JoinQuery, Query()], responder: Provided[RunResponder]
 ) -> Response:
-    return (await _follow_existing(responder, access, run_id, query)).wait()
+    followed = await responder.follow_existing(access, run_id, cancel_on_disconnect=query.cancel_on_disconnect)
+    return followed.wait()
 
 
 @router.get("/threads/{thread_id}/runs/{run_id}/stream", response_class=Response, responses=EVENT_STREAM)
@@ -168,7 +169,7 @@ async def join_run_stream(
     responder: Provided[RunResponder],
 ) -> Response:
     """With `Last-Event-ID`, everything after that event (`-1`: from the start). Without it, new events only."""
-    followed = await _follow_existing(responder, access, run_id, query)
+    followed = await responder.follow_existing(access, run_id, cancel_on_disconnect=query.cancel_on_disconnect)
     last_id = request.headers.get("last-event-id")
     if last_id and last_id not in ("-1", "-") and not (last_id.isascii() and last_id.isdecimal() and len(last_id) < 18):
         raise InvalidRequest("Last-Event-ID must be the id of an event of this run, or -1.")
@@ -200,10 +201,11 @@ async def cancel_run(
     worker: Provided[Worker],
     responder: Provided[RunResponder],
 ) -> Response:
+    followed = await responder.follow_existing(access, run_id) if query.wait else None  # a rollback deletes the run
     if not await runs.cancel(access, [run_id], query.action):
         raise RunNotFound("This thread has no such run that is waiting or running.")
     worker.wake()
-    return responder.follow(access, run_id).wait(with_result=False) if query.wait else Response(status_code=202)
+    return followed.wait(with_result=False) if followed else Response(status_code=202)
 
 
 @router.post("/runs/cancel", status_code=204)
@@ -252,17 +254,8 @@ async def _resume_with(
 def _follow_new(
     responder: RunResponder, accepted: Accepted, body: RunRequest, key: IdempotencyKey | None
 ) -> FollowedRun:
-    access = accepted.access
-    cancel = body.on_disconnect == "cancel" and access.may(Permission.RUN)
-    discard = access.temporary and not key and not body.stream_resumable
-    return responder.follow(access, accepted.run_id, accepted.feed, cancel_on_disconnect=cancel, discard_thread=discard)
-
-
-async def _follow_existing(responder: RunResponder, access: ThreadAccess, run_id: str, query: JoinQuery) -> FollowedRun:
-    if query.cancel_on_disconnect:
-        access.require(Permission.RUN)
-    await responder.runs.get(access, run_id)
-    return responder.follow(access, run_id, cancel_on_disconnect=query.cancel_on_disconnect)
+    discard = not key and not body.stream_resumable  # else the client may come back for the result
+    return responder.follow_new(accepted, cancel_on_disconnect=body.on_disconnect == "cancel", discard_thread=discard)
 
 
 async def _created(runs: Runs, accepted: Accepted) -> Response:

@@ -4,10 +4,44 @@ import pytest
 
 from tests.approvals.support import before, copy_of, kinds
 from tests.helpers import at_once, eventually, refused, said
-from threadgate.approvals.quorum import people_required
+from threadgate.approvals.quorum import (
+    DECIDER_KEYS,
+    QUORUM_KEYS,
+    Proposal,
+    most_people_required,
+    needs_other_people,
+    people_required,
+)
+from threadgate.project.invocation import User
 from threadgate.project.policy import GraphPolicy
 
 RULES = GraphPolicy(approval_rules=[{"field": "amount", "above": 1000, "approvals_required": 2}])
+REQUESTER = User("alice", "acme", [], [], "alice")
+# The keys of GraphPolicy that say neither who decides an approval nor how many do.
+OTHER_KEYS = {
+    *("retention", "questions", "roles", "tenants", "approval_expiry_seconds", "approval_webhook"),
+    *("repeat_approved_work", "state_version", "migrations"),
+}
+
+
+def test_every_key_of_a_graphs_policy_is_classified():
+    """A rule that approvals/quorum.py does not name would let a requester vote on, or steer, their own request."""
+    assert sorted(GraphPolicy.model_fields) == sorted([*QUORUM_KEYS, *DECIDER_KEYS, *OTHER_KEYS])
+
+
+@pytest.mark.parametrize(
+    ("rules", "others", "most"),
+    [
+        (GraphPolicy(), False, 1),
+        (GraphPolicy(reviewers=["finance"]), True, 1),
+        (GraphPolicy(approvals_required=1), True, 1),
+        (GraphPolicy(approvals_required=3), True, 3),
+        (GraphPolicy(approval_rules=[]), False, 1),
+        (RULES, True, 2),
+    ],
+)
+def test_any_rule_bars_the_requester(rules, others, most):
+    assert (needs_other_people(rules), most_people_required(rules)) == (others, most)
 
 
 def test_it_takes_two_different_people(office, effects, tag):
@@ -96,7 +130,9 @@ def test_a_rule_reads_a_tool_calls_arguments(office, effects, tag):
     ids=repr,
 )
 def test_what_is_missing_or_not_a_number_takes_the_stricter_rule(asked, answer, people):
-    assert people_required(RULES, asked, reviews_tools=False, answer=answer) == people
+    assert (
+        people_required(RULES, Proposal(requester=REQUESTER, asked=asked, reviews_tools=False, answer=answer)) == people
+    )
 
 
 @pytest.mark.parametrize(
@@ -105,7 +141,8 @@ def test_what_is_missing_or_not_a_number_takes_the_stricter_rule(asked, answer, 
 def test_every_call_and_every_edit_counts(amounts, edit, people):
     asked = {"action_requests": [{"name": "pay", "args": {"amount": amount}} for amount in amounts]}
     decision = {"type": "approve"} if edit is None else {"type": "edit", "edited_action": {"name": "pay", "args": edit}}
-    assert people_required(RULES, asked, reviews_tools=True, answer={"decisions": [decision]}) == people
+    proposal = Proposal(requester=REQUESTER, asked=asked, reviews_tools=True, answer={"decisions": [decision]})
+    assert people_required(RULES, proposal) == people
 
 
 def test_a_yes_cannot_pass_for_a_no_to_skip_the_second_person(office, effects, tag):

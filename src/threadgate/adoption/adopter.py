@@ -13,6 +13,7 @@ from langgraph.pregel import Pregel
 from threadgate.adoption.owners_file import Claim
 from threadgate.approvals.gates import gates_stored, retry_gate, unexplained_gate
 from threadgate.approvals.position import locate
+from threadgate.approvals.quorum import needs_other_people
 from threadgate.approvals.settling import Settlement, new_pause
 from threadgate.assistants.defaults import default_assistant_id
 from threadgate.checkpoints.reader import Checkpoints, ThreadReader
@@ -140,7 +141,7 @@ class Adopter:
     def _has_gates(self, graph_id: str) -> bool:
         """Whether the graph may have gates that leave no trace in a checkpoint. A factory's graph may have any."""
         unknown = self._graphs.fixed(graph_id) is None
-        return unknown or self._policy.graph(graph_id).needs_other_people or self._has_breakpoints(graph_id)
+        return unknown or needs_other_people(self._policy.graph(graph_id)) or self._has_breakpoints(graph_id)
 
     def _has_breakpoints(self, graph_id: str) -> bool:
         graph = self._graphs.fixed(graph_id)

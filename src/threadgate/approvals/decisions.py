@@ -9,13 +9,14 @@ import orjson
 from pydantic import BaseModel, ConfigDict
 
 from threadgate.approvals import answers
-from threadgate.approvals.quorum import people_required
+from threadgate.approvals.quorum import Proposal, most_people_required, needs_other_people, people_required
 from threadgate.approvals.records import Approval
 from threadgate.auth.caller import Permission
 from threadgate.db.changes import VoteRow
 from threadgate.errors import ApprovalClosed, DecisionUnclear, Denied, NotAllowed, NothingToResume
 from threadgate.fields import Text
 from threadgate.observability import audit
+from threadgate.project.invocation import User
 from threadgate.project.policy import GraphPolicy, Policy
 from threadgate.threads.access import ThreadAccess
 
@@ -47,7 +48,7 @@ class Decision:
 
     def vote(self, user_id: str, rules: GraphPolicy) -> VoteRow:
         answer = orjson.dumps(self.answer, option=orjson.OPT_SORT_KEYS)  # so that equal answers are equal bytes
-        kept = rules.needs_other_people and self.status != "answered"
+        kept = needs_other_people(rules) and self.status != "answered"
         return VoteRow(
             self.interrupt_id, self.approval_id, user_id, self.status, answer, self.comment, self.required, kept
         )
@@ -82,11 +83,11 @@ def require_steering(
         *((one.graph_id, one.requested_by) for one in records if one.open and not _is_own_edit(access, one)),
     ):
         _require_entitled(access, policy, graph_id, requester)
-        if policy.graph(graph_id).most_approvals_required > 1:
+        if most_people_required(policy.graph(graph_id)) > 1:
             raise NotAllowed(
                 f"Nobody can steer the graph {graph_id}, because its work can take more than one approval."
             )
-        if policy.graph(graph_id).needs_other_people and access.is_owner:
+        if needs_other_people(policy.graph(graph_id)) and access.is_owner:
             raise NotAllowed("Nobody may decide or steer their own request to this graph.")
 
 
@@ -110,11 +111,17 @@ def _require_entitled(access: ThreadAccess, policy: Policy, graph_id: str | None
     elif rules.reviewers.isdisjoint(caller.roles):
         roles = ", ".join(sorted(rules.reviewers))
         raise NotAllowed(f"For the graph {graph_id}, this takes one of the roles: {roles}.")
-    if (rules.reviewers and access.is_owner) or (rules.needs_other_people and caller.user_id == requester):
+    if (rules.reviewers and access.is_owner) or (needs_other_people(rules) and caller.user_id == requester):
         raise NotAllowed("Nobody may decide or steer their own request to this graph.")
 
 
-def decide(access: ThreadAccess, policy: Policy, approval: Approval, request: DecisionRequest) -> Decision:
+def decide(
+    access: ThreadAccess, policy: Policy, approval: Approval, requester: User | None, request: DecisionRequest
+) -> Decision:
+    """Check that the caller may decide this approval, and work out what their request means. It stores nothing.
+
+    `requester` is the actor of the thread's pause, or None if the thread has no pause any more.
+    """
     require_decider(access, policy, approval)
     if not approval.is_pending:
         raise ApprovalClosed(f"This approval is no longer pending: it is {approval.status}.")
@@ -131,20 +138,30 @@ def decide(access: ThreadAccess, policy: Policy, approval: Approval, request: De
         answer = answers.rejecting(approval, comment)
         return Decision(*ids, "rejected", answer, comment, drops=answer is None)
     is_no = not approval.is_question and answers.means_no(approval, answer)
-    if is_no and rules.needs_other_people and not reviews_tools:
+    if is_no and needs_other_people(rules) and not reviews_tools:
         return Decision(*ids, "rejected", answer, comment, drops=True)  # a graph that ignores its answer must not pay
     answers.check_fit(approval, answer)
     if is_no or approval.is_question:
         return Decision(*ids, "rejected" if is_no else "answered", answer, comment)
-    required = people_required(rules, approval.value, reviews_tools=reviews_tools, answer=answer)
-    return Decision(*ids, "approved", answer, comment, required=required)
+    if requester is None:
+        raise ApprovalClosed
+    proposal = Proposal(requester=requester, asked=approval.value, reviews_tools=reviews_tools, answer=answer)
+    return Decision(*ids, "approved", answer, comment, required=people_required(rules, proposal))
 
 
-def decide_with(access: ThreadAccess, policy: Policy, approval: Approval, answer: Any) -> Decision:
-    return decide(access, policy, approval, DecisionRequest.model_construct(decision="approve", value=answer))
+def decide_with(
+    access: ThreadAccess, policy: Policy, approval: Approval, requester: User | None, answer: Any
+) -> Decision:
+    """`decide`, for a bare answer such as `command.resume` carries."""
+    return decide(
+        access, policy, approval, requester, DecisionRequest.model_construct(decision="approve", value=answer)
+    )
 
 
-def decide_by_resume(access: ThreadAccess, policy: Policy, records: list[Approval], resume: Any) -> list[Decision]:
+def decide_by_resume(
+    access: ThreadAccess, policy: Policy, records: list[Approval], requester: User | None, resume: Any
+) -> list[Decision]:
+    """The decisions in `command.resume`: answers by interrupt id, or one answer to the caller's only request."""
     pending = {approval.interrupt_id: approval for approval in records if approval.is_pending}
     if named_interrupts(resume):
         if unknown := resume.keys() - pending.keys():
@@ -159,10 +176,12 @@ def decide_by_resume(access: ThreadAccess, policy: Policy, records: list[Approva
         if only.requested_by != access.caller.user_id:
             raise DecisionUnclear(f"Someone else made this request. {DecisionUnclear.__doc__}")
         resume = {only.interrupt_id: resume}
-    return [decide_with(access, policy, pending[interrupt_id], answer) for interrupt_id, answer in resume.items()]
+    return [
+        decide_with(access, policy, pending[interrupt_id], requester, answer) for interrupt_id, answer in resume.items()
+    ]
 
 
-def undecided_blocker(records: list[Approval], decisions: Iterable[Decision]) -> Approval | None:
+def undecided_blocker(records: Iterable[Approval], decisions: Iterable[Decision]) -> Approval | None:
     """An approval that holds the whole thread, and that these decisions leave undecided."""
     decided = {decision.interrupt_id for decision in decisions}
     return next(

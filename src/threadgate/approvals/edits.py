@@ -69,7 +69,7 @@ def decide_after_edit(
         if len(asking) == 1:  # of several tasks of one node, nothing says which was meant
             approval = _unrecorded(asking[0], access, request, start)
             try:
-                decided.append((decide_with(access, policy, approval, answer), approval))
+                decided.append((decide_with(access, policy, approval, request.actor, answer), approval))
             except InvalidRequest:
                 return None
     if not decided:

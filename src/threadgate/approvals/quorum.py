@@ -1,22 +1,81 @@
-"""How many people an approval takes: `approvals_required` and `approval_rules` of the policy.
+"""How many people an approval takes, and whether its requester may be one of them.
 
-This is asked when the graph pauses, again with each reviewer's answer, and last when the run starts.
+`people_required` is asked when the graph pauses, again with each reviewer's answer, and last when the run starts.
+To add a rule, give GraphPolicy its key and add that key to QUORUM_KEYS. The three public functions follow from there.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from threadgate.project.invocation import User
 from threadgate.project.policy import ApprovalRule, GraphPolicy
 
 
-def people_required(rules: GraphPolicy, asked: Any, *, reviews_tools: bool, answer: Any = True) -> int:
-    """The strictest rule that applies to what was asked, or to what the answer would make of it."""
-    stricter = [
-        rule.approvals_required
-        for rule in rules.approval_rules
-        if not all(_is_within(rule, amount) for amount in _amounts(rule.field, asked, reviews_tools, answer))
-    ]
-    return max([rules.approvals_required, *stricter])
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Proposal:
+    """What is up for approval."""
+
+    # Whose run reached the gate, with the roles that they had then.
+    requester: User
+    # The value of the interrupt, and whether that is a review of tool calls.
+    asked: Any
+    reviews_tools: bool
+    # The approver's answer, which may change what was asked. Until there is one, a plain yes.
+    answer: Any = True
+
+
+@dataclass(frozen=True, slots=True)
+class Requirement:
+    """A proposal that this applies to takes so many people, of whom none is the requester."""
+
+    people: int
+    applies_to: Callable[[Proposal], bool]
+
+
+def _for_every_request(rules: GraphPolicy) -> list[Requirement]:
+    # Written out, even `approvals_required = 1` means someone else.
+    is_set = "approvals_required" in rules.model_fields_set
+    return [Requirement(rules.approvals_required, lambda _: True)] if is_set else []
+
+
+def _by_amount(rules: GraphPolicy) -> list[Requirement]:
+    return [Requirement(rule.approvals_required, partial(_exceeds, rule)) for rule in rules.approval_rules]
+
+
+# The keys of GraphPolicy that say how many must approve, each with the function that reads it.
+QUORUM_KEYS: dict[str, Callable[[GraphPolicy], list[Requirement]]] = {
+    "approvals_required": _for_every_request,
+    "approval_rules": _by_amount,
+}
+# The keys that say who may decide. decisions.py applies them.
+DECIDER_KEYS = ("reviewers",)
+
+
+def people_required(rules: GraphPolicy, proposal: Proposal) -> int:
+    """How many people must approve this proposal: the strictest requirement that applies to it, or else one."""
+    return max((one.people for one in _requirements(rules) if one.applies_to(proposal)), default=1)
+
+
+def most_people_required(rules: GraphPolicy) -> int:
+    """The most people that any proposal could take. If that is more than one, nobody may steer the graph."""
+    return max((one.people for one in _requirements(rules)), default=1)
+
+
+def needs_other_people(rules: GraphPolicy) -> bool:
+    """Whether a requester is barred from deciding or steering their own request."""
+    return any(getattr(rules, key) for key in DECIDER_KEYS) or bool(_requirements(rules))
+
+
+def _requirements(rules: GraphPolicy) -> list[Requirement]:
+    return [one for read in QUORUM_KEYS.values() for one in read(rules)]
+
+
+def _exceeds(rule: ApprovalRule, proposal: Proposal) -> bool:
+    """Whether what was asked, or what the answer would make of it, is outside the rule's amount."""
+    amounts = _amounts(rule.field, proposal.asked, proposal.reviews_tools, proposal.answer)
+    return not all(_is_within(rule, amount) for amount in amounts)
 
 
 def _is_within(rule: ApprovalRule, amount: Any) -> bool:

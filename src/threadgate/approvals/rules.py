@@ -14,7 +14,7 @@ from threadgate.approvals.answers import reviews_tools
 from threadgate.approvals.authority import STEERED, Authority, combined
 from threadgate.approvals.decisions import Decision, require_decider, require_steering, undecided_blocker
 from threadgate.approvals.position import Position
-from threadgate.approvals.quorum import people_required
+from threadgate.approvals.quorum import Proposal, people_required
 from threadgate.approvals.records import Approval, Pause
 from threadgate.auth.caller import Permission
 from threadgate.errors import ApprovalClosed, InvalidRequest, NotAllowed
@@ -40,18 +40,33 @@ class Intent:
     inherited: Authority | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Standing:
-    """How the thread stands."""
+    """How the thread stands. The defaults are those of a thread with no checkpoint."""
 
     # The checkpoint that the run starts from, and whether that is an earlier one than the newest.
-    start: Position | None
-    replays: bool
+    start: Position | None = None
+    replays: bool = False
     # The open approvals, and all that were ever made at `start`.
-    records: list[Approval]
-    pause: Pause | None
+    records: Sequence[Approval] = ()
+    pause: Pause | None = None
     # The run would work for someone else, who has been blocked or has lost the thread.
-    requester_is_barred: bool
+    requester_is_barred: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class EarlyCheck:
+    """The run has not been accepted yet. Its votes are not cast, so each is taken to complete its approval."""
+
+
+@dataclass(frozen=True, slots=True)
+class Starting:
+    """The run holds the thread's fence, and its votes have been cast."""
+
+    run_id: str
+
+
+Stage = EarlyCheck | Starting
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,8 +112,8 @@ class Plan:
         )
 
 
-def plan_run(access: ThreadAccess, intent: Intent, thread: Standing, policy: Policy, run_id: str | None) -> Plan:
-    """Raises if the caller may not do this. `run_id` is None until the run's votes have been cast."""
+def plan_run(access: ThreadAccess, intent: Intent, thread: Standing, policy: Policy, stage: Stage) -> Plan:
+    """Work out what the run does and with which authority. Raises if the caller may not do this."""
     start = thread.start
     if intent.abandons:
         access.require(Permission.RUN)
@@ -113,7 +128,7 @@ def plan_run(access: ThreadAccess, intent: Intent, thread: Standing, policy: Pol
         return Plan("start_turn", STEERED if steering else intent.inherited, steering=steering)
 
     needed = start.authority(forking=thread.replays) if start else None
-    decided = _decided(access, intent.decisions, thread, policy, run_id)
+    decided = _decided(access, intent.decisions, thread, policy, stage)
     if steering:
         if any(decision.drops for decision, _ in decided):
             raise InvalidRequest("A rejection cannot come with command.update or command.goto.")
@@ -158,21 +173,25 @@ def _is_steering(intent: Intent, thread: Standing) -> bool:
 
 
 def _decided(
-    access: ThreadAccess, decisions: Sequence[Decision], thread: Standing, policy: Policy, run_id: str | None
+    access: ThreadAccess, decisions: Sequence[Decision], thread: Standing, policy: Policy, stage: Stage
 ) -> list[tuple[Decision, Approval]]:
     """The decisions that are complete. One that still needs other people is only a vote."""
+    if not decisions:
+        return []
     here = thread.start and thread.start.checkpoint_id
-    standing = {one.approval_id: one for one in thread.records if one.open and one.checkpoint_id == here}
-    if decisions and (thread.pause is None or any(one.approval_id not in standing for one in decisions)):
+    open_here = {one.approval_id: one for one in thread.records if one.open and one.checkpoint_id == here}
+    if thread.pause is None or any(one.approval_id not in open_here for one in decisions):
         raise ApprovalClosed("The thread has moved on since this approval was requested.")
-    decided = [
-        (one, standing[one.approval_id]) for one in decisions if run_id in (None, standing[one.approval_id].run_id)
-    ]
+    decided = [(one, open_here[one.approval_id]) for one in decisions]
+    if isinstance(stage, Starting):  # the vote that completes an approval puts its run's id there
+        decided = [(one, approval) for one, approval in decided if approval.run_id == stage.run_id]
+    requester = thread.pause.request.actor
     for decision, approval in decided:
         require_decider(access, policy, approval)
-        rules, tools = policy.graph(approval.graph_id), reviews_tools(approval)
-        required = people_required(rules, approval.value, reviews_tools=tools, answer=decision.answer)
-        if run_id and decision.status == "approved" and len(approval.approved_by) < required:
+        tools = reviews_tools(approval)
+        proposal = Proposal(requester=requester, asked=approval.value, reviews_tools=tools, answer=decision.answer)
+        required = people_required(policy.graph(approval.graph_id), proposal)
+        if isinstance(stage, Starting) and decision.status == "approved" and len(approval.approved_by) < required:
             raise ApprovalClosed(f"Policy has changed, and this now takes {required} approvals.")
     return decided
 

@@ -10,11 +10,11 @@ import orjson
 from threadgate.approvals.answers import is_tool_review
 from threadgate.approvals.gates import Gate
 from threadgate.approvals.position import Position
-from threadgate.approvals.quorum import people_required
+from threadgate.approvals.quorum import Proposal, people_required
 from threadgate.approvals.records import Pause
 from threadgate.db.changes import ApprovalRow, PauseRow, ThreadState, ThreadStatus
 from threadgate.encoding import dumps
-from threadgate.project.invocation import GraphRequest
+from threadgate.project.invocation import GraphRequest, User
 from threadgate.project.policy import GraphPolicy, Policy
 
 
@@ -91,26 +91,27 @@ def pause_row(pause: Pause, gates: Sequence[Gate], policy: Policy) -> PauseRow:
         pause.sealed,
         pause.ticket_id,
         pause.edit,
-        [_approval_row(gate, policy.graph(request.graph_id)) for gate in gates],
+        [_approval_row(gate, policy.graph(request.graph_id), request.actor) for gate in gates],
     )
 
 
-def _approval_row(gate: Gate, rules: GraphPolicy) -> ApprovalRow:
+def _approval_row(gate: Gate, rules: GraphPolicy, requester: User) -> ApprovalRow:
     value, schema = dumps(gate.interrupt.value), gate.interrupt.response_schema
-    if gate.is_question:
-        return ApprovalRow(gate.kind, gate.node, gate.interrupt.id, value, dumps(schema), gate.source, 1, None, None)
-    shown = orjson.loads(value)
-    required = people_required(rules, shown, reviews_tools=is_tool_review(gate.source, gate.node, shown, schema))
+    required = 1
+    if not gate.is_question:
+        shown = orjson.loads(value)
+        tools = is_tool_review(gate.source, gate.node, shown, schema)
+        required = people_required(rules, Proposal(requester=requester, asked=shown, reviews_tools=tools))
     return ApprovalRow(
-        gate.kind,
-        gate.node,
-        gate.interrupt.id,
-        value,
-        dumps(schema),
-        gate.source,
-        required,
-        rules.approval_expiry_seconds,
-        rules.approval_webhook,
+        kind=gate.kind,
+        node=gate.node,
+        interrupt_id=gate.interrupt.id,
+        value=value,
+        response_schema=dumps(schema),
+        source=gate.source,
+        approvals_required=required,
+        lifetime=None if gate.is_question else rules.approval_expiry_seconds,
+        webhook=None if gate.is_question else rules.approval_webhook,
     )
 
 

@@ -55,6 +55,8 @@ class ApprovalRule(_Section):
 
 
 class GraphPolicy(_Section):
+    """One `[graphs.NAME]` table. A key on who decides, or how many, must also be named in approvals/quorum.py."""
+
     retention: RetentionPolicy = RetentionPolicy()
     reviewers: Annotated[frozenset[str], Field(min_length=1)] = frozenset()
     approvals_required: People = 1
@@ -67,15 +69,6 @@ class GraphPolicy(_Section):
     repeat_approved_work: bool = False
     state_version: Annotated[int, Field(ge=1, lt=2**31, strict=True)] = 1
     migrations: dict[int, StateMigration] = {}
-
-    @property
-    def needs_other_people(self) -> bool:
-        """Whether a requester is barred from deciding their own request."""
-        return bool(self.reviewers or self.approval_rules or "approvals_required" in self.model_fields_set)
-
-    @property
-    def most_approvals_required(self) -> int:
-        return max([self.approvals_required, *(rule.approvals_required for rule in self.approval_rules)])
 
 
 class Limits(_Section):

@@ -78,7 +78,7 @@ async def resume_pause(
             spec, kwargs=kwargs, request=request, edit_ticket_id=pause.ticket_id, answers_after_edit=answers
         )
 
-    decisions = _decisions(access, policy, spec, records, verdict)
+    decisions = _decisions(access, policy, spec, records, pause, verdict)
     if not decisions:
         return spec
     decided = [one for one in records if any(one.approval_id == d.approval_id for d in decisions)]
@@ -96,12 +96,18 @@ async def resume_pause(
 
 
 def _decisions(
-    access: ThreadAccess, policy: Policy, spec: RunSpec, records: list[Approval], verdict: Verdict | None
+    access: ThreadAccess,
+    policy: Policy,
+    spec: RunSpec,
+    records: list[Approval],
+    pause: Pause | None,
+    verdict: Verdict | None,
 ) -> list[Decision]:
+    requester = pause.request.actor if pause else None
     if verdict:
-        return [decide(access, policy, verdict.approval, verdict.request)]
+        return [decide(access, policy, verdict.approval, requester, verdict.request)]
     if spec.resume is not None:
-        return decide_by_resume(access, policy, records, spec.resume)
+        return decide_by_resume(access, policy, records, requester, spec.resume)
     if spec.kwargs.command:
         return []
     # Empty input is how LangGraph's clients pass a breakpoint. It never repeats approved work.
@@ -114,7 +120,7 @@ def _decisions(
         require_decider(access, policy, approval)
     if any(approval.requested_by != access.caller.user_id for approval in waiting):  # they may have replaced it since
         raise DecisionUnclear(f"Someone else made this request. {DecisionUnclear.__doc__}")
-    return [decide_with(access, policy, approval, True) for approval in waiting]
+    return [decide_with(access, policy, approval, requester, True) for approval in waiting]
 
 
 def _check_decidable(

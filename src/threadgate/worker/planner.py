@@ -4,7 +4,7 @@ import dataclasses
 
 from threadgate.approvals.position import Position, locate
 from threadgate.approvals.records import Approvals, Pause
-from threadgate.approvals.rules import Intent, Plan, Standing, plan_run
+from threadgate.approvals.rules import EarlyCheck, Intent, Plan, Standing, Starting, plan_run
 from threadgate.auth.blocks import BlockList
 from threadgate.db.writer import ThreadWriter
 from threadgate.errors import CheckpointNotFound, InvalidRequest
@@ -48,11 +48,12 @@ class Planner:
             if wanted["checkpoint_ns"] and spec.kwargs.input is not None:
                 raise InvalidRequest("input cannot be sent to a subgraph's checkpoint.")
         if start is None:
-            return Standing(None, False, [], None, False)
+            return Standing()
         records = await self._approvals.of_thread(spec.thread_id, start.checkpoint_id)
         pause = await self._approvals.pause_of(spec.thread_id)
         pause = pause if pause and pause.checkpoint_id == start.checkpoint_id else None
-        return Standing(start, replays, records, pause, await self._requester_is_barred(access, spec))
+        barred = await self._requester_is_barred(access, spec)
+        return Standing(start=start, replays=replays, records=records, pause=pause, requester_is_barred=barred)
 
     def plan(self, access: ThreadAccess, spec: RunSpec, graph: Graph, thread: Standing, *, starting: bool) -> Plan:
         """With `starting`, the run holds the fence and its votes have been cast."""
@@ -68,7 +69,7 @@ class Planner:
             answers_edit=bool(spec.answers_after_edit),
             inherited=spec.inherited,
         )
-        plan = plan_run(access, intent, thread, self._policy, spec.run_id if starting else None)
+        plan = plan_run(access, intent, thread, self._policy, Starting(spec.run_id) if starting else EarlyCheck())
         _check_request(graph, spec, thread.start)
         return plan
 

@@ -26,7 +26,8 @@ from threadgate.worker.services import RunServices
 from threadgate.worker.spec import Attempt, RunSpec
 from threadgate.worker.takeover import has_moved, plan_takeover
 
-_UNREAD = Standing(None, False, [], None, False)
+# Stands in for a thread that a plain message has no need to read.
+_UNREAD = Standing()
 
 
 class Runner:

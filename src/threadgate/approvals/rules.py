@@ -1,8 +1,9 @@
 """The rules of the gate: what a run may do to its thread, as one pure function.
 
-`plan_run` is called under the thread's fence when a run starts, and that call alone protects anything. It is also
-called when the run is accepted, to give an earlier and clearer refusal. Plain input that starts at once skips both
-calls: it takes only `thread:run`, and gets no authority. How many people must approve is in quorum.py.
+`plan_run` is called under the thread's fence when a run starts, and only that call's answer counts. It is also called
+when the run is accepted, to give an earlier and clearer refusal. Plain input that starts at once skips the call under
+the fence, so runs/checking.py enforces what it takes: `thread:run`, and the graph's `roles` and `tenants`. Such a run
+gets no authority of its own, but on a child thread it has its parent's. How many people must approve is in quorum.py.
 """
 
 import dataclasses

@@ -62,6 +62,11 @@ class RunChecker:
     async def check(
         self, access: ThreadAccess, assistant: Assistant, request: RunRequest, key: IdempotencyKey | None, cause: Cause
     ) -> CheckedRun:
+        """Raises unless the caller may start this run.
+
+        Every check in this method is enforcement. A plain message that starts at once is never shown to the rules in
+        approvals/rules.py, so nothing later would refuse it.
+        """
         check_size("metadata", request.metadata, self._settings.max_metadata_bytes)
         if request.webhook:
             self._allowlist.require(request.webhook)
@@ -70,19 +75,24 @@ class RunChecker:
         linger = self._settings.idempotency_retention_seconds if key else _LINGER_SECONDS
         spec = _spec(access, assistant, request, linger, cause if isinstance(cause, ChildRun) else None)
         if spec.kwargs.input is not None:
-            access.require(Permission.RUN)
+            access.require(Permission.RUN)  # enforces: a plain message's only check of this on the thread
         else:
             verdict = cause if isinstance(cause, Verdict) else None
             spec = await resume_pause(self._approvals, self._policy, access, spec, *_own_config(request), verdict)
-        await self._refuse_early(access, spec)
+        # Enforces: a plain message's only check of the graph's `roles` and `tenants`, unless it has to queue.
+        self._planner.require_graph_use(access, spec)
+        await self._validate_and_ask_rules(access, spec)
         if not isinstance(cause, ChildRun) and (spec.update or spec.goto or not spec.decisions):
             access.require_independence()
         return CheckedRun(access, spec, self._admission(access, spec, request, key, cause))
 
-    async def _refuse_early(self, access: ThreadAccess, spec: RunSpec) -> None:
-        """Ask the rules now, for a clear error. They are asked again under the fence, when the run starts."""
+    async def _validate_and_ask_rules(self, access: ThreadAccess, spec: RunSpec) -> None:
+        """Validate the input, and refuse now what the rules would refuse when the run starts.
+
+        The rules and the check for drift are asked again under the fence. Validation is not always: the runner trusts
+        this method with a plain message to a compiled graph, if that starts at once.
+        """
         graphs, planner = self._graphs, self._planner
-        planner.require_graph_use(access, spec)
         if access.graph_id and planner.may_have_drifted(spec, access.stamp):
             if await self._drift.is_for_newer_replica(access.thread_id, spec.graph_id):
                 if spec.kwargs.input is None and not spec.decisions:
@@ -90,6 +100,7 @@ class RunChecker:
                 return  # this replica's graph would misread the thread, so the one that takes the run judges it
             async with graphs.open(spec.graph_id, spec.invocation(), "threads.read") as graph:
                 await planner.check_drift(spec, graph)
+        # Enforces: for a compiled graph, input that fails here goes on to `planner.plan`, which says what is wrong.
         fixed = graphs.fixed(spec.graph_id)
         if spec.is_plain_input and (is_valid_anywhere(fixed, spec) if fixed else access.status == "idle"):
             return  # a factory's input is checked when the run starts: building a graph may be costly

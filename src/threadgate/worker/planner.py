@@ -33,6 +33,7 @@ class Planner:
         )
 
     def require_graph_use(self, access: ThreadAccess, spec: RunSpec) -> None:
+        """Enforce the graph's `roles` and `tenants`. Its reviewers may decide without being allowed to use it."""
         reviewing = spec.decisions and spec.graph_id in self._policy.reviewed_by(access.caller)
         if not reviewing:
             self._policy.require_use(access.caller, spec.graph_id)

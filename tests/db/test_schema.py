@@ -4,6 +4,7 @@ import dataclasses
 import re
 import zipfile
 from pathlib import Path
+from typing import get_args
 
 import psycopg
 from hatchling.builders.wheel import WheelBuilder
@@ -14,7 +15,9 @@ from tests import commands
 from tests.helpers import sql
 from threadgate.adoption.adopter import Adoption
 from threadgate.db import changes
+from threadgate.project.policy import Limits, Quota
 from threadgate.runs.admission import Admission, CronFiring
+from threadgate.worker.spec import PRIVATE_FIELDS, RunSpec
 
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "src" / "threadgate"
@@ -58,7 +61,7 @@ def keys_read_from(entry):
     """The JSON keys in an SQL function and in all that it calls."""
     source = re.sub("--.*", "", "\n".join(file.read_text() for file in PACKAGE.glob("*/*.sql")))
     bodies = dict(re.findall(r"^CREATE FUNCTION (\w+)[^;]*?\$\$(.*?)\$\$", source, re.MULTILINE | re.DOTALL))
-    del bodies["record_audit"]  # its entries are plain dicts
+    del bodies["record_audit"]  # it reads its entries as rows of the table, which has a test of its own
     keys, names = set(), [entry]
     while names:
         body = bodies.pop(names.pop(), "")
@@ -78,8 +81,27 @@ def fields_of(*classes):
 def test_the_sql_reads_every_field_of_the_write_path_and_no_other_key():
     """By name: a field that is misspelt, or that only one side knows, would be ignored in silence."""
     state = changes.ThreadState, changes.PauseRow, changes.ApprovalRow
-    committed = fields_of(*filter(dataclasses.is_dataclass, vars(changes).values()))
+    whole = changes.AuditRow, changes.GateSource  # no function reads these key by key
+    committed = fields_of(
+        *(one for one in vars(changes).values() if dataclasses.is_dataclass(one) and one not in whole)
+    )
     admitted = fields_of(Admission, CronFiring, changes.GraphStamp, changes.KeyRow, changes.VoteRow)
     assert keys_read_from("commit_changes") == committed - {"approval_id"}  # only admission checks a vote by it
     assert keys_read_from("admit_runs") == admitted | {"migrated"}  # a label of checkpoints
     assert keys_read_from("adopt_thread") == fields_of(Adoption, *state) | {"ts"}  # that one is a checkpoint's
+
+
+def test_the_audit_stores_every_field_of_an_entry():
+    source = (PACKAGE / "observability/functions.sql").read_text()
+    (columns,) = re.findall(r"SELECT (.*)\s+FROM jsonb_populate_recordset\(NULL::audit", source)
+    assert set(columns.split(", ")) == fields_of(changes.AuditRow)
+
+
+def test_every_limit_is_a_quota():
+    """One that was left out would never be applied."""
+    assert set(get_args(Quota)) == set(Limits.model_fields)
+
+
+def test_every_field_of_a_run_is_stored():
+    """One that was left out would be lost whenever the run had to queue."""
+    assert fields_of(RunSpec) == {"run_id", "thread_id", "metadata", "kwargs", *PRIVATE_FIELDS}

@@ -17,7 +17,7 @@ from threadgate.approvals.quorum import needs_other_people
 from threadgate.approvals.settling import Settlement, new_pause
 from threadgate.assistants.defaults import default_assistant_id
 from threadgate.checkpoints.reader import Checkpoints, ThreadReader
-from threadgate.db.changes import ThreadState
+from threadgate.db.changes import AuditRow, ThreadState
 from threadgate.db.packing import as_parameters, pack
 from threadgate.db.pool import Row
 from threadgate.errors import StartupError
@@ -57,7 +57,7 @@ class Adoption:
     inside_approved_work: bool
     metadata: dict[str, str]
     state: ThreadState
-    audit: list[dict[str, Any]]
+    audit: list[AuditRow]
 
 
 class _Unfit(Exception):
@@ -118,9 +118,11 @@ class Adopter:
 
         async def adopt_one(claim: Claim) -> None:
             settlement, inside_approved_work = await self._settlement(claim)
-            ids = {"thread_id": _served_id(claim), "tenant_id": claim.tenant_id}
+            thread_id = _served_id(claim)
+            entry = audit.entry("thread_adopted", owner_id=claim.user_id, graph_id=claim.graph_id)
             adoption = Adoption(
-                **ids,
+                thread_id=thread_id,
+                tenant_id=claim.tenant_id,
                 stored_id=claim.thread_id,
                 user_id=claim.user_id,
                 checkpoint_id=settlement.checkpoint_id,
@@ -128,7 +130,7 @@ class Adopter:
                 inside_approved_work=inside_approved_work,
                 metadata={"graph_id": claim.graph_id, "assistant_id": default_assistant_id(claim.graph_id)},
                 state=settlement.thread_state(self._policy),
-                audit=[audit.entry("thread_adopted", owner_id=claim.user_id, graph_id=claim.graph_id) | ids],
+                audit=[dataclasses.replace(entry, thread_id=thread_id, tenant_id=claim.tenant_id)],
             )
             query = "SELECT adopt_thread(%(batch)s::jsonb -> 0, %(payload)b) AS adopted"
             (row,) = await self._db.fetch(query, as_parameters([pack(adoption)]))

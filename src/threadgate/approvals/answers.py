@@ -8,13 +8,14 @@ import jsonschema
 import referencing
 from referencing.exceptions import Unresolvable
 
-from threadgate.approvals.records import Approval, Source
+from threadgate.approvals.records import Approval
+from threadgate.db.changes import GateSource
 from threadgate.errors import InvalidRequest
 
 _DEFAULT_REJECTION = "A reviewer rejected this tool call. Do not try it again."
 
 
-def is_tool_review(source: Source | None, node: str, asked: Any, response_schema: Any) -> bool:
+def is_tool_review(source: GateSource | None, node: str, asked: Any, response_schema: Any) -> bool:
     """Whether LangChain's HumanInTheLoopMiddleware asked, which itself keeps a rejected tool from running."""
     if source:
         return source.by_middleware

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from threadgate.checkpoints.saver import APPROVED_WRITES
+from threadgate.db.changes import AuthorityLabels
 from threadgate.langgraph_adapter.internals import NULL_TASK_ID
 from threadgate.threads.tool_calls import last_calls_have_results
 
@@ -30,13 +31,13 @@ class Authority:
         inherited = labels.get(_INHERITED, {"own": True, "graphs": ()})
         return cls(labels["approved"], labels.get("approved_by"), inherited["own"], tuple(inherited["graphs"]))
 
-    def labels(self) -> dict[str, Any]:
+    def labels(self) -> AuthorityLabels:
         labels: dict[str, Any] = {"approved": self.scope}
         if self.approved_by:
             labels["approved_by"] = self.approved_by
         if self.inherited_from:
             labels[_INHERITED] = {"own": self.own, "graphs": list(self.inherited_from)}
-        return labels
+        return AuthorityLabels(labels)
 
     def has_ended(self, messages: Any) -> bool:
         return self.scope == "tools" and isinstance(messages, list) and last_calls_have_results(messages)

@@ -1,5 +1,6 @@
 """Who may decide, and what a request decides. `command.resume` and /decision both end up in `decide`."""
 
+import dataclasses
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from threadgate.approvals import answers
 from threadgate.approvals.quorum import Proposal, most_people_required, needs_other_people, people_required
 from threadgate.approvals.records import Approval
 from threadgate.auth.caller import Permission
-from threadgate.db.changes import VoteRow
+from threadgate.db.changes import AuditRow, VoteRow
 from threadgate.errors import ApprovalClosed, DecisionUnclear, Denied, NotAllowed, NothingToResume
 from threadgate.fields import Text
 from threadgate.observability import audit
@@ -53,9 +54,10 @@ class Decision:
             self.interrupt_id, self.approval_id, user_id, self.status, answer, self.comment, self.required, kept
         )
 
-    def audit_entry(self, graph_id: str, run_id: str) -> dict[str, Any]:
+    def audit_entry(self, graph_id: str, run_id: str) -> AuditRow:
         quorum = {"approvals_required": self.required} if self.required > 1 else {}
-        return audit.entry(self.status, approval_id=self.approval_id, graph_id=graph_id, **quorum) | {"run_id": run_id}
+        entry = audit.entry(self.status, approval_id=self.approval_id, graph_id=graph_id, **quorum)
+        return dataclasses.replace(entry, run_id=run_id)
 
 
 def named_interrupts(resume: Any) -> list[str]:

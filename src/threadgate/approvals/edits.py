@@ -14,9 +14,10 @@ import orjson
 from threadgate.approvals.decisions import decide_with, named_interrupts
 from threadgate.approvals.gates import Gate, retry_gate, unexplained_gate
 from threadgate.approvals.position import Position
-from threadgate.approvals.records import Approval, Pause, Source
+from threadgate.approvals.records import Approval, Pause
 from threadgate.approvals.rules import Plan, granted
 from threadgate.approvals.settling import Settlement, new_pause
+from threadgate.db.changes import GateSource
 from threadgate.encoding import dumps
 from threadgate.errors import DecisionUnclear, InvalidRequest, NothingToResume
 from threadgate.project.invocation import GraphRequest
@@ -35,7 +36,7 @@ def settle_edit(
     if held:  # no node would ask these again. The edited work is the editor's to ask for
         in_doubt = any(one.is_retry for one in held)
         gate = retry_gate(position) if in_doubt else unexplained_gate(position)
-        gates = [dataclasses.replace(gate, source=Source((), by_edit=True))]
+        gates = [dataclasses.replace(gate, source=GateSource((), by_edit=True))]
         request = request if request.actor.identity == editor.actor.identity else editor
         return Settlement.at(position, gates, new_pause(request, position, gates, with_ticket=not in_doubt))
     edit = {one.interrupt_id: one.node for one in replaced} or (earlier and earlier.edit) or {}

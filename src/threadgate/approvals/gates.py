@@ -8,7 +8,8 @@ from langgraph.constants import START
 from langgraph.types import Interrupt
 
 from threadgate.approvals.position import Position
-from threadgate.approvals.records import Approval, Kind, Source
+from threadgate.approvals.records import Approval, Kind
+from threadgate.db.changes import GateSource
 from threadgate.langgraph_adapter.door import Door
 from threadgate.langgraph_adapter.internals import NULL_TASK_ID
 
@@ -20,7 +21,7 @@ class Gate:
     interrupt: Interrupt
     # The root graph's task that clients see it under.
     task_id: str
-    source: Source | None = None
+    source: GateSource | None = None
 
     @property
     def is_question(self) -> bool:
@@ -40,7 +41,7 @@ def gates_met(door: Door, questions: Collection[str]) -> list[Gate]:
     """The gates that the graph stopped at in this attempt."""
     gates = []
     for interrupt_id, stop in door.stops.items():
-        source = Source(stop.tasks, interrupt_id in door.raised_by_middleware, len(stop.path) > 1)
+        source = GateSource(stop.tasks, interrupt_id in door.raised_by_middleware, len(stop.path) > 1)
         if stop.is_breakpoint:
             gates.append(Gate("breakpoint", stop.path[-1], stop.interrupt, NULL_TASK_ID, source))
         elif task_id := door.root_tasks.get(interrupt_id):  # else a node kept it from the root graph

@@ -1,12 +1,12 @@
 """What is stored about a stopped thread: an approval for each of its gates, and the pause that they share."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import orjson
 
 from threadgate.auth.caller import Caller
+from threadgate.db.changes import GateSource
 from threadgate.db.pool import Database, Row
 from threadgate.project.invocation import GraphRequest
 
@@ -24,18 +24,6 @@ _COLUMNS = f"""
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
-    """Where a gate was met. It is unknown for a pause that was adopted, or stored by 0.1."""
-
-    # The namespaces of the tasks that wait at the gate, which a rejection drops.
-    tasks: Sequence[str]
-    by_middleware: bool = False
-    in_subgraph: bool = False
-    # A state edit has asked it again, so its requester is someone who may steer.
-    by_edit: bool = False
-
-
-@dataclass(frozen=True, slots=True)
 class Approval:
     approval_id: str | None
     thread_id: str
@@ -47,7 +35,7 @@ class Approval:
     interrupt_id: str
     value: Any
     response_schema: Any
-    source: Source | None
+    source: GateSource | None
     status: str
     # The thread still stands at this gate: no run has used the decision up, or moved the thread elsewhere.
     open: bool
@@ -94,7 +82,7 @@ class Pause:
 def _approval(row: Row) -> Approval:
     decoded: Row = {name: row[name] and orjson.loads(row[name]) for name in ("value", "response_schema")}
     if source := row["source"]:
-        decoded["source"] = Source(**{name: source[name] for name in Source.__slots__ if name in source})
+        decoded["source"] = GateSource(**{name: source[name] for name in GateSource.__slots__ if name in source})
     return Approval(**row | decoded)
 
 

@@ -1,13 +1,16 @@
 """Everything that a run or a state edit can write, as `commit_changes` in commit.sql reads it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NewType
 
 import orjson
 
 from threadgate.db.packing import Chunks, Rows
 
 ThreadStatus = Literal["idle", "interrupted", "error"]
+# An Authority as it is stored. Only `Authority.labels` in approvals/authority.py makes one.
+AuthorityLabels = NewType("AuthorityLabels", dict[str, Any])
 
 
 @dataclass
@@ -86,6 +89,20 @@ class KeyRow:
     created_id: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class AuditRow:
+    """One entry for `record_audit`. Make it with `observability.audit.entry`."""
+
+    tenant_id: str | None
+    user_id: str | None
+    session_id: str | None
+    thread_id: str | None
+    run_id: str | None
+    request_id: str | None
+    action: str
+    detail: dict[str, Any]
+
+
 @dataclass(frozen=True)
 class Begin:
     """A run leaves the thread's pause and uses up its decisions."""
@@ -95,19 +112,31 @@ class Begin:
     ticket_id: str | None = None
     # Unless the ticket can be spent, nothing of this happens.
     needs_ticket: bool = False
-    authority: Any = None
+    authority: AuthorityLabels | None = None
     # Someone has approved doing the work again, so its child threads may be started again too.
     repeats: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
+class GateSource:
+    """Where a gate was met. It is unknown for a pause that was adopted, or stored by 0.1."""
+
+    # The namespaces of the tasks that wait at the gate, which a rejection drops.
+    tasks: Sequence[str]
+    by_middleware: bool = False
+    in_subgraph: bool = False
+    # A state edit has asked it again, so its requester is someone who may steer.
+    by_edit: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class ApprovalRow:
     kind: str
     node: str
     interrupt_id: str
     value: bytes
     response_schema: bytes
-    source: Any
+    source: GateSource | None
     approvals_required: int
     lifetime: float | None
     webhook: str | None
@@ -122,7 +151,8 @@ class PauseRow:
     request: bytes
     sealed: bool
     ticket_id: str | None
-    edit: Any
+    # After a state edit: the node of each gate that the edit replaced, by interrupt id.
+    edit: dict[str, str] | None
     approvals: list[ApprovalRow]
 
 
@@ -198,7 +228,7 @@ class Changes:
     roll_back: bool = False
     erase: bool = False
     events: list[EventRow] = field(default_factory=list)
-    audit: list[dict[str, Any]] = field(default_factory=list)
+    audit: list[AuditRow] = field(default_factory=list)
     key: KeyRow | None = None
     usage: UsageRow | None = None
     # At most one of these three, which each end the writer's fence.

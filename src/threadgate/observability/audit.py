@@ -8,6 +8,7 @@ from typing import Any
 
 from threadgate.auth.caller import Caller
 from threadgate.db.batch import Batcher
+from threadgate.db.changes import AuditRow
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
 from threadgate.errors import Denied, Unavailable
@@ -32,9 +33,22 @@ class AuditFilter(StrictRequest):
     offset: Offset = 0
 
 
-def entry(action: str, **detail: Any) -> dict[str, Any]:
-    """Makes an entry under the current ids, for `record_audit` in the statement that makes the change."""
-    return {**current_ids().fields(), "action": action, "detail": detail}
+def entry(action: str, **detail: Any) -> AuditRow:
+    """Makes an entry under the current ids, for `record_audit` in the statement that makes the change.
+
+    To put it under other ids, use `dataclasses.replace`.
+    """
+    ids = current_ids()
+    return AuditRow(
+        tenant_id=ids.tenant_id,
+        user_id=ids.user_id,
+        session_id=ids.session_id,
+        thread_id=ids.thread_id,
+        run_id=ids.run_id,
+        request_id=ids.request_id,
+        action=action,
+        detail=detail,
+    )
 
 
 def entries(action: str, **detail: Any) -> str:
@@ -44,7 +58,7 @@ def entries(action: str, **detail: Any) -> str:
 class Audit:
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._writer: Batcher[dict[str, Any], None] = Batcher(self._write)
+        self._writer: Batcher[AuditRow, None] = Batcher(self._write)
         self._minute = 0
         self._denials: Counter[tuple[str | None, ...]] = Counter()
 
@@ -81,7 +95,7 @@ class Audit:
             wanted.model_dump() | {"tenant_id": admin.tenant_id},
         )
 
-    async def _write(self, batch: Sequence[dict[str, Any]]) -> list[None]:
+    async def _write(self, batch: Sequence[AuditRow]) -> list[None]:
         await self._db.fetch("SELECT record_audit(%(entries)s::jsonb)", {"entries": dumps(batch).decode()})
         return [None] * len(batch)
 

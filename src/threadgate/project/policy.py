@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -71,6 +71,17 @@ class GraphPolicy(_Section):
     migrations: dict[int, StateMigration] = {}
 
 
+# The keys of Limits, which the SQL function `exceeded_quota` reads.
+Quota = Literal[
+    "runs_per_minute",
+    "concurrent_runs",
+    "tokens_per_day",
+    "tenant_runs_per_minute",
+    "tenant_concurrent_runs",
+    "tenant_tokens_per_day",
+]
+
+
 class Limits(_Section):
     runs_per_minute: Count | None = None
     concurrent_runs: Count | None = None
@@ -91,6 +102,7 @@ class MemoryPolicy(_Section):
 
 
 _UNRESTRICTED = GraphPolicy()
+_QUOTAS: tuple[Quota, ...] = get_args(Quota)
 
 
 class Policy(_Section):
@@ -129,11 +141,11 @@ class Policy(_Section):
         """The graphs whose approvals this caller's roles decide."""
         return [name for name, rules in self.graphs.items() if not rules.reviewers.isdisjoint(caller.roles)]
 
-    def limits_of(self, tenant_id: str) -> dict[str, Any]:
+    def limits_of(self, tenant_id: str) -> dict[Quota, int]:
         limits = vars(self.limits)
         if tenant := self.tenants.get(tenant_id):
             limits = limits | tenant.limits.model_dump(exclude_none=True)
-        return {name: value for name, value in limits.items() if value is not None}
+        return {name: limits[name] for name in _QUOTAS if limits[name] is not None}
 
 
 def load_policy(folder: Path, graph_ids: Collection[str]) -> Policy:

@@ -1,5 +1,7 @@
 """Brings an archived thread back into the database."""
 
+import dataclasses
+
 import psycopg
 
 from threadgate.db.functions import versioned
@@ -46,7 +48,8 @@ async def restore(db: Database, archive: Archive, name: str) -> str:
             await conn.execute(
                 versioned("DELETE FROM webhook_deliveries WHERE thread_id = ANY (family_of(%(thread_id)s))"), key
             )
-            entry = audit.entry("thread_restored", owner_id=key["user_id"]) | key | {"user_id": None}
+            entry = audit.entry("thread_restored", owner_id=key["user_id"])
+            entry = dataclasses.replace(entry, tenant_id=key["tenant_id"], thread_id=key["thread_id"], user_id=None)
             await conn.execute(versioned("SELECT record_audit(%s::jsonb)"), [dumps([entry]).decode()])
     except UnreadableSnapshot as error:
         raise NotRestored(f"{name} cannot be restored: {error}.") from None

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, Literal, TypeVar
 
 from threadgate.db.batch import Batcher, in_order
-from threadgate.db.changes import GraphStamp, KeyRow, VoteRow
+from threadgate.db.changes import AuditRow, GraphStamp, KeyRow, VoteRow
 from threadgate.db.packing import Packed, as_parameters, pack
 from threadgate.db.pool import ConnectionLost, Database, Row
 from threadgate.errors import (
@@ -22,6 +22,7 @@ from threadgate.errors import (
     Unavailable,
 )
 from threadgate.logs import current_ids
+from threadgate.project.policy import Quota
 from threadgate.streams.feed import Feed
 from threadgate.threads.access import ThreadAccess
 from threadgate.worker.quotas import quota_error
@@ -67,9 +68,9 @@ class Admission:
     # How many runs may wait, and the quotas that apply.
     thread_queue: int
     tenant_queue: int
-    limits: dict[str, int] | None
+    limits: dict[Quota, int] | None
     votes: list[VoteRow]
-    audit: list[dict[str, Any]]
+    audit: list[AuditRow]
     key: KeyRow | None
     cron: CronFiring | None
     # The run's id may be in use by this same run, which is then the answer.

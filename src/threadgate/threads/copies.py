@@ -1,5 +1,7 @@
 """Copying a thread with its whole history."""
 
+import dataclasses
+
 from threadgate.db.idempotency import IdempotencyKey, key_parameter
 from threadgate.db.pool import Database
 from threadgate.encoding import dumps
@@ -10,7 +12,7 @@ from threadgate.threads.access import ThreadAccess
 
 
 async def copy_thread(db: Database, original: ThreadAccess, copy: ThreadAccess, key: IdempotencyKey | None) -> None:
-    entry = audit.entry("thread_copied", copy_id=copy.thread_id) | {"thread_id": original.thread_id}
+    entry = dataclasses.replace(audit.entry("thread_copied", copy_id=copy.thread_id), thread_id=original.thread_id)
     (row,) = await db.fetch(
         """
         WITH attempt AS MATERIALIZED (

@@ -94,13 +94,27 @@ class Recorder:
         return (settlement.values or b"{}") if settlement else None
 
     async def _finish(
-        self, status: str, error: dict[str, Any] | None, settlement: Settlement | None, **more: bool
+        self,
+        status: str,
+        error: dict[str, Any] | None,
+        settlement: Settlement | None,
+        *,
+        marks_thread_failed: bool = False,
+        delete: bool = False,
     ) -> None:
         self._saver.write_interrupts()
         checkpoint_id = settlement.checkpoint_id if settlement else None
         state = settlement.thread_state(self._services.policy) if settlement else None
-        linger = self._spec.linger_seconds
-        self._writer.changes.finish = Finish(status, error, self._feed.last_id, linger, checkpoint_id, state, **more)
+        self._writer.changes.finish = Finish(
+            status=status,
+            error=error,
+            last_event_id=self._feed.last_id,
+            linger=self._spec.linger_seconds,
+            checkpoint_id=checkpoint_id,
+            state=state,
+            marks_thread_failed=marks_thread_failed,
+            delete=delete,
+        )
         await self._writer.commit()
 
     async def _settle(self, progress: Progress, error: dict[str, Any] | None, rolled_back: bool) -> Settlement:

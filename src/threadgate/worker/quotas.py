@@ -6,13 +6,13 @@ from typing import Any
 from threadgate.db.pool import Database
 from threadgate.encoding import dumps
 from threadgate.errors import QuotaExceeded
-from threadgate.project.policy import Policy
+from threadgate.project.policy import Policy, Quota
 from threadgate.worker.spec import RunSpec
 
 _LONGEST_PAUSE_SECONDS = 5
 
 
-def quotas_for(policy: Policy, spec: RunSpec, *, tokens_only: bool) -> dict[str, int]:
+def quotas_for(policy: Policy, spec: RunSpec, *, tokens_only: bool) -> dict[Quota, int]:
     if any(decision.drops for decision in spec.decisions):
         return {}  # refusing work must not wait for a quota
     limits = policy.limits_of(spec.caller.tenant_id)

@@ -52,7 +52,7 @@ class Runner:
             await until_available(self._leave_queue)
         approves = any(decision.status == "approved" for decision in spec.decisions)
         use = spec.invocation(spec.caller.user_id if approves else None)
-        async with services.graphs.open(spec.graph_id, use, "threads.create_run", self._saver) as graph:
+        async with services.graphs.open(spec.graph_id, use, "threads.create_run", self._saver, patient=True) as graph:
             if services.planner.may_have_drifted(spec, attempt.thread_stamp):
                 await until_available(lambda: services.planner.check_drift(spec, graph, self._saver.writer))
             if attempt.attempt > 1 and (outcome := await self._take_over(graph)):

@@ -19,6 +19,19 @@ from threadgate.project.invocation import GraphRequest, Invocation
 # The version of the JSON in `runs.kwargs` and `runs.private`. Raise it when an earlier release would misread a run: a
 # replica claims only the formats that it knows.
 FORMAT = 2
+# The fields of RunSpec that are stored in `runs.private`. Each of the others has a column of its own.
+PRIVATE_FIELDS = (
+    "caller",
+    "request_id",
+    "request",
+    "decisions",
+    "edit_ticket_id",
+    "answers_after_edit",
+    "inherited",
+    "parents",
+    "linger_seconds",
+    "traceparent",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +56,7 @@ class RunSpec:
     thread_id: str
     metadata: dict[str, Any]
     kwargs: Kwargs
-    # The rest is never shown, and is erased when the run ends.
+    # The rest are the PRIVATE_FIELDS, which are never shown, and are erased when the run ends.
     caller: Caller
     request_id: str | None
     # Whom the graph works for: the caller or, after a decision, the requester.
@@ -72,7 +85,7 @@ class RunSpec:
         return cls(str(row["run_id"]), row["thread_id"], row["metadata"], kwargs, **private)
 
     def private_json(self) -> bytes:
-        private = {name: getattr(self, name) for name in _PRIVATE}
+        private = {name: getattr(self, name) for name in PRIVATE_FIELDS}
         return dumps(private | {"inherited": self.inherited and self.inherited.labels()})
 
     @property
@@ -134,9 +147,6 @@ class RunSpec:
             private=self.request.private_values(),
             traceparent=self.traceparent,
         )
-
-
-_PRIVATE = RunSpec.__slots__[RunSpec.__slots__.index("caller") :]
 
 
 def _from_format_1(row: Row, kwargs: Kwargs, private: dict[str, Any]) -> dict[str, Any]:

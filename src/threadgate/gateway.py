@@ -93,7 +93,7 @@ class Gateway:
             self.approvals,
             planner,
             self.drift,
-            lambda run: RunHost(run, self.checkpoints, self.children),
+            lambda run, waits: RunHost(run, waits, self.checkpoints, self.children),
         )
         self.worker = Worker(db, services, self.event_log)
         allowlist = Allowlist(settings, manifest, policy)

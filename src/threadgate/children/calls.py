@@ -27,7 +27,7 @@ from threadgate.runs.models import RunRequest
 from threadgate.runs.submission import RunSubmitter
 from threadgate.threads.access import AccessControl
 from threadgate.threads.state import States
-from threadgate.worker.handle import RunHandle
+from threadgate.worker.handle import ChildWaits, RunHandle
 
 # How long a parent holds its slot for a child that has none.
 _PATIENCE_SECONDS = 1.5
@@ -61,14 +61,20 @@ class Children:
         return str(row["thread_id"])
 
     async def run(
-        self, parent: RunHandle, thread_id: str, call: Call, before_start: Callable[[], Awaitable[None]]
+        self,
+        parent: RunHandle,
+        waits: ChildWaits,
+        thread_id: str,
+        call: Call,
+        before_start: Callable[[], Awaitable[None]],
     ) -> tuple[str, Authority | None]:
         """The checkpoint at which the child finished, and the authority of the decisions that it took to get there.
 
-        `before_start` is awaited before each new run of the child, and may raise to prevent it.
+        `before_start` is awaited before each new run of the child, and may raise to prevent it. If the child
+        takes long, it is added to `waits`, and the node is stopped.
         """
-        if thread_id in parent.awaited.values():
-            _park(parent, thread_id)  # an earlier call waits for it, and new input would replace what that asked
+        if waits.has_thread(thread_id):
+            _park(waits, thread_id)  # an earlier call waits for it, and new input would replace what that asked
         # The same call always names the same run, so a replay finds it and starts no other.
         first = uuid.uuid5(uuid.UUID(thread_id), call.id)
         child = await self._status(thread_id, first)
@@ -85,7 +91,7 @@ class Children:
             if (await self._status(thread_id, again))["started_by"] is None:
                 await before_start()
                 await self._start(parent, thread_id, again, call, input_of=first if child["needs_input"] else None)
-        child = await self._settled(parent, thread_id, first)
+        child = await self._settled(parent, waits, thread_id, first)
         if child["failure"]:
             raise ChildFailed(thread_id, child["failure"])
         authority = Authority.from_labels(child["labels"])
@@ -129,14 +135,14 @@ class Children:
         finally:
             await asyncio.wait([starting])  # a cancel must find the child, so it waits for its row
 
-    async def _settled(self, parent: RunHandle, thread_id: str, first: uuid.UUID) -> Row:
+    async def _settled(self, parent: RunHandle, waits: ChildWaits, thread_id: str, first: uuid.UUID) -> Row:
         patient_until = time.monotonic() + _PATIENCE_SECONDS
         while (child := await self._status(thread_id, first))["unsettled"]:
             parent.writer.check()
             if child["running"]:
                 patient_until = time.monotonic() + _PATIENCE_SECONDS
             if not child["open_run"] or parent.watchdog.control.drain_requested or time.monotonic() > patient_until:
-                _park(parent, thread_id)
+                _park(waits, thread_id)
             with suppress(ShuttingDown):
                 async with aclosing(self._follower.events(parent.spec.caller, child["open_run"], NO_EVENTS)) as ticks:
                     await anext(ticks, None)
@@ -165,8 +171,7 @@ def _caller(parent: RunHandle) -> Caller:
     )
 
 
-def _park(parent: RunHandle, thread_id: str) -> NoReturn:
+def _park(waits: ChildWaits, thread_id: str) -> NoReturn:
     """As an interrupt, so that the other nodes of the step finish first. It is never stored."""
-    interrupt_id = uuid.UUID(thread_id).hex
-    parent.awaited[interrupt_id] = thread_id
+    interrupt_id = waits.add(thread_id)
     raise GraphInterrupt([Interrupt({"type": "child_thread", "thread_id": thread_id}, interrupt_id)])

@@ -14,14 +14,15 @@ from threadgate.errors import NeedsCheckpoints, OutcomeUnknown, UnstorableValue
 from threadgate.graph.host import Call, ChildFailed, Effect
 from threadgate.langgraph_adapter.door import NotApproved
 from threadgate.logs import current_ids
-from threadgate.worker.handle import RunHandle
+from threadgate.worker.handle import ChildWaits, RunHandle
 
 T = TypeVar("T")
 
 
 class RunHost:
-    def __init__(self, run: RunHandle, checkpoints: Checkpoints, children: Children) -> None:
-        self._run, self._db, self._serde, self._children = run, checkpoints.db, checkpoints.serde, children
+    def __init__(self, run: RunHandle, waits: ChildWaits, checkpoints: Checkpoints, children: Children) -> None:
+        self._run, self._waits, self._children = run, waits, children
+        self._db, self._serde = checkpoints.db, checkpoints.serde
         self._loop = asyncio.get_running_loop()
         self._calls: dict[str, tuple[object, int]] = {}
         self._started: set[str] = set()
@@ -89,7 +90,7 @@ class RunHost:
                 effect = dataclasses.replace(effect, tries=effect.tries + 1, in_doubt=True)
                 await self._write(effect_id, effect)
 
-        checkpoint_id, authority = await self._children.run(self._run, thread_id, call, hand_down_once)
+        checkpoint_id, authority = await self._children.run(self._run, self._waits, thread_id, call, hand_down_once)
         if authority:
             door.take_on(authority)
         result = [thread_id, checkpoint_id, *["approved"] * bool(authority)]

@@ -59,6 +59,7 @@ class Door(ABC):
         # The namespaces of the tasks that are running, by id, and for each async subgraph the task that called it.
         self.running: dict[str, str] = {}
         self.open_subgraphs: dict[int, str] = {}
+        # Whether any graph or subgraph has stopped early for a hand-over, and the root graph's rejected nodes.
         self.drained = False
         self.rejected_nodes: frozenset[str] = frozenset()
         _DOORS_BY_SAVER[id(saver)] = self

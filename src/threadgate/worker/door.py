@@ -26,7 +26,10 @@ class RunDoor(Door):
         self._passes_all, self._passes, self._rejects = plan.passes_all, plan.passes, plan.rejects
         self._may_lag = spec.kwargs.durability == "async"
         self._is_gated = bool(plan.authority or spec.decisions)
-        saver.carry(plan.authority.labels() if plan.authority else {})
+
+    def hand_authority_to_saver(self) -> None:
+        """From here on, what the saver stores bears the run's present authority, or none."""
+        self._saver.carry(self.authority.labels() if self.authority else {})
 
     async def enter(self, configurable: dict[str, Any]) -> None:
         if not self._is_open():
@@ -51,7 +54,7 @@ class RunDoor(Door):
     def step_finished(self, messages: Any) -> None:
         if self.authority and self.authority.has_ended(messages):
             self.authority = None
-            self._saver.carry({})
+            self.hand_authority_to_saver()
 
     def passes(self, breakpoint_id: str) -> bool:
         return self._passes_all or breakpoint_id in self._passes
@@ -66,7 +69,7 @@ class RunDoor(Door):
         """A child thread's approval covers what its parent does next. This is stored with the next commit."""
         self.authority = both = combined([self.authority, authority]) or authority
         self.approved_by, self._is_gated = both.approved_by, True
-        self._saver.carry(both.labels())
+        self.hand_authority_to_saver()
         self._saver.mark_checkpoint()
         self._saver.writer.changes.begin = Begin(authority=both.labels())
 

@@ -1,6 +1,7 @@
 """One call of the graph's `astream`, behind the run's door."""
 
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -17,9 +18,9 @@ from threadgate.project.graphs import Graph
 from threadgate.project.invocation import client_keys
 from threadgate.streams.feed import Feed
 from threadgate.worker.door import RunDoor
-from threadgate.worker.handle import RunHandle
+from threadgate.worker.handle import ChildWaits, RunHandle
 from threadgate.worker.observer import Observer
-from threadgate.worker.outcomes import HandedOver, WaitingForChildren
+from threadgate.worker.outcomes import HandedOver, Progress, WaitingForChildren
 from threadgate.worker.publisher import Publisher, StreamEnd
 from threadgate.worker.services import RunServices
 from threadgate.worker.spec import RunSpec
@@ -36,24 +37,40 @@ class AttemptIO:
     watchdog: Watchdog
 
 
+@dataclass(frozen=True, slots=True)
+class CallResult:
+    """How the graph stood when it finished or paused by itself."""
+
+    end: StreamEnd
+    # The gates that it has paused at.
+    gates: Sequence[Gate]
+    # The root graph's nodes that have been rejected in this turn.
+    rejected_nodes: frozenset[str]
+    # Whether it is still inside approved work.
+    has_authority: bool
+
+
 class GraphCall:
+    """Calls the graph once, and turns what its door has seen into a result."""
+
     def __init__(self, services: RunServices, spec: RunSpec, plan: Plan, io: AttemptIO) -> None:
         self._services, self._spec, self._io = services, spec, io
-        self.door = RunDoor(spec, plan, io.saver, io.watchdog)
+        self._door, self._waits = RunDoor(spec, plan, io.saver, io.watchdog), ChildWaits()
         keeps_checkpoints = spec.kwargs.durability != "exit" or plan.authority is not None
-        self._handle = RunHandle(spec, io.saver.writer, io.watchdog, self.door, keeps_checkpoints, plan.answers, {})
+        self._handle = RunHandle(spec, io.saver.writer, io.watchdog, self._door, keeps_checkpoints, plan.answers)
 
-    def gates(self) -> list[Gate]:
-        """The gates that the graph has met so far. A node that waits for its child has met none."""
-        questions = self._services.policy.graph(self._spec.graph_id).questions
-        return [gate for gate in gates_met(self.door, questions) if gate.interrupt.id not in self._handle.awaited]
+    def progress(self) -> Progress:
+        """How far the graph has come, for a call that fails or is stopped, and so has no result."""
+        authority = self._door.authority
+        return Progress(begun=True, held_authority=authority is not None and authority.own, gates=self._gates())
 
     async def run(
         self, graph: Graph, graph_input: Any, address: dict[str, Any] | None, *, repeats: bool
-    ) -> StreamEnd | HandedOver | WaitingForChildren:
+    ) -> CallResult | HandedOver | WaitingForChildren:
         """Run from the checkpoint at `address`, or from the newest. `repeats` is explained at Publisher."""
-        io, door = self._io, self.door
-        set_host(self._services.host_for(self._handle))
+        io, door = self._io, self._door
+        door.hand_authority_to_saver()
+        set_host(self._services.host_for(self._handle, self._waits))
         current_door.set(door)
         backlog = self._services.settings.max_event_backlog_bytes
         publisher = Publisher(io.feed, io.saver, self._spec, backlog, repeats)
@@ -67,10 +84,16 @@ class GraphCall:
             end = StreamEnd(paused=True, not_approved=True)
         if io.saver.failure:
             raise io.saver.failure
-        if children := [thread_id for key, thread_id in self._handle.awaited.items() if key in door.root_tasks]:
+        if children := self._waits.threads_of(door.root_tasks):
             return WaitingForChildren(children)  # the step's other interrupts are raised again when it goes on
-        # LangGraph lets an interrupt hide that a subgraph beside it has stopped early.
-        return HandedOver() if door.drained else end
+        if door.drained:
+            return HandedOver()  # LangGraph lets an interrupt hide that a subgraph beside it has stopped early
+        return CallResult(end, self._gates() if end.paused else (), door.rejected_nodes, door.authority is not None)
+
+    def _gates(self) -> list[Gate]:
+        """The gates that the graph has met so far. A node that waits for its child has met none."""
+        questions = self._services.policy.graph(self._spec.graph_id).questions
+        return [gate for gate in gates_met(self._door, questions) if not self._waits.has_interrupt(gate.interrupt.id)]
 
     async def _stream(
         self, graph: Graph, publisher: Publisher, graph_input: Any, address: dict[str, Any] | None
@@ -78,7 +101,7 @@ class GraphCall:
         spec, request, most = self._spec, self._spec.request, self._services.settings.max_steps
         own_limit = (graph.config or {}).get("recursion_limit", most)
         step_limit = min(most, own_limit, request.config.get("recursion_limit", own_limit))
-        use = spec.invocation(self.door.approved_by)
+        use = spec.invocation(self._door.approved_by)
         config = request.config | {
             # The name and id of the root of a trace, and of `events`.
             "run_name": request.config.get("run_name", spec.graph_id),

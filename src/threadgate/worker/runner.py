@@ -1,5 +1,6 @@
 """One attempt's work: plan the run under its fence, use up its decisions, call the graph, and return the outcome."""
 
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from threadgate.approvals.edits import decide_after_edit
@@ -16,7 +17,7 @@ from threadgate.errors import Blocked, ThreadNotFound
 from threadgate.observability import audit
 from threadgate.project.graphs import Graph
 from threadgate.threads.access import ThreadAccess
-from threadgate.worker.graph_call import AttemptIO, GraphCall
+from threadgate.worker.graph_call import AttemptIO, CallResult, GraphCall
 from threadgate.worker.graph_input import command_for, input_after
 from threadgate.worker.outcomes import Outcome, Progress, Settled
 from threadgate.worker.planner import is_valid_anywhere, without_ticket
@@ -42,8 +43,7 @@ class Runner:
         """How far the run has come, for when it fails or is stopped."""
         if self._call is None:
             return Progress(self._begun, self._attempt.authority is not None)
-        authority = self._call.door.authority
-        return Progress(True, authority is not None and authority.own, self._call.gates())
+        return self._call.progress()
 
     async def run(self) -> Outcome:
         """Raises whatever refuses or fails the run."""
@@ -168,15 +168,16 @@ class Runner:
         """`editor` is the caller, if they have answers for the gates that an edit replaced."""
         spec, saver = self._spec, self._saver
         call = self._call = GraphCall(self._services, spec, plan, self._io)
-        end = await call.run(graph, graph_input, address, repeats=repeats)
-        if not isinstance(end, StreamEnd):
-            return end
-        if editor and start and end.paused and (answered := await self._answer_edit(editor, plan, call.gates(), start)):
+        result = await call.run(graph, graph_input, address, repeats=repeats)
+        if not isinstance(result, CallResult):
+            return result
+        end = result.end
+        if editor and start and end.paused and (answered := await self._answer_edit(editor, plan, result.gates, start)):
             return await self._call_graph(
                 graph, answered, command_for(spec, answered, answers_only=True), None, start, repeats=True
             )
-        if call.door.rejected_nodes and not end.paused:
-            return await self._leave(graph, plan, start)
+        if result.rejected_nodes and not end.paused:
+            return await self._leave(graph, plan, start, result.rejected_nodes)
         saver.seal()
         if end.saw_values and not end.paused:
             return Settled(
@@ -185,18 +186,19 @@ class Runner:
         saver.mark_checkpoint()
         async with self._services.open_last_writer(spec, saver, graph) as last_writer:
             position = await locate(last_writer, spec.thread_id)
-        gates, has_authority = call.gates() if end.paused else [], call.door.authority is not None
         settlement = pause_at(
             position,
             spec.request,
-            gates,
-            has_authority=has_authority,
+            result.gates,
+            has_authority=result.has_authority,
             not_approved=end.not_approved,
             in_child=bool(spec.parents),
         )
         return self._settled(settlement, end)
 
-    async def _answer_edit(self, access: ThreadAccess, plan: Plan, gates: list[Gate], start: Position) -> Plan | None:
+    async def _answer_edit(
+        self, access: ThreadAccess, plan: Plan, gates: Sequence[Gate], start: Position
+    ) -> Plan | None:
         """The graph has asked again, with the edited values. Record that, and the caller's answer to it."""
         spec, policy, writer = self._spec, self._services.policy, self._saver.writer
         if self._saver.newest_id != start.checkpoint_id:
@@ -215,10 +217,12 @@ class Runner:
         await writer.commit()
         return answered
 
-    async def _leave(self, graph: Graph, plan: Plan, start: Position | None = None) -> Settled:
+    async def _leave(
+        self, graph: Graph, plan: Plan, start: Position | None = None, rejected_nodes: Collection[str] = ()
+    ) -> Settled:
         """`start` is where the run began, if it has carried the other branches on after a rejection."""
         rejected = {approval.node for decision, approval in plan.decided if decision.status == "rejected"}
-        rejected |= self._call.door.rejected_nodes if self._call else set()
+        rejected.update(rejected_nodes)
         async with self._services.open_last_writer(self._spec, self._saver, graph) as last_writer:
             position = await locate(last_writer, self._spec.thread_id)
             if position and (position.has_work_of_any_graph or position.has_open_tool_calls):

@@ -17,7 +17,7 @@ from threadgate.settings import Settings
 from threadgate.state_migration.guard import DriftGuard
 from threadgate.threads.access import AccessControl
 from threadgate.threads.state import config_at
-from threadgate.worker.handle import RunHandle
+from threadgate.worker.handle import ChildWaits, RunHandle
 from threadgate.worker.planner import Planner
 from threadgate.worker.spec import RunSpec
 from threadgate.worker.turnstile import Turnstile
@@ -35,7 +35,7 @@ class RunServices:
     approvals: Approvals
     planner: Planner
     drift: DriftGuard
-    host_for: Callable[[RunHandle], Host]
+    host_for: Callable[[RunHandle, ChildWaits], Host]
     turnstile: Turnstile = field(default_factory=Turnstile)
 
     async def cancel_children(self, writer: ThreadWriter) -> None:

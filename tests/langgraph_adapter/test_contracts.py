@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import operator
 import re
 import subprocess
 import sys
@@ -19,14 +20,16 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel._loop import PregelLoop
+from langgraph.pregel.remote import RemoteGraph
 from langgraph.store.postgres.aio import AsyncPostgresStore
-from langgraph.types import Overwrite, RetryPolicy, interrupt
+from langgraph.types import Command, Overwrite, RetryPolicy, interrupt
 
 import threadgate.gateway
 from threadgate.checkpoints import messages
-from threadgate.langgraph_adapter import assumptions, internals, tool_node
+from threadgate.langgraph_adapter import assumptions, edges, internals, tool_node
 from threadgate.langgraph_adapter.loops import _GatedLoop
 from threadgate.langgraph_adapter.postgres import ExactStore, StockSaver, StockStore
+from threadgate.langgraph_adapter.remote import answers_of_resumed_parent
 from threadgate.langgraph_adapter.tasks import MIDDLEWARE_MODULE
 from threadgate.langgraph_adapter.topology import nodes_behind
 
@@ -133,6 +136,46 @@ def test_a_state_with_no_keys_has_the_root_channel():
     assert internals.ROOT_CHANNEL in StateGraph(list).channels
 
 
+async def test_an_edge_can_be_redirected_and_can_keep_a_hidden_key():
+    """A guarded loop would not end, or would lose its count."""
+    seen = []
+
+    def choose(state):
+        return "again"
+
+    def change(choice, config):
+        seen.append(edges.read_from_edge(config, "hidden"))
+        edges.write_from_edge(config, "hidden", [choice])
+        return choice if len(seen[-1]) < 2 else "leave"
+
+    builder = StateGraph(State).add_node("a", lambda state: {"n": state["n"] + 1}).add_node("b", lambda state: None)
+    builder.add_edge(START, "a").add_conditional_edges("a", choose, {"again": "a"})
+    [edge] = edges.conditional_edges(builder, "a")
+    assert (edge.name, edge.ends, edges.conditional_edges(builder, "b")) == ("choose", {"again": "a"}, [])
+    edges.add_hidden_key(builder, "hidden", list, operator.add)
+    assert edges.has_key(builder, "hidden", reduced_by=operator.add)
+    assert not edges.has_key(builder, "n", reduced_by=operator.add)
+    edge.redirect("changed", change, edge.ends | {"leave": "b"})
+    graph = builder.compile()
+    assert (edge.name, graph.invoke({"n": 0}), await graph.ainvoke({"n": 0})) == ("changed", {"n": 3}, {"n": 3})
+    assert seen == [[], ["again"], ["again", "again"]] * 2
+
+
+def test_a_remote_graph_sends_the_answers_that_its_parent_was_resumed_with():
+    """A remote graph's interrupt could not be answered through its parent."""
+    remote, sent = RemoteGraph("remote", client=object(), sync_client=object()), []
+
+    def node(state, config):
+        wire = remote._sanitize_config(config)
+        sent.append(answers_of_resumed_parent(wire["configurable"], wire["metadata"]))
+        interrupt("?")
+
+    parent = one_node(node)
+    [asked] = parent.invoke({}, CONFIG)["__interrupt__"]
+    parent.invoke(Command(resume={asked.id: "yes"}), CONFIG)
+    assert sent == [{}, {asked.id: "yes"}]
+
+
 def test_a_langgraph_without_the_door_stops_start_up(new_database, project, gateway):
     """Here LangGraph takes the replacement of its task runner, and goes on using its own."""
     program = (
@@ -162,6 +205,13 @@ def private_names(tree):
             yield from re.findall(
                 "^(?:branch:|join:|graph:step|__pregel|__root__|__resume__|counters_since)", node.value
             )
+
+
+@pytest.mark.parametrize(
+    "line", ["import langgraph.pregel._x", "from langgraph.pregel import _x", "from langgraph.pregel._x import y"]
+)
+def test_a_private_module_is_noticed_though_no_list_names_it(line):
+    assert list(private_names(ast.parse(line)))
 
 
 def test_only_the_adapter_names_private_parts():

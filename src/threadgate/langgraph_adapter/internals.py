@@ -5,9 +5,7 @@ from typing import Any
 
 from langgraph._internal._config import recast_checkpoint_ns
 from langgraph._internal._constants import (
-    CONFIG_KEY_READ,
     CONFIG_KEY_RESUME_MAP,
-    CONFIG_KEY_RESUMING,
     CONFIG_KEY_SEND,
     ERROR,
     INPUT,
@@ -18,7 +16,6 @@ from langgraph._internal._constants import (
     RETURN,
     TASKS,
 )
-from langgraph._internal._runnable import RunnableCallable
 from langgraph._internal._serde import build_serde_allowlist
 from langgraph._internal._typing import MISSING
 from langgraph.channels.binop import _get_overwrite as get_overwrite
@@ -31,9 +28,7 @@ from langgraph_sdk.runtime import _ReadRuntime as ReadRuntime
 
 __all__ = [
     "CHECKPOINT_METADATA_KEYS",
-    "CONFIG_KEY_READ",
     "CONFIG_KEY_RESUME_MAP",
-    "CONFIG_KEY_RESUMING",
     "CONFIG_KEY_SEND",
     "DELTA_COUNTERS",
     "ERROR",
@@ -50,7 +45,6 @@ __all__ = [
     "DeltaSnapshot",
     "ExecutionRuntime",
     "ReadRuntime",
-    "RunnableCallable",
     "build_serde_allowlist",
     "get_overwrite",
     "object_loader",

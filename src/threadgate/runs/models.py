@@ -7,7 +7,7 @@ import orjson
 from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_validator
 
 from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, StrictRequest, Text, field_of
-from threadgate.langgraph_adapter.internals import CONFIG_KEY_RESUME_MAP, CONFIG_KEY_RESUMING
+from threadgate.langgraph_adapter.remote import answers_of_resumed_parent
 from threadgate.project.invocation import ConfigRequest
 from threadgate.threads.models import AtCheckpoint, RunError
 
@@ -67,11 +67,9 @@ class RunRequest(AtCheckpoint):
 
     def answers_from_parent(self) -> dict[str, Any]:
         """A RemoteGraph whose parent is resumed sends its input again, with the parent's answers in the config."""
-        if not (self.config and "langgraph_checkpoint_ns" in (self.config.metadata or {})) or self.command:
+        if self.config is None or self.command:
             return {}
-        given = self.config.configurable
-        answers = given.get(CONFIG_KEY_RESUMING) and given.get(CONFIG_KEY_RESUME_MAP)
-        return answers if isinstance(answers, dict) else {}
+        return answers_of_resumed_parent(self.config.configurable, self.config.metadata or {})
 
 
 class BatchedRun(RunRequest):

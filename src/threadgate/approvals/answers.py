@@ -8,7 +8,7 @@ import jsonschema
 import referencing
 from referencing.exceptions import Unresolvable
 
-from threadgate.approvals.records import Approval
+from threadgate.approvals.records import ApprovalRecord
 from threadgate.db.changes import GateSource
 from threadgate.errors import InvalidRequest
 
@@ -24,15 +24,15 @@ def is_tool_review(source: GateSource | None, node: str, asked: Any, response_sc
     return per_call or (node.startswith("HumanInTheLoopMiddleware") and isinstance(asked, dict))
 
 
-def reviews_tools(approval: Approval) -> bool:
+def reviews_tools(approval: ApprovalRecord) -> bool:
     return is_tool_review(approval.source, approval.node, approval.value, approval.response_schema)
 
 
-def approving(approval: Approval) -> Any:
+def approving(approval: ApprovalRecord) -> Any:
     return _for_each_call(approval.value, {"type": "approve"}) if reviews_tools(approval) else True
 
 
-def rejecting(approval: Approval, comment: str | None) -> Any:
+def rejecting(approval: ApprovalRecord, comment: str | None) -> Any:
     """The middleware's reject decision. None if the node has no way to be told."""
     if not reviews_tools(approval):
         return None
@@ -40,7 +40,7 @@ def rejecting(approval: Approval, comment: str | None) -> Any:
     return None if misfit(approval, answer) else answer
 
 
-def means_no(approval: Approval, answer: Any) -> bool:
+def means_no(approval: ApprovalRecord, answer: Any) -> bool:
     to_middleware = reviews_tools(approval)
     if to_middleware and "action_requests" not in approval.value and isinstance(answer, dict) and "type" in answer:
         answer = [answer]  # asked about one call, the middleware reads this `type` and no other key
@@ -56,12 +56,12 @@ def is_no(answer: Any, *, to_middleware: bool = False) -> bool:
     return all(isinstance(part, dict) and part.get("type") in refusals for part in parts)
 
 
-def check_fit(approval: Approval, answer: Any) -> None:
+def check_fit(approval: ApprovalRecord, answer: Any) -> None:
     if reason := misfit(approval, answer):
         raise InvalidRequest(f"The value does not fit what {approval.node} asked for: {reason}")
 
 
-def misfit(approval: Approval, answer: Any) -> str | None:
+def misfit(approval: ApprovalRecord, answer: Any) -> str | None:
     if not approval.is_asked_by_node:
         no_node = "no node would see this answer. To refuse, reject it at /approvals/{id}/decision."
         return no_node if means_no(approval, answer) else None

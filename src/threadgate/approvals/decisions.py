@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 
 from threadgate.approvals import answers
 from threadgate.approvals.quorum import Proposal, most_people_required, needs_other_people, people_required
-from threadgate.approvals.records import Approval
+from threadgate.approvals.records import ApprovalRecord
 from threadgate.auth.caller import Permission
 from threadgate.db.changes import AuditRow, VoteRow
 from threadgate.errors import ApprovalClosed, DecisionUnclear, Denied, NotAllowed, NothingToResume
@@ -49,9 +49,16 @@ class Decision:
 
     def vote(self, user_id: str, rules: GraphPolicy) -> VoteRow:
         answer = orjson.dumps(self.answer, option=orjson.OPT_SORT_KEYS)  # so that equal answers are equal bytes
-        kept = needs_other_people(rules) and self.status != "answered"
+        outlives_thread = needs_other_people(rules) and self.status != "answered"
         return VoteRow(
-            self.interrupt_id, self.approval_id, user_id, self.status, answer, self.comment, self.required, kept
+            self.interrupt_id,
+            self.approval_id,
+            user_id,
+            self.status,
+            answer,
+            self.comment,
+            self.required,
+            outlives_thread,
         )
 
     def audit_entry(self, graph_id: str, run_id: str) -> AuditRow:
@@ -65,7 +72,7 @@ def named_interrupts(resume: Any) -> list[str]:
     return [key for key in resume if _INTERRUPT_ID.fullmatch(key)] if isinstance(resume, dict) else []
 
 
-def require_decider(access: ThreadAccess, policy: Policy, approval: Approval) -> None:
+def require_decider(access: ThreadAccess, policy: Policy, approval: ApprovalRecord) -> None:
     if approval.is_question:
         access.require(Permission.RESUME)
     elif _is_own_edit(access, approval):
@@ -75,7 +82,7 @@ def require_decider(access: ThreadAccess, policy: Policy, approval: Approval) ->
 
 
 def require_steering(
-    access: ThreadAccess, policy: Policy, graph_ids: Iterable[str | None], records: Iterable[Approval]
+    access: ThreadAccess, policy: Policy, graph_ids: Iterable[str | None], records: Iterable[ApprovalRecord]
 ) -> None:
     """Steering can step around any gate of these graphs, so it takes what deciding the strictest of them takes."""
     access.require(Permission.APPROVE)  # a reviewer who has no grant decides, but does not steer
@@ -101,7 +108,7 @@ def may_steer(access: ThreadAccess, policy: Policy, graph_id: str | None) -> boo
     return True
 
 
-def _is_own_edit(access: ThreadAccess, approval: Approval) -> bool:
+def _is_own_edit(access: ThreadAccess, approval: ApprovalRecord) -> bool:
     return bool(approval.source and approval.source.by_edit) and approval.requested_by == access.caller.user_id
 
 
@@ -118,7 +125,7 @@ def _require_entitled(access: ThreadAccess, policy: Policy, graph_id: str | None
 
 
 def decide(
-    access: ThreadAccess, policy: Policy, approval: Approval, requester: User | None, request: DecisionRequest
+    access: ThreadAccess, policy: Policy, approval: ApprovalRecord, requester: User | None, request: DecisionRequest
 ) -> Decision:
     """Check that the caller may decide this approval, and work out what their request means. It stores nothing.
 
@@ -152,7 +159,7 @@ def decide(
 
 
 def decide_with(
-    access: ThreadAccess, policy: Policy, approval: Approval, requester: User | None, answer: Any
+    access: ThreadAccess, policy: Policy, approval: ApprovalRecord, requester: User | None, answer: Any
 ) -> Decision:
     """`decide`, for a bare answer such as `command.resume` carries."""
     return decide(
@@ -161,7 +168,7 @@ def decide_with(
 
 
 def decide_by_resume(
-    access: ThreadAccess, policy: Policy, records: list[Approval], requester: User | None, resume: Any
+    access: ThreadAccess, policy: Policy, records: list[ApprovalRecord], requester: User | None, resume: Any
 ) -> list[Decision]:
     """The decisions in `command.resume`: answers by interrupt id, or one answer to the caller's only request."""
     pending = {approval.interrupt_id: approval for approval in records if approval.is_pending}
@@ -183,7 +190,7 @@ def decide_by_resume(
     ]
 
 
-def undecided_blocker(records: Iterable[Approval], decisions: Iterable[Decision]) -> Approval | None:
+def undecided_blocker(records: Iterable[ApprovalRecord], decisions: Iterable[Decision]) -> ApprovalRecord | None:
     """An approval that holds the whole thread, and that these decisions leave undecided."""
     decided = {decision.interrupt_id for decision in decisions}
     return next(

@@ -14,7 +14,7 @@ import orjson
 from threadgate.approvals.decisions import decide_with, named_interrupts
 from threadgate.approvals.gates import Gate, retry_gate, unexplained_gate
 from threadgate.approvals.position import Position
-from threadgate.approvals.records import Approval, Pause
+from threadgate.approvals.records import ApprovalRecord, Pause
 from threadgate.approvals.rules import Plan, granted
 from threadgate.approvals.settling import Settlement, new_pause
 from threadgate.db.changes import GateSource
@@ -26,7 +26,7 @@ from threadgate.threads.access import ThreadAccess
 
 
 def settle_edit(
-    position: Position, editor: GraphRequest, earlier: Pause | None, replaced: list[Approval]
+    position: Position, editor: GraphRequest, earlier: Pause | None, replaced: list[ApprovalRecord]
 ) -> Settlement:
     """Where an edit that steers leaves the thread. `replaced` are the approvals that were open before it."""
     if not position.has_work:
@@ -78,8 +78,8 @@ def decide_after_edit(
     return dataclasses.replace(plan, authority=granted(access, decided, plan.authority), decided=decided).passing(())
 
 
-def _unrecorded(gate: Gate, access: ThreadAccess, request: GraphRequest, start: Position) -> Approval:
-    return Approval(
+def _unrecorded(gate: Gate, access: ThreadAccess, request: GraphRequest, start: Position) -> ApprovalRecord:
+    return ApprovalRecord(
         approval_id=None,
         thread_id=access.thread_id,
         graph_id=request.graph_id,

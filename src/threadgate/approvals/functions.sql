@@ -53,7 +53,7 @@ BEGIN
     INSERT INTO pauses (thread_id, tenant_id, user_id, graph_id, assistant_id, checkpoint_id, request, sealed, ticket_id, edit)
     VALUES (
         thread.thread_id, thread.tenant_id, pause ->> 'user_id', pause ->> 'graph_id', (pause ->> 'assistant_id')::uuid,
-        pause ->> 'checkpoint_id', slice(payload, pause -> 'request'), (pause -> 'sealed')::boolean,
+        pause ->> 'checkpoint_id', slice(payload, pause -> 'request'), (pause -> 'pins_config')::boolean,
         (pause ->> 'ticket_id')::uuid, nullif(pause -> 'edit', 'null')
     );
     PERFORM open_approvals(thread, run, pause, payload);
@@ -86,7 +86,7 @@ BEGIN
         agreed := approval.decision_value IS NOT DISTINCT FROM answer;
         voters := CASE WHEN vote ->> 'status' <> 'approved' THEN approval.approved_by
             WHEN agreed THEN approval.approved_by || (vote ->> 'user_id') ELSE ARRAY[vote ->> 'user_id'] END;
-        UPDATE approvals SET approved_by = voters, decision_value = answer, kept = (vote -> 'kept')::boolean,
+        UPDATE approvals SET approved_by = voters, decision_value = answer, kept = (vote -> 'outlives_thread')::boolean,
             comment = nullif(concat_ws(E'\n', CASE WHEN agreed THEN comment END, vote ->> 'comment'), ''),
             approvals_required = CASE WHEN vote ->> 'status' = 'approved' THEN (vote -> 'required')::integer
                 ELSE approvals_required END
@@ -123,7 +123,7 @@ BEGIN
     IF (step -> 'supersede')::boolean THEN
         PERFORM close_approvals(thread, NULL);
     END IF;
-    IF (step -> 'repeats')::boolean THEN
+    IF (step -> 'approved_retry')::boolean THEN
         UPDATE effects SET in_doubt = false WHERE thread_id = ANY (family_of(thread)) AND starts_with(effect_id, 'child:');
     END IF;
     DELETE FROM pauses WHERE thread_id = thread AND run IS NULL;  -- what an edit has changed is nobody's request

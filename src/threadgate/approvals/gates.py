@@ -8,7 +8,7 @@ from langgraph.constants import START
 from langgraph.types import Interrupt
 
 from threadgate.approvals.position import Position
-from threadgate.approvals.records import Approval, Kind
+from threadgate.approvals.records import ApprovalRecord, Kind
 from threadgate.db.changes import GateSource
 from threadgate.langgraph_adapter.door import Door
 from threadgate.langgraph_adapter.internals import NULL_TASK_ID
@@ -51,7 +51,9 @@ def gates_met(door: Door, questions: Collection[str]) -> list[Gate]:
     return gates
 
 
-def gates_stored(position: Position, questions: Collection[str], records: Collection[Approval] = ()) -> list[Gate]:
+def gates_stored(
+    position: Position, questions: Collection[str], records: Collection[ApprovalRecord] = ()
+) -> list[Gate]:
     """The interrupts that unfinished tasks have stored. One that `records` has asked before keeps its source."""
     earlier = {one.interrupt_id: gate_of(one, position) for one in records}
     return [
@@ -61,7 +63,7 @@ def gates_stored(position: Position, questions: Collection[str], records: Collec
     ]
 
 
-def gate_of(approval: Approval, position: Position) -> Gate:
+def gate_of(approval: ApprovalRecord, position: Position) -> Gate:
     """The gate that a record stands for, to ask it again without running anything."""
     interrupt = Interrupt(approval.value, approval.interrupt_id, response_schema=approval.response_schema)
     task_id = position.task_that_asked(approval.interrupt_id)

@@ -5,7 +5,7 @@ from typing import Any
 
 from threadgate.approvals.gates import Gate, gate_of, gates_stored, retry_gate, unexplained_gate
 from threadgate.approvals.position import Position
-from threadgate.approvals.records import Approval
+from threadgate.approvals.records import ApprovalRecord
 from threadgate.approvals.rules import Standing
 from threadgate.approvals.settling import Settlement, new_pause
 from threadgate.project.invocation import GraphRequest
@@ -33,22 +33,22 @@ def pause_at(
 def pause_again(thread: Standing) -> Settlement:
     """Nothing has run: say again what the thread waits for. An approval that has expired is asked anew."""
     assert thread.start is not None
-    return Settlement.at(thread.start, _standing(thread.records, thread.start), thread.pause, keeps_ticket=True)
+    return Settlement.at(thread.start, _open_gates(thread.records, thread.start), thread.pause, keeps_ticket=True)
 
 
 def ask_retry(thread: Standing, sender: GraphRequest) -> Settlement:
     """Nothing has run, because the thread stands inside approved work and has no ticket."""
     start = thread.start
     assert start is not None
-    standing = _standing(thread.records, start)
-    request, gates = thread.pause.request if thread.pause and standing else sender, _with_retry(standing, start)
+    still_open = _open_gates(thread.records, start)
+    request, gates = thread.pause.request if thread.pause and still_open else sender, _with_retry(still_open, start)
     return Settlement.at(start, gates, new_pause(request, start, gates, with_ticket=False))
 
 
 def pause_after_halt(
     position: Position,
     request: GraphRequest,
-    records: Sequence[Approval],
+    records: Sequence[ApprovalRecord],
     raised: Sequence[Gate],
     questions: Collection[str],
     error: dict[str, Any] | None,
@@ -58,7 +58,7 @@ def pause_after_halt(
 ) -> Settlement:
     """The run has failed or been stopped. It gets no ticket: approved work goes on only after a new approval."""
     records = [one for one in records if one.checkpoint_id == position.checkpoint_id]
-    gates, authority = [*_standing(records, position), *raised], position.authority()
+    gates, authority = [*_open_gates(records, position), *raised], position.authority()
     if in_child and authority and authority.inherited_from:
         return Settlement.at(position, error=error)  # it fails to its parent, whose reviewers approved this work
     if authority is None:  # nothing approved is stored, so whatever was decided here is simply asked again
@@ -71,7 +71,7 @@ def pause_after_halt(
     return Settlement.at(position, gates, pause, error=error)
 
 
-def _standing(records: Sequence[Approval], position: Position) -> list[Gate]:
+def _open_gates(records: Sequence[ApprovalRecord], position: Position) -> list[Gate]:
     return [gate_of(one, position) for one in records if one.open and one.checkpoint_id == position.checkpoint_id]
 
 

@@ -24,7 +24,7 @@ _COLUMNS = f"""
 
 
 @dataclass(frozen=True, slots=True)
-class Approval:
+class ApprovalRecord:
     approval_id: str | None
     thread_id: str
     graph_id: str
@@ -71,26 +71,26 @@ class Pause:
 
     request: GraphRequest
     checkpoint_id: str
-    # Someone's decision rests on this config, so an answer to a question cannot change it.
-    sealed: bool
+    # Someone's decision rests on this config, so an answer to a question cannot change it. The column is `sealed`.
+    pins_config: bool
     # Inside approved work: the right to go on, which this thread and its copies can spend once between them.
     ticket_id: str | None
     # After a state edit: the node of each gate that the edit replaced, by interrupt id.
     edit: dict[str, str] | None
 
 
-def _approval(row: Row) -> Approval:
+def _approval(row: Row) -> ApprovalRecord:
     decoded: Row = {name: row[name] and orjson.loads(row[name]) for name in ("value", "response_schema")}
     if source := row["source"]:
         decoded["source"] = GateSource(**{name: source[name] for name in GateSource.__slots__ if name in source})
-    return Approval(**row | decoded)
+    return ApprovalRecord(**row | decoded)
 
 
 class Approvals:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    async def of_thread(self, thread_id: str, checkpoint_id: str | None = None) -> list[Approval]:
+    async def of_thread(self, thread_id: str, checkpoint_id: str | None = None) -> list[ApprovalRecord]:
         """The open ones, and all that were ever made at `checkpoint_id`, oldest first."""
         rows = await self._db.fetch(
             f"""
@@ -119,7 +119,7 @@ class Approvals:
         )
         return {row["interrupt_id"] for row in rows}
 
-    async def find(self, caller: Caller, approval_id: str) -> Approval | None:
+    async def find(self, caller: Caller, approval_id: str) -> ApprovalRecord | None:
         """Within the caller's tenant. Whether they are related to its thread is for AccessControl to say."""
         row = await self._db.fetch_one(
             f"SELECT {_COLUMNS} FROM approvals WHERE approval_id = %(approval_id)s AND {IN_TENANT}"

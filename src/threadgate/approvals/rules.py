@@ -16,7 +16,7 @@ from threadgate.approvals.authority import STEERED, Authority, combined
 from threadgate.approvals.decisions import Decision, require_decider, require_steering, undecided_blocker
 from threadgate.approvals.position import Position
 from threadgate.approvals.quorum import Proposal, people_required
-from threadgate.approvals.records import Approval, Pause
+from threadgate.approvals.records import ApprovalRecord, Pause
 from threadgate.auth.caller import Permission
 from threadgate.errors import ApprovalClosed, InvalidRequest, NotAllowed
 from threadgate.project.policy import Policy
@@ -49,7 +49,7 @@ class Standing:
     start: Position | None = None
     replays: bool = False
     # The open approvals, and all that were ever made at `start`.
-    records: Sequence[Approval] = ()
+    records: Sequence[ApprovalRecord] = ()
     pause: Pause | None = None
     # The run would work for someone else, who has been blocked or has lost the thread.
     requester_is_barred: bool = False
@@ -78,12 +78,12 @@ class Plan:
     needs_ticket: bool = False
     steering: bool = False
     # The decisions that it carries out, each with its approval.
-    decided: Sequence[tuple[Decision, Approval]] = ()
+    decided: Sequence[tuple[Decision, ApprovalRecord]] = ()
     # The breakpoints that it may pass.
     passes: frozenset[str] = frozenset()
     passes_all: bool = False
     # It carries out a decision to do work again that had been approved before.
-    repeats: bool = False
+    approved_retry: bool = False
 
     @property
     def answers(self) -> dict[str, Any]:
@@ -100,7 +100,7 @@ class Plan:
         sources = [approval.source for decision, approval in self.decided if decision.drops]
         return frozenset(task for source in sources if source for task in source.tasks)
 
-    def passing(self, records: Sequence[Approval]) -> Self:
+    def passing(self, records: Sequence[ApprovalRecord]) -> Self:
         """This plan, with the breakpoints that it decides. A retry also passes those that its work had passed."""
         decided = [approval for _, approval in self.decided]
         if any(approval.is_retry for approval in decided):
@@ -153,7 +153,7 @@ def plan_run(access: ThreadAccess, intent: Intent, thread: Standing, policy: Pol
     access.require(*([Permission.RESUME, Permission.RUN] if intent.names_checkpoint else [Permission.RESUME]))
     if start is None:
         raise InvalidRequest("input is required: the thread has nothing to continue from.")
-    if thread.pause and thread.pause.sealed and any(one.open for one in thread.records):
+    if thread.pause and thread.pause.pins_config and any(one.open for one in thread.records):
         return Plan("report_pause")
     if needed is None or (intent.inherited and not needed.own):
         return Plan("go_on", intent.inherited)
@@ -175,7 +175,7 @@ def _is_steering(intent: Intent, thread: Standing) -> bool:
 
 def _decided(
     access: ThreadAccess, decisions: Sequence[Decision], thread: Standing, policy: Policy, stage: Stage
-) -> list[tuple[Decision, Approval]]:
+) -> list[tuple[Decision, ApprovalRecord]]:
     """The decisions that are complete. One that still needs other people is only a vote."""
     if not decisions:
         return []
@@ -198,7 +198,7 @@ def _decided(
 
 
 def _carry_out(
-    access: ThreadAccess, decided: Sequence[tuple[Decision, Approval]], thread: Standing, needed: Authority | None
+    access: ThreadAccess, decided: Sequence[tuple[Decision, ApprovalRecord]], thread: Standing, needed: Authority | None
 ) -> Plan:
     """A decision that adds nothing but its answer: the work goes on as its requester."""
     decisions = [decision for decision, _ in decided]
@@ -218,13 +218,15 @@ def _carry_out(
         return Plan("ask_retry")
     used = {one.interrupt_id for one in thread.records if one.status == "approved" and not one.open}
     authority = granted(access, decided, needed, keeps_decider=bool(used))
-    repeats = retried or any(one.status == "approved" and one.interrupt_id in used for one in decisions)
-    return Plan("go_on", authority, needs_ticket, decided=decided, repeats=repeats).passing(thread.records)
+    approved_retry = retried or any(one.status == "approved" and one.interrupt_id in used for one in decisions)
+    return Plan("go_on", authority, needs_ticket, decided=decided, approved_retry=approved_retry).passing(
+        thread.records
+    )
 
 
 def granted(
     access: ThreadAccess,
-    decided: Sequence[tuple[Decision, Approval]],
+    decided: Sequence[tuple[Decision, ApprovalRecord]],
     earlier: Authority | None,
     *,
     keeps_decider: bool = False,

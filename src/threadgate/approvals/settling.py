@@ -22,8 +22,8 @@ def new_pause(
     request: GraphRequest, position: Position, gates: Sequence[Gate], *, with_ticket: bool, in_child: bool = False
 ) -> Pause:
     """A pause gets a ticket only if approved work stopped cleanly, so that nothing of it is in doubt."""
-    sealed = with_ticket or in_child or not all(gate.is_question for gate in gates)
-    return Pause(request, position.checkpoint_id, sealed, str(uuid.uuid4()) if with_ticket else None, None)
+    pins_config = with_ticket or in_child or not all(gate.is_question for gate in gates)
+    return Pause(request, position.checkpoint_id, pins_config, str(uuid.uuid4()) if with_ticket else None, None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +88,7 @@ def pause_row(pause: Pause, gates: Sequence[Gate], policy: Policy) -> PauseRow:
         request.actor.identity,
         pause.checkpoint_id,
         request.encoded(),
-        pause.sealed,
+        pause.pins_config,
         pause.ticket_id,
         pause.edit,
         [_approval_row(gate, policy.graph(request.graph_id), request.actor) for gate in gates],

@@ -34,8 +34,8 @@ _ALWAYS = datetime(2024, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True, slots=True)
-class Assistant:
-    """What a run takes from one."""
+class ResolvedAssistant:
+    """What a run takes from an assistant: its graph, and the config of its current version."""
 
     assistant_id: str
     graph_id: str
@@ -61,14 +61,14 @@ class Assistants:
         self._db, self._graphs, self._policy = db, graphs, policy
         self._defaults = {default_assistant_id(graph_id): graph_id for graph_id in graphs.ids}
 
-    async def resolve(self, caller: Caller, name: str) -> Assistant:
+    async def resolve(self, caller: Caller, name: str) -> ResolvedAssistant:
         """By a graph's name or an assistant's id. Whether the caller may use its graph is checked with the run."""
         if name in self._graphs:
-            return Assistant(default_assistant_id(name), name)
+            return ResolvedAssistant(default_assistant_id(name), name)
         row = await self._find(caller, name)
         self._require_graph(row["graph_id"])
         options = {key: value for key, value in row["config"].items() if key != "configurable"}
-        return Assistant(row["assistant_id"], row["graph_id"], _values(row), options)
+        return ResolvedAssistant(row["assistant_id"], row["graph_id"], _values(row), options)
 
     async def get(self, caller: Caller, name: str) -> Row:
         row = await self._find(caller, name)

@@ -20,7 +20,7 @@ from threadgate.checkpoints.rewriting import despite_pruning
 from threadgate.checkpoints.serde import StrictSerializer
 from threadgate.db.batch import Batcher, in_order
 from threadgate.db.functions import versioned
-from threadgate.db.pool import Connection, Database, Row, once, until_available
+from threadgate.db.pool import Connection, Database, Row, until_available, without_retry
 from threadgate.langgraph_adapter.postgres import StockSaver
 
 T = TypeVar("T")
@@ -112,7 +112,7 @@ class ThreadReader(StockSaver):
         self.serde = cast(SerializerProtocol, checkpoints.lenient_serde)
         self.thread_id = thread_id
         self._checkpoints = checkpoints
-        self._attempt = until_available if patient else once
+        self._attempt = until_available if patient else without_retry
 
     def with_allowlist(self, extra_allowlist: Any) -> Self:
         return self  # the serializer has its own

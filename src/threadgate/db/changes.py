@@ -114,7 +114,7 @@ class Begin:
     needs_ticket: bool = False
     authority: AuthorityLabels | None = None
     # Someone has approved doing the work again, so its child threads may be started again too.
-    repeats: bool = False
+    approved_retry: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,7 +149,7 @@ class PauseRow:
     user_id: str
     checkpoint_id: str
     request: bytes
-    sealed: bool
+    pins_config: bool
     ticket_id: str | None
     # After a state edit: the node of each gate that the edit replaced, by interrupt id.
     edit: dict[str, str] | None
@@ -181,8 +181,8 @@ class VoteRow:
     answer: bytes
     comment: str | None
     required: int
-    # Whether the record outlives its thread.
-    kept: bool
+    # Whether the record stays when its thread is deleted. The column is `kept`.
+    outlives_thread: bool
 
 
 @dataclass(frozen=True)

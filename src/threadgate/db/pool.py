@@ -51,7 +51,7 @@ async def until_available(attempt: Callable[[], Awaitable[T]]) -> T:
             await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def once(attempt: Callable[[], Awaitable[T]]) -> T:
+async def without_retry(attempt: Callable[[], Awaitable[T]]) -> T:
     """The counterpart of `until_available`, for code that serves both runs and requests."""
     return await attempt()
 

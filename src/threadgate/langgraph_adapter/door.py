@@ -39,14 +39,16 @@ class Stop:
 class Door(ABC):
     """One attempt at a run. Graphs that run in a sync node call all but `enter` from that node's thread."""
 
-    def __init__(self, saver: object, cache_scope: str, *, steering: bool = False, repeats: bool = False) -> None:
+    def __init__(
+        self, saver: object, cache_scope: str, *, steering: bool = False, approved_retry: bool = False
+    ) -> None:
         # Only graphs on this saver are gated. One that a node runs on a saver of its own just waits at `enter`.
         self.saver = saver
         self.cache_scope = cache_scope
         # Whoever steers may send the graph to a node that lies behind a rejected one.
         self.steering = steering
         # Someone has decided that work which failed may be tried again.
-        self.repeats = repeats
+        self.approved_retry = approved_retry
         # How the tasks of the current step have failed, by id: in this attempt, and before the pause.
         self.failures: dict[str, BaseException] = {}
         self.earlier_failures: dict[str, dict[str, Any]] = {}

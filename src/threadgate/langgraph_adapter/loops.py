@@ -100,7 +100,7 @@ class _GatedLoop(PregelLoop):
         if self._resuming:
             self._require_authority(door)
             self._reject(door, self._stored[0].get(REJECTED, ()))
-            if not door.repeats:
+            if not door.approved_retry:
                 door.earlier_failures.update(one[2] for one in self._stored[1] if one[1] == failures.FAILURE)
         return updated
 

@@ -13,7 +13,7 @@ from psycopg.errors import ObjectNotInPrerequisiteState
 from psycopg.rows import DictRow
 
 from threadgate.db.functions import versioned
-from threadgate.db.pool import Connection, Database, once, until_available
+from threadgate.db.pool import Connection, Database, until_available, without_retry
 from threadgate.db.writer import FenceLost, ThreadWriter
 from threadgate.langgraph_adapter.postgres import ExactStore, StockStore
 
@@ -85,7 +85,7 @@ class ScopedStore(BaseStore):
         self, memory: Memory, tenant_id: str, user_id: str, patient: bool, writer: ThreadWriter | None
     ) -> None:
         self._memory, self._tenant_id, self._user_id, self._writer = memory, tenant_id, user_id, writer
-        self._attempt = until_available if patient else once
+        self._attempt = until_available if patient else without_retry
         self.ttl_config = memory.backend.ttl_config
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:

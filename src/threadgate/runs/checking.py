@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from threadgate.approvals.authority import Authority
 from threadgate.approvals.records import Approvals
-from threadgate.assistants.records import Assistant
+from threadgate.assistants.records import ResolvedAssistant
 from threadgate.auth.caller import Permission
 from threadgate.db.idempotency import IdempotencyKey
 from threadgate.encoding import dumps
@@ -20,7 +20,7 @@ from threadgate.project.invocation import GraphRequest, user_of
 from threadgate.project.policy import Policy
 from threadgate.runs.admission import Admission, CheckedRun, CronFiring
 from threadgate.runs.models import RunRequest
-from threadgate.runs.resuming import Verdict, resume_pause
+from threadgate.runs.resuming import DirectDecision, resume_pause
 from threadgate.settings import Settings
 from threadgate.state_migration.guard import DriftGuard
 from threadgate.threads.access import ThreadAccess
@@ -29,7 +29,7 @@ from threadgate.threads.state import States
 from threadgate.webhooks.allowlist import Allowlist
 from threadgate.worker.planner import Planner, is_valid_anywhere
 from threadgate.worker.quotas import quotas_for
-from threadgate.worker.spec import FORMAT, Kwargs, RunSpec
+from threadgate.worker.spec import FORMAT, RunArguments, RunSpec
 
 # How long a stateless run's result waits for a client that has to reconnect.
 _LINGER_SECONDS = 300
@@ -45,7 +45,7 @@ class ChildRun:
 
 
 # What makes a run, other than a plain request.
-Cause = Verdict | ChildRun | CronFiring | None
+Cause = DirectDecision | ChildRun | CronFiring | None
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,12 @@ class RunChecker:
     _allowlist: Allowlist
 
     async def check(
-        self, access: ThreadAccess, assistant: Assistant, request: RunRequest, key: IdempotencyKey | None, cause: Cause
+        self,
+        access: ThreadAccess,
+        assistant: ResolvedAssistant,
+        request: RunRequest,
+        key: IdempotencyKey | None,
+        cause: Cause,
     ) -> CheckedRun:
         """Raises unless the caller may start this run.
 
@@ -77,8 +82,8 @@ class RunChecker:
         if spec.kwargs.input is not None:
             access.require(Permission.RUN)  # enforces: a plain message's only check of this on the thread
         else:
-            verdict = cause if isinstance(cause, Verdict) else None
-            spec = await resume_pause(self._approvals, self._policy, access, spec, *_own_config(request), verdict)
+            direct = cause if isinstance(cause, DirectDecision) else None
+            spec = await resume_pause(self._approvals, self._policy, access, spec, *_own_config(request), direct)
         # Enforces: a plain message's only check of the graph's `roles` and `tenants`, unless it has to queue.
         self._planner.require_graph_use(access, spec)
         await self._validate_and_ask_rules(access, spec)
@@ -162,12 +167,12 @@ def _own_config(request: RunRequest) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _spec(
-    access: ThreadAccess, assistant: Assistant, request: RunRequest, linger: float, child: ChildRun | None
+    access: ThreadAccess, assistant: ResolvedAssistant, request: RunRequest, linger: float, child: ChildRun | None
 ) -> RunSpec:
     """The run as its sender's own work."""
     caller, ids, command = access.caller, current_ids(), _command(request)
     values, config = _own_config(request)
-    kwargs = Kwargs(
+    kwargs = RunArguments(
         input=None if command else request.input,
         command=command,
         checkpoint=_checkpoint(request),

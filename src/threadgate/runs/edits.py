@@ -14,7 +14,7 @@ from threadgate.approvals.authority import AS_INPUT, STEERED
 from threadgate.approvals.decisions import may_steer, require_steering
 from threadgate.approvals.edits import settle_edit
 from threadgate.approvals.position import Position, locate
-from threadgate.approvals.records import Approval
+from threadgate.approvals.records import ApprovalRecord
 from threadgate.approvals.settling import Settlement
 from threadgate.assistants.defaults import default_assistant_id
 from threadgate.auth.caller import Permission
@@ -115,7 +115,12 @@ class Editor:
         return steps
 
     async def _check(
-        self, access: ThreadAccess, graph: Graph, steps: Steps, address: dict[str, Any], steered: list[Approval] | None
+        self,
+        access: ThreadAccess,
+        graph: Graph,
+        steps: Steps,
+        address: dict[str, Any],
+        steered: list[ApprovalRecord] | None,
     ) -> Position | None:
         """Returns the checkpoint that is edited. `steered` are the open approvals, if the edit steers."""
         newest = await locate(graph, access.thread_id)

@@ -15,7 +15,7 @@ from threadgate.approvals.decisions import (
     undecided_blocker,
 )
 from threadgate.approvals.edits import answers_for
-from threadgate.approvals.records import Approval, Approvals, Pause
+from threadgate.approvals.records import ApprovalRecord, Approvals, Pause
 from threadgate.assistants.defaults import default_assistant_id
 from threadgate.errors import ApprovalClosed, DecisionUnclear, NothingToResume
 from threadgate.project.invocation import GraphRequest
@@ -25,10 +25,10 @@ from threadgate.worker.spec import RunSpec
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
-    """A decision that was sent to /approvals/{id}/decision."""
+class DirectDecision:
+    """A decision that was sent to /approvals/{id}/decision, and not as a run's `command.resume`."""
 
-    approval: Approval
+    approval: ApprovalRecord
     request: DecisionRequest
 
 
@@ -39,7 +39,7 @@ async def resume_pause(
     spec: RunSpec,
     own_values: dict[str, Any],
     own_config: dict[str, Any],
-    verdict: Verdict | None,
+    direct: DirectDecision | None,
 ) -> RunSpec:
     """`spec`, with its decisions and with the request that it goes on with. The sender's own config is given apart."""
     records = await approvals.of_thread(spec.thread_id) if access.exists else []
@@ -47,7 +47,7 @@ async def resume_pause(
     sender, steers = spec.request, bool(spec.update or spec.goto)
 
     def as_pinned(pinned: GraphRequest) -> GraphRequest:
-        if verdict:  # /decision has no breakpoints of its own to send
+        if direct:  # /decision has no breakpoints of its own to send
             return pinned
         return dataclasses.replace(
             pinned, interrupt_before=sender.interrupt_before, interrupt_after=sender.interrupt_after
@@ -65,7 +65,7 @@ async def resume_pause(
         )
 
     is_own = pause is not None and pause.request.actor.identity == access.caller.user_id
-    if pause and pause.edit is not None and not verdict and not spec.abandons and _goes_on_from(pause, spec):
+    if pause and pause.edit is not None and not direct and not spec.abandons and _goes_on_from(pause, spec):
         # Whoever continues an edit does so as themselves: the requester has not asked for what it made of their work.
         if may_steer(access, policy, spec.graph_id):
             request = with_own_config(pause.request) if is_own else sender
@@ -78,7 +78,7 @@ async def resume_pause(
             spec, kwargs=kwargs, request=request, edit_ticket_id=pause.ticket_id, answers_after_edit=answers
         )
 
-    decisions = _decisions(access, policy, spec, records, pause, verdict)
+    decisions = _decisions(access, policy, spec, records, pause, direct)
     if not decisions:
         return spec
     decided = [one for one in records if any(one.approval_id == d.approval_id for d in decisions)]
@@ -87,7 +87,7 @@ async def resume_pause(
     _check_decidable(spec, records, decided, decisions)
     if steers:  # more than an answer: the sender's own work, with nothing of another's
         request = with_own_config(pause.request) if is_own else sender
-    elif is_own and not access.parent_id and not (pause.sealed and all(one.is_question for one in decided)):
+    elif is_own and not access.parent_id and not (pause.pins_config and all(one.is_question for one in decided)):
         request = with_own_config(pause.request)
     else:
         request = as_pinned(pause.request)
@@ -99,13 +99,13 @@ def _decisions(
     access: ThreadAccess,
     policy: Policy,
     spec: RunSpec,
-    records: list[Approval],
+    records: list[ApprovalRecord],
     pause: Pause | None,
-    verdict: Verdict | None,
+    direct: DirectDecision | None,
 ) -> list[Decision]:
     requester = pause.request.actor if pause else None
-    if verdict:
-        return [decide(access, policy, verdict.approval, requester, verdict.request)]
+    if direct:
+        return [decide(access, policy, direct.approval, requester, direct.request)]
     if spec.resume is not None:
         return decide_by_resume(access, policy, records, requester, spec.resume)
     if spec.kwargs.command:
@@ -124,7 +124,7 @@ def _decisions(
 
 
 def _check_decidable(
-    spec: RunSpec, records: list[Approval], decided: list[Approval], decisions: list[Decision]
+    spec: RunSpec, records: list[ApprovalRecord], decided: list[ApprovalRecord], decisions: list[Decision]
 ) -> None:
     blocker = undecided_blocker(records, decisions)
     if blocker and not any(decision.status == "rejected" for decision in decisions):

@@ -3,8 +3,8 @@
 import dataclasses
 
 from threadgate.approvals.decisions import DecisionRequest, named_interrupts
-from threadgate.approvals.records import Approval, Approvals
-from threadgate.assistants.records import Assistant, Assistants
+from threadgate.approvals.records import ApprovalRecord, Approvals
+from threadgate.assistants.records import Assistants, ResolvedAssistant
 from threadgate.auth.caller import Caller, Permission
 from threadgate.db.idempotency import IdempotencyKey, at_most_once, find_earlier
 from threadgate.db.pool import Database, Row
@@ -14,7 +14,7 @@ from threadgate.project.graphs import Graphs
 from threadgate.runs.admission import Accepted, CheckedRun, RunAdmitter
 from threadgate.runs.checking import Cause, RunChecker
 from threadgate.runs.models import BatchedRun, RunRequest
-from threadgate.runs.resuming import Verdict
+from threadgate.runs.resuming import DirectDecision
 from threadgate.threads.access import AccessControl, ThreadAccess
 from threadgate.worker.turnstile import Turnstile
 
@@ -80,14 +80,14 @@ class RunSubmitter:
                     f"This approval belongs to the graph {approval.graph_id}, which the server lacks."
                 )
             request = RunRequest(assistant_id=approval.graph_id, stream_mode=["values"])
-            assistant = Assistant(approval.assistant_id, approval.graph_id)
+            assistant = ResolvedAssistant(approval.assistant_id, approval.graph_id)
             return await self._admitter.admit(
-                await self._checker.check(access, assistant, request, key, Verdict(approval, decision))
+                await self._checker.check(access, assistant, request, key, DirectDecision(approval, decision))
             )
 
         return await at_most_once(self._db, key, accept, lambda earlier: self._recall(caller, earlier))
 
-    async def open_approval(self, caller: Caller, approval_id: str) -> tuple[Approval, ThreadAccess]:
+    async def open_approval(self, caller: Caller, approval_id: str) -> tuple[ApprovalRecord, ThreadAccess]:
         approval = await self._approvals.find(caller, approval_id)
         access = approval and await self._access.find(caller, approval.thread_id, interrupt_ids=[approval.interrupt_id])
         if not approval or not access:
@@ -110,7 +110,7 @@ class RunSubmitter:
             return control.to_create(caller, thread_id)
         raise ThreadNotFound
 
-    async def _assistant(self, access: ThreadAccess, request: RunRequest) -> Assistant:
+    async def _assistant(self, access: ThreadAccess, request: RunRequest) -> ResolvedAssistant:
         try:
             return await self._assistants.resolve(access.caller, request.assistant_id)
         except AssistantNotFound:
@@ -118,7 +118,7 @@ class RunSubmitter:
             if request.command and request.command.resume is not None:
                 for one in await self._approvals.of_thread(access.thread_id):
                     if one.assistant_id == request.assistant_id and one.graph_id in self._graphs:
-                        return Assistant(one.assistant_id, one.graph_id)
+                        return ResolvedAssistant(one.assistant_id, one.graph_id)
             raise
 
     async def _recall(self, caller: Caller, earlier: Row) -> Accepted:

@@ -73,12 +73,12 @@ class CallerWatch:
             if time.time() > self._expires_at:
                 raise InvalidToken("The token has expired. Join again with a new one.")
             with suppress(Unavailable):  # nothing can be revoked during an outage
-                await self._check_standing()
+                await self._check_still_allowed()
         except Denied as denial:
             await self._watcher.audit.denied(denial, "follow")
             raise
 
-    async def _check_standing(self) -> None:
+    async def _check_still_allowed(self) -> None:
         await self._watcher.blocks.check(self._caller)
 
 
@@ -92,8 +92,8 @@ class AccessWatch(CallerWatch):
         # A reviewer's view of the whole thread ends with the approval, and the next turn may follow at once.
         self._max_staleness = 0 if access.by_review and run_id is None else MAX_STALENESS_SECONDS
 
-    async def _check_standing(self) -> None:
-        await super()._check_standing()
+    async def _check_still_allowed(self) -> None:
+        await super()._check_still_allowed()
         access, now = self.access, time.monotonic()
         if not access.is_owner and now - self._checked_at >= self._max_staleness:
             if not await self._watcher.control.find(access.caller, access.thread_id, run_id=self._run_id):

@@ -18,7 +18,9 @@ from threadgate.worker.watchdog import Watchdog
 class RunDoor(Door):
     def __init__(self, spec: RunSpec, plan: Plan, saver: FencedSaver, watchdog: Watchdog) -> None:
         actor = spec.request.actor
-        super().__init__(saver, ascii((actor.tenant_id, actor.identity)), steering=plan.steering, repeats=plan.repeats)
+        super().__init__(
+            saver, ascii((actor.tenant_id, actor.identity)), steering=plan.steering, approved_retry=plan.approved_retry
+        )
         self.authority = plan.authority
         self.approved_by = plan.authority.approved_by if plan.authority else None
         self._saver, self._watchdog, self._ids = saver, watchdog, current_ids()

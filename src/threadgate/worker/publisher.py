@@ -18,7 +18,7 @@ from threadgate.project.graphs import Graph
 from threadgate.streams.feed import Feed
 from threadgate.threads.state import checkpoint_json
 from threadgate.worker.private_config import PrivateConfig
-from threadgate.worker.spec import Kwargs, RunSpec
+from threadgate.worker.spec import RunArguments, RunSpec
 
 # These come from a node that is still running, so no commit could make them final.
 _TRANSIENT = {"messages", "custom", "tools", "events"}
@@ -39,7 +39,7 @@ class StreamEnd:
     nested_pauses: Sequence[tuple[str, Any]] = ()
 
 
-def closing_events(kwargs: Kwargs, settlement: Settlement, end: StreamEnd) -> list[tuple[str, Any]]:
+def closing_events(kwargs: RunArguments, settlement: Settlement, end: StreamEnd) -> list[tuple[str, Any]]:
     """The last events of a run that has finished or paused."""
     by_task = settlement.interrupts()
     events = list(end.nested_pauses) if settlement.gates else []

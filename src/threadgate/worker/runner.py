@@ -128,7 +128,7 @@ class Runner:
             ticket_id=thread.pause.ticket_id if thread.pause and plan.action == "go_on" else None,
             needs_ticket=plan.needs_ticket,
             authority=plan.authority.labels() if plan.authority else None,
-            repeats=plan.repeats,
+            approved_retry=plan.approved_retry,
         )
         if plan.steering:
             writer.changes.audit.append(audit.entry("steered", graph_id=self._spec.graph_id))

@@ -35,8 +35,8 @@ PRIVATE_FIELDS = (
 
 
 @dataclass(frozen=True, slots=True)
-class Kwargs:
-    """The part of a run that anyone who can read the thread may see."""
+class RunArguments:
+    """The part of a run that anyone who can read the thread may see. The API and the column call it `kwargs`."""
 
     input: Any = None
     command: dict[str, Any] | None = None
@@ -55,7 +55,7 @@ class RunSpec:
     run_id: str
     thread_id: str
     metadata: dict[str, Any]
-    kwargs: Kwargs
+    kwargs: RunArguments
     # The rest are the PRIVATE_FIELDS, which are never shown, and are erased when the run ends.
     caller: Caller
     request_id: str | None
@@ -73,7 +73,7 @@ class RunSpec:
 
     @classmethod
     def from_row(cls, row: Row) -> Self:
-        kwargs, private = Kwargs(**orjson.loads(row["kwargs"])), orjson.loads(row["private"])
+        kwargs, private = RunArguments(**orjson.loads(row["kwargs"])), orjson.loads(row["private"])
         if row["format"] == 1:
             private = _from_format_1(row, kwargs, private)
         private |= {
@@ -149,7 +149,7 @@ class RunSpec:
         )
 
 
-def _from_format_1(row: Row, kwargs: Kwargs, private: dict[str, Any]) -> dict[str, Any]:
+def _from_format_1(row: Row, kwargs: RunArguments, private: dict[str, Any]) -> dict[str, Any]:
     """The private part of a run that release 0.1 queued. It took any answer for a yes."""
     request = {name: private.pop(name) for name in ("actor", "values", "config")} | {"metadata": row["metadata"]}
     request |= {"interrupt_before": kwargs.interrupt_before, "interrupt_after": kwargs.interrupt_after}

@@ -2,7 +2,7 @@
 
 from threadgate.approvals.authority import Authority
 from threadgate.approvals.position import Position
-from threadgate.approvals.records import Approval
+from threadgate.approvals.records import ApprovalRecord
 from threadgate.approvals.rules import Plan
 from threadgate.errors import OutcomeUnknown
 from threadgate.project.policy import Policy
@@ -15,7 +15,7 @@ def has_moved(spec: RunSpec, position: Position | None) -> bool:
 
 
 def plan_takeover(
-    spec: RunSpec, attempt: Attempt, position: Position | None, records: list[Approval], policy: Policy
+    spec: RunSpec, attempt: Attempt, position: Position | None, records: list[ApprovalRecord], policy: Policy
 ) -> Plan | None:
     """None if the earlier attempts left nothing behind, so that the run starts as a new one does."""
     moved, authority = has_moved(spec, position), Authority.from_labels(attempt.authority)

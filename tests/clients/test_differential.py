@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from tests.clients.comparison import differences
+from tests.clients.player import Player
 from tests.clients.reference import langgraph_dev
-from tests.clients.scripts import SCRIPTS, Player
+from tests.clients.scripts import SCRIPTS
 from tests.helpers import Effects
 
 GRAPHS = ["chat", "tokens", "nested_chat", "steps", "nested_steps", "odd", "payment", "parallel", "nested", "whoami"]

@@ -16,6 +16,8 @@ AS_INPUT = "__as_input__"  # on a state edit that did no more than new input can
 
 @dataclass(frozen=True, slots=True)
 class Authority:
+    """The right to do approved work: how far it reaches, and whose decision it rests on."""
+
     # "work" lasts to the end of the turn. "tools" ends when the tool calls that were reviewed have their results.
     scope: Literal["work", "tools"] = "work"
     # None if someone steered, or if the answer was a no that the graph has to act on.

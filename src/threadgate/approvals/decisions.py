@@ -25,7 +25,7 @@ _INTERRUPT_ID = re.compile(r"[0-9a-f]{32}")
 
 
 class DecisionRequest(BaseModel):
-    """An explicit null `value` is the answer null."""
+    """Approves or rejects. `value` is the answer for the graph: left out, it is a plain yes, and null is the answer null."""
 
     # A misspelt `value` would approve the request as it stands.
     model_config = ConfigDict(extra="forbid")
@@ -37,6 +37,8 @@ class DecisionRequest(BaseModel):
 
 @dataclass(frozen=True, slots=True)
 class Decision:
+    """One person's checked answer to one gate, which a run carries."""
+
     approval_id: str | None
     interrupt_id: str
     status: Literal["approved", "rejected", "answered"]
@@ -68,11 +70,12 @@ class Decision:
 
 
 def named_interrupts(resume: Any) -> list[str]:
-    """Keys that look like interrupt ids always are."""
+    """The interrupt ids that a `resume` value answers. Any key of 32 hex digits is taken for one."""
     return [key for key in resume if _INTERRUPT_ID.fullmatch(key)] if isinstance(resume, dict) else []
 
 
 def require_decider(access: ThreadAccess, policy: Policy, approval: ApprovalRecord) -> None:
+    """Raises unless the caller may decide this approval, or answer this question."""
     if approval.is_question:
         access.require(Permission.RESUME)
     elif _is_own_edit(access, approval):

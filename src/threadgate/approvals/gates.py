@@ -16,6 +16,8 @@ from threadgate.langgraph_adapter.internals import NULL_TASK_ID
 
 @dataclass(frozen=True, slots=True)
 class Gate:
+    """One thing that a stopped thread waits for. It is stored as an approval."""
+
     kind: Kind
     node: str
     interrupt: Interrupt

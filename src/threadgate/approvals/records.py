@@ -25,6 +25,8 @@ _COLUMNS = f"""
 
 @dataclass(frozen=True, slots=True)
 class ApprovalRecord:
+    """A stored approval, as the rules read it. Clients get the `Approval` of models.py."""
+
     approval_id: str | None
     thread_id: str
     graph_id: str
@@ -87,6 +89,8 @@ def _approval(row: Row) -> ApprovalRecord:
 
 
 class Approvals:
+    """Reads stored approvals and pauses. It checks no access."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 

@@ -72,6 +72,8 @@ Stage = EarlyCheck | Starting
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    """What the rules let a run do, and with which authority."""
+
     action: Literal["start_turn", "go_on", "leave", "report_pause", "ask_retry"]
     authority: Authority | None = None
     # The run may begin only if it is the first to spend the pause's ticket.

@@ -39,7 +39,7 @@ class RetentionWithBudget(RetentionPolicy):
 
 
 class StateMigration(_Section):
-    """Applied in this order."""
+    """One step from a `state_version` to the next: keys are renamed, then `function` is called, then keys are dropped."""
 
     rename: dict[str, str] = {}
     function: str | None = None

@@ -37,7 +37,7 @@ _DOUBT_SECONDS = 60
 
 @dataclass(frozen=True)
 class CronFiring:
-    """The statement that accepts the run also moves its cron on, so that each firing happens once."""
+    """One firing of a cron. The statement that accepts its run also moves the cron on, so that it happens once."""
 
     cron_id: str
     due: datetime
@@ -90,6 +90,8 @@ class CheckedRun:
 
 @dataclass(frozen=True, slots=True)
 class Accepted:
+    """A run whose row is committed, with the caller's access to its thread."""
+
     access: ThreadAccess
     run_id: str
     # For /runs, which answers with it; None if this is an earlier request's run.
@@ -98,6 +100,8 @@ class Accepted:
 
 
 class RunAdmitter:
+    """Commits the rows of checked runs, in batches, and hands those that can start at once to the worker."""
+
     def __init__(self, db: Database, worker: Worker) -> None:
         self._db, self._worker = db, worker
         self._batcher: Batcher[Packed, Row | None] = Batcher(self._admit_many)
@@ -121,7 +125,7 @@ class RunAdmitter:
         return _accepted(run, result)
 
     async def admit_all(self, runs: list[CheckedRun]) -> list[Accepted]:
-        """All or none, because a client repeats the whole batch after a 429."""
+        """Store all of these runs or none, because a client repeats the whole batch after a 429."""
         query = "SELECT * FROM admit_all_runs(%(batch)s::jsonb, %(payload)b) ORDER BY number"
         admissions = [run.admission for run in runs]
         rows = await _despite_doubt(admissions, lambda items: self._db.fetch(query, as_parameters(items)))
@@ -177,7 +181,10 @@ def _refusal(result: dict[str, Any], admission: Admission) -> GatewayError:
 
 
 async def _despite_doubt(admissions: list[Admission], submit: Callable[[list[Packed]], Awaitable[T]]) -> T:
-    """A 503 makes clients send the request again, so it is not given while the run may have been accepted."""
+    """Call `submit`, and again after a lost connection until it is known whether the runs were accepted.
+
+    A 503 makes clients send the request again, so it is not given while that is in doubt.
+    """
     deadline = time.monotonic() + _DOUBT_SECONDS
     while True:
         try:

@@ -50,6 +50,8 @@ Cause = DirectDecision | ChildRun | CronFiring | None
 
 @dataclass(frozen=True)
 class RunChecker:
+    """Checks that a caller may start a run on a thread, and builds what RunAdmitter stores. It writes nothing."""
+
     _settings: Settings
     _policy: Policy
     _graphs: Graphs

@@ -31,6 +31,8 @@ class ShuttingDown(Exception):
 
 
 class Follower:
+    """Reads a run's events and result. It checks no access: serve clients through RunResponder."""
+
     def __init__(self, worker: Worker, event_log: EventLog, runs: Runs, states: States) -> None:
         self._worker, self._log, self._runs, self._states = worker, event_log, runs, states
         self._budget = SendBudget()

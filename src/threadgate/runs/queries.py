@@ -23,6 +23,8 @@ def run_json(row: Row, select: Sequence[str] | None = None) -> dict[str, Any]:
 
 
 class Runs:
+    """Reads, cancels and deletes the stored runs of a thread."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 

@@ -21,6 +21,8 @@ from threadgate.worker.turnstile import Turnstile
 
 @dataclasses.dataclass(frozen=True)
 class RunSubmitter:
+    """The way in for every run, whether a route, a protocol, a cron or a parent thread asks for it."""
+
     _db: Database
     _graphs: Graphs
     _access: AccessControl
@@ -33,7 +35,10 @@ class RunSubmitter:
     async def start(
         self, caller: Caller, thread_id: str | None, request: RunRequest, key: IdempotencyKey | None = None
     ) -> Accepted:
-        """With no `thread_id`, a stateless run."""
+        """Check a run and accept it, or return the one that an earlier request with this `key` started.
+
+        With no `thread_id` the run is stateless, and gets a thread of its own.
+        """
 
         async def accept() -> Accepted:
             await self._turnstile.enter(caller.tenant_id)
@@ -49,6 +54,7 @@ class RunSubmitter:
         key: IdempotencyKey | None = None,
         cause: Cause = None,
     ) -> CheckedRun:
+        """Find the thread and the assistant, and check the run. Nothing is stored."""
         access = await self._open(caller, thread_id, request)
         return await self._checker.check(access, await self._assistant(access, request), request, key, cause)
 
@@ -57,6 +63,7 @@ class RunSubmitter:
         await self._admitter.admit(await self.check(caller, thread_id, request, cause=cause))
 
     async def start_all(self, caller: Caller, requests: list[BatchedRun], key: IdempotencyKey | None) -> list[Accepted]:
+        """Accept all of these runs, or none."""
         # No client's key has a control character.
         keys = [key and dataclasses.replace(key, key=f"{key.key}\x1f{number}") for number in range(1, len(requests))]
 
@@ -73,6 +80,8 @@ class RunSubmitter:
     async def decide(
         self, caller: Caller, approval_id: str, decision: DecisionRequest, key: IdempotencyKey | None
     ) -> Accepted:
+        """Accept the run that casts the caller's vote on an approval and, if that completes it, carries it out."""
+
         async def accept() -> Accepted:
             approval, access = await self.open_approval(caller, approval_id)
             if approval.graph_id not in self._graphs:

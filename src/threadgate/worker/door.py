@@ -16,6 +16,8 @@ from threadgate.worker.watchdog import Watchdog
 
 
 class RunDoor(Door):
+    """Answers LangGraph's questions from the run's plan, and keeps the run's authority as it changes."""
+
     def __init__(self, spec: RunSpec, plan: Plan, saver: FencedSaver, watchdog: Watchdog) -> None:
         actor = spec.request.actor
         super().__init__(

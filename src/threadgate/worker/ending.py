@@ -30,12 +30,14 @@ def error_json(error: BaseException, request_id: str | None) -> dict[str, Any]:
 
 
 class Recorder:
+    """Stores the outcome of one attempt: the run's status, the thread's summary and any new approvals."""
+
     def __init__(self, services: RunServices, spec: RunSpec, attempt: Attempt, saver: FencedSaver, feed: Feed) -> None:
         self._services, self._spec, self._attempt, self._saver, self._feed = services, spec, attempt, saver, feed
         self._writer = saver.writer
 
     async def record(self, outcome: Settled | Halted, progress: Progress) -> tuple[Settled | Halted, bytes | None]:
-        """Returns the outcome that was stored, and what /wait answers with if the run knows that.
+        """Store the outcome. Returns the one that was stored, and what /wait answers with if the run knows that.
 
         If storing one outcome fails, that failure is stored instead: at the last try, without reading the thread.
         """

@@ -27,6 +27,8 @@ _UNWIND_SECONDS = 3
 
 
 class Execution:
+    """One attempt at a run. It owns the writer and the feed, runs a Runner under a watchdog, and stores the outcome."""
+
     def __init__(self, services: RunServices, spec: RunSpec, attempt: Attempt, lease: WorkerLease) -> None:
         self._services, self.spec, self._attempt, self.lease = services, spec, attempt, lease
         self.writer = ThreadWriter(services.committer, spec.thread_id, attempt.fence, spec.run_id)

@@ -34,6 +34,8 @@ class ChildWaits:
 
 @dataclass(frozen=True, slots=True)
 class RunHandle:
+    """The parts of an attempt that `once` and child threads work with."""
+
     spec: RunSpec
     writer: ThreadWriter
     watchdog: Watchdog

@@ -17,6 +17,8 @@ from threadgate.worker.spec import RunSpec
 
 
 class Planner:
+    """Gathers what `plan_run` needs, both when a run is accepted and when it starts."""
+
     def __init__(
         self, access: AccessControl, blocks: BlockList, approvals: Approvals, policy: Policy, drift: DriftGuard
     ) -> None:
@@ -39,6 +41,7 @@ class Planner:
             self._policy.require_use(access.caller, spec.graph_id)
 
     async def read(self, access: ThreadAccess, spec: RunSpec, graph: Graph) -> Standing:
+        """Read the checkpoint that the run starts from, with its approvals and pause."""
         wanted = spec.kwargs.checkpoint
         start = await locate(graph, spec.thread_id) if access.exists else None
         replays = bool(wanted) and not (start and wanted == {"checkpoint_ns": "", "checkpoint_id": start.checkpoint_id})
@@ -57,7 +60,7 @@ class Planner:
         return Standing(start=start, replays=replays, records=records, pause=pause, requester_is_barred=barred)
 
     def plan(self, access: ThreadAccess, spec: RunSpec, graph: Graph, thread: Standing, *, starting: bool) -> Plan:
-        """With `starting`, the run holds the fence and its votes have been cast."""
+        """Ask the rules, and validate the request. With `starting`, the run holds the fence and its votes are cast."""
         in_subgraph = bool((spec.kwargs.checkpoint or {}).get("checkpoint_ns"))
         intent = Intent(
             graph_id=spec.graph_id,

@@ -20,13 +20,16 @@ def quotas_for(policy: Policy, spec: RunSpec, *, tokens_only: bool) -> dict[Quot
 
 
 def quota_error(refusal: dict[str, Any]) -> QuotaExceeded:
-    """`refusal` is from the SQL function `exceeded_quota`."""
+    """Make the error for a `refusal` from the SQL function `exceeded_quota`."""
     detail = f"The quota {refusal['quota']} of {refusal['allowed']} is used up."
     return QuotaExceeded(detail, retry_after=int(refusal["retry_after"]))
 
 
 async def require_tokens_left(db: Database, policy: Policy, spec: RunSpec) -> None:
-    """Near a budget's end it waits for the runs ahead, or a batch that left the queue together would all pass."""
+    """Raise QuotaExceeded if a token budget is used up.
+
+    Near a budget's end it waits for the runs ahead, or a batch that left the queue together would all pass.
+    """
     budgets = quotas_for(policy, spec, tokens_only=True)
     while budgets:
         (row,) = await db.fetch(

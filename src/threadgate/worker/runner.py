@@ -32,6 +32,8 @@ _UNREAD = Standing()
 
 
 class Runner:
+    """Takes one attempt from its plan to its outcome. Storing that outcome is left to Execution."""
+
     def __init__(self, services: RunServices, spec: RunSpec, attempt: Attempt, io: AttemptIO) -> None:
         self._services, self._spec, self._attempt, self._io = services, spec, attempt, io
         self._saver = io.saver
@@ -46,7 +48,7 @@ class Runner:
         return self._call.progress()
 
     async def run(self) -> Outcome:
-        """Raises whatever refuses or fails the run."""
+        """Plan the run and call its graph. A refusal, or a failure of the graph, is raised and not returned."""
         services, spec, attempt = self._services, self._spec, self._attempt
         if attempt.queued:
             await until_available(self._leave_queue)
@@ -67,7 +69,7 @@ class Runner:
             )
 
     async def _leave_queue(self) -> None:
-        """Whoever the run is for may have been blocked while it waited, for its turn or for a child."""
+        """Check blocks and token budgets again: either may have changed while the run waited in the queue."""
         blocks, caller = self._services.blocks, self._spec.caller
         if not self._attempt.begun:
             await self._services.turnstile.enter(caller.tenant_id)
@@ -78,6 +80,7 @@ class Runner:
             await require_tokens_left(self._services.checkpoints.db, self._services.policy, self._spec)
 
     async def _find_access(self) -> ThreadAccess:
+        """Check again that the caller has the thread and may use the graph."""
         spec = self._spec
         interrupt_ids = [decision.interrupt_id for decision in spec.decisions]
         access = await self._services.access.find(spec.caller, spec.thread_id, interrupt_ids=interrupt_ids)
@@ -109,6 +112,7 @@ class Runner:
         return await self._call_graph(graph, plan, command_for(spec, plan), address, thread.start, editor=editor)
 
     async def _start_turn(self, graph: Graph, plan: Plan, thread: Standing) -> Outcome:
+        """Call the graph with new input, which replaces any pause."""
         spec, is_idle = self._spec, self._attempt.thread_status == "idle"
         new_input = spec.kwargs.input
         if thread.replays or not is_idle:  # before it begins: reading the thread may still refuse the run
@@ -165,7 +169,11 @@ class Runner:
         repeats: bool = False,
         editor: ThreadAccess | None = None,
     ) -> Outcome:
-        """`editor` is the caller, if they have answers for the gates that an edit replaced."""
+        """Call the graph, and work out where that leaves the thread.
+
+        `repeats` says that the graph begins with events that have been published already. `editor` is the caller, if
+        they have answers for the gates that an edit replaced.
+        """
         spec, saver = self._spec, self._saver
         call = self._call = GraphCall(self._services, spec, plan, self._io)
         result = await call.run(graph, graph_input, address, repeats=repeats)
@@ -220,7 +228,11 @@ class Runner:
     async def _leave(
         self, graph: Graph, plan: Plan, start: Position | None = None, rejected_nodes: Collection[str] = ()
     ) -> Settled:
-        """`start` is where the run began, if it has carried the other branches on after a rejection."""
+        """End the turn after a rejection or an abandonment, by clearing the work that waited behind the pause.
+
+        If the run has first carried the other branches on, `start` is where it began, and `rejected_nodes` is what
+        the graph then reported.
+        """
         rejected = {approval.node for decision, approval in plan.decided if decision.status == "rejected"}
         rejected.update(rejected_nodes)
         async with self._services.open_last_writer(self._spec, self._saver, graph) as last_writer:

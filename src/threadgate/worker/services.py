@@ -25,6 +25,8 @@ from threadgate.worker.turnstile import Turnstile
 
 @dataclass(frozen=True, slots=True)
 class RunServices:
+    """The objects that all of a replica's runs share."""
+
     settings: Settings
     policy: Policy
     graphs: Graphs

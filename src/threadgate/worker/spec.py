@@ -52,6 +52,8 @@ class RunArguments:
 
 @dataclass(frozen=True, slots=True)
 class RunSpec:
+    """What a run was asked to do, by whom and for whom. It does not change once the run is accepted."""
+
     run_id: str
     thread_id: str
     metadata: dict[str, Any]

@@ -17,7 +17,7 @@ def has_moved(spec: RunSpec, position: Position | None) -> bool:
 def plan_takeover(
     spec: RunSpec, attempt: Attempt, position: Position | None, records: list[ApprovalRecord], policy: Policy
 ) -> Plan | None:
-    """None if the earlier attempts left nothing behind, so that the run starts as a new one does."""
+    """Plan how a later attempt goes on. None if the earlier ones left nothing behind, so that it starts afresh."""
     moved, authority = has_moved(spec, position), Authority.from_labels(attempt.authority)
     if moved and position and position.authority() is None:
         authority = None  # the approved work has ended

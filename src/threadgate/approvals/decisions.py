@@ -25,7 +25,7 @@ _INTERRUPT_ID = re.compile(r"[0-9a-f]{32}")
 
 
 class DecisionRequest(BaseModel):
-    """Approves or rejects. `value` is the answer for the graph: left out, it is a plain yes, and null is the answer null."""
+    """Approves or rejects. `value` is the answer for the graph: if it is left out, a plain yes. Null is an answer."""
 
     # A misspelt `value` would approve the request as it stands.
     model_config = ConfigDict(extra="forbid")

@@ -39,7 +39,7 @@ class RetentionWithBudget(RetentionPolicy):
 
 
 class StateMigration(_Section):
-    """One step from a `state_version` to the next: keys are renamed, then `function` is called, then keys are dropped."""
+    """The step up to one `state_version`: keys are renamed, then `function` is called, then keys are dropped."""
 
     rename: dict[str, str] = {}
     function: str | None = None

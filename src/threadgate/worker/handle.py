@@ -43,5 +43,3 @@ class RunHandle:
     keeps_checkpoints: bool
     # The decisions that the run carries, by interrupt id.
     answers: dict[str, object]
-    # The child threads that nodes have stopped for, by the id of the interrupt that they stopped with.
-    awaited: dict[str, str]

@@ -53,5 +53,6 @@ class HistoryReader(ThreadReader):
         return super().alist(config, **options)
 
     def narrow(self, where: str, values: list[Any]) -> tuple[str, list[Any]]:
+        where, values = super().narrow(where, values)
         bounded = f"{where} AND checkpoint_id >= ({_OLDEST_THAT_FITS.format(where=where)})"
         return bounded, [*values, *values, self._limit]

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Protocol, Self, TypeVar, cast
 
 import orjson
 from langchain_core.runnables import RunnableConfig
@@ -16,6 +16,7 @@ from psycopg.rows import DictRow
 
 from threadgate.checkpoints.compactor import Growth
 from threadgate.checkpoints.deltas import PREFIX, Value, expand
+from threadgate.checkpoints.fidelity import FaithfulLoader
 from threadgate.checkpoints.rewriting import despite_pruning
 from threadgate.checkpoints.serde import StrictSerializer
 from threadgate.db.batch import Batcher, in_order
@@ -25,6 +26,9 @@ from threadgate.langgraph_adapter.postgres import StockSaver
 
 T = TypeVar("T")
 _DELTA = PREFIX.encode()
+# Keys that prune_checkpoints adds: to a checkpoint that stays only so that a later one's DeltaChannel can be rebuilt,
+# and to that later one. The former's own values may be incomplete, so it counts as gone.
+_PRUNED, _PARENT_PRUNED = "pruned", "parent_pruned"
 
 # Each value is found by its primary key, so a read costs the same however long the history is.
 _COLUMNS = """
@@ -96,28 +100,43 @@ class Checkpoints:
         return in_order(rows, len(wanted))
 
 
+class Upgrade(Protocol):
+    """Gives a checkpoint of an earlier state_version the fields that its graph has today."""
+
+    def is_due(self, metadata: dict[str, Any]) -> bool: ...
+
+    def for_display(self, saved: CheckpointTuple) -> CheckpointTuple: ...
+
+
 class ThreadReader(StockSaver):
     """A saver that sees one thread, whatever a config names, and cannot write."""
 
     SELECT_SQL = versioned(f"SELECT {_COLUMNS} FROM checkpoints AS c ").decode()
     cursor_class = ExpandingCursor
+    names_pruned_parents = False
     aput = BaseCheckpointSaver.aput
     aput_writes = BaseCheckpointSaver.aput_writes
     adelete_thread = BaseCheckpointSaver.adelete_thread
     aprune = BaseCheckpointSaver.aprune
 
-    def __init__(self, checkpoints: Checkpoints, thread_id: str, *, patient: bool = False) -> None:
+    def __init__(
+        self, checkpoints: Checkpoints, thread_id: str, *, patient: bool = False, upgrade: Upgrade | None = None
+    ) -> None:
         """A `patient` saver waits out a database outage."""
         super().__init__()
         self.serde = cast(SerializerProtocol, checkpoints.lenient_serde)
         self.thread_id = thread_id
-        self._checkpoints = checkpoints
+        self._checkpoints, self._upgrade = checkpoints, upgrade
         self._attempt = until_available if patient else without_retry
 
     def with_allowlist(self, extra_allowlist: Any) -> Self:
         return self  # the serializer has its own
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        saved = await self._even_if_pruned(config)
+        return None if saved and _PRUNED in saved.checkpoint else saved
+
+    async def _even_if_pruned(self, config: RunnableConfig) -> CheckpointTuple | None:
         wanted = self._own(config)
         if not wanted.get("checkpoint_id"):
             key = self.thread_id, wanted.get("checkpoint_ns", "")
@@ -142,6 +161,21 @@ class ThreadReader(StockSaver):
     async def aget_delta_channel_history(self, **options: Any) -> Any:
         self._own(options["config"])
         return await self._read(lambda: AsyncPostgresSaver.aget_delta_channel_history(self, **options))
+
+    async def load_row(self, row: DictRow) -> CheckpointTuple:
+        saved = await super().load_row(row)
+        if self._upgrade and not row["checkpoint_ns"] and self._upgrade.is_due(row["metadata"]):
+            load = FaithfulLoader(self._checkpoints.serde).loads_typed  # a migration needs what a class has dropped
+            for name, kind, data in row["channel_values"] or ():
+                if kind != b"empty":
+                    saved.checkpoint["channel_values"][name.decode()] = load((kind.decode(), data))
+            saved = self._upgrade.for_display(saved)
+        if _PARENT_PRUNED in saved.checkpoint and not self.names_pruned_parents:
+            saved = saved._replace(parent_config=None)
+        return saved
+
+    def narrow(self, where: str, values: list[Any]) -> tuple[str, list[Any]]:
+        return f"{where} AND NOT checkpoint ? '{_PRUNED}'", values
 
     async def _read(self, attempt: Callable[[], Awaitable[T]]) -> T:
         return await self._attempt(lambda: despite_pruning(attempt))

@@ -33,6 +33,13 @@ def test_a_grant_shows_up_in_search_within_the_tenant_only(gateway, alice, bob):
     refused(bob.get(thread.path), 404)
 
 
+def test_a_run_cannot_be_followed_through_another_thread(alice, bob):
+    run_id, own = alice.thread().start(said("private")), bob.thread()
+    path = f"{own.path}/runs/{run_id}"
+    for response in (bob.get(f"{path}/join"), bob.get(f"{path}/stream"), bob.post(f"{path}/cancel?wait=true")):
+        refused(response, 404, "run_not_found")
+
+
 def test_revoking_ends_an_open_stream_and_a_queued_run(alice, bob, replica, effects, tag):
     thread = alice.thread("steps")
     thread.share(bob, "run")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from threadgate.checkpoints.saver import APPROVED_WRITES
+from threadgate.db.changes import AuthorityLabels
 from threadgate.langgraph_adapter.internals import NULL_TASK_ID
 from threadgate.threads.tool_calls import last_calls_have_results
 
@@ -15,6 +16,8 @@ AS_INPUT = "__as_input__"  # on a state edit that did no more than new input can
 
 @dataclass(frozen=True, slots=True)
 class Authority:
+    """The right to do approved work: how far it reaches, and whose decision it rests on."""
+
     # "work" lasts to the end of the turn. "tools" ends when the tool calls that were reviewed have their results.
     scope: Literal["work", "tools"] = "work"
     # None if someone steered, or if the answer was a no that the graph has to act on.
@@ -30,13 +33,13 @@ class Authority:
         inherited = labels.get(_INHERITED, {"own": True, "graphs": ()})
         return cls(labels["approved"], labels.get("approved_by"), inherited["own"], tuple(inherited["graphs"]))
 
-    def labels(self) -> dict[str, Any]:
+    def labels(self) -> AuthorityLabels:
         labels: dict[str, Any] = {"approved": self.scope}
         if self.approved_by:
             labels["approved_by"] = self.approved_by
         if self.inherited_from:
             labels[_INHERITED] = {"own": self.own, "graphs": list(self.inherited_from)}
-        return labels
+        return AuthorityLabels(labels)
 
     def has_ended(self, messages: Any) -> bool:
         return self.scope == "tools" and isinstance(messages, list) and last_calls_have_results(messages)

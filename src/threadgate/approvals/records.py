@@ -1,12 +1,12 @@
 """What is stored about a stopped thread: an approval for each of its gates, and the pause that they share."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import orjson
 
 from threadgate.auth.caller import Caller
+from threadgate.db.changes import GateSource
 from threadgate.db.pool import Database, Row
 from threadgate.project.invocation import GraphRequest
 
@@ -24,19 +24,9 @@ _COLUMNS = f"""
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
-    """Where a gate was met. It is unknown for a pause that was adopted, or stored by 0.1."""
+class ApprovalRecord:
+    """A stored approval, as the rules read it. Clients get the `Approval` of models.py."""
 
-    # The namespaces of the tasks that wait at the gate, which a rejection drops.
-    tasks: Sequence[str]
-    by_middleware: bool = False
-    in_subgraph: bool = False
-    # A state edit has asked it again, so its requester is someone who may steer.
-    by_edit: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Approval:
     approval_id: str | None
     thread_id: str
     graph_id: str
@@ -47,7 +37,7 @@ class Approval:
     interrupt_id: str
     value: Any
     response_schema: Any
-    source: Source | None
+    source: GateSource | None
     status: str
     # The thread still stands at this gate: no run has used the decision up, or moved the thread elsewhere.
     open: bool
@@ -83,26 +73,28 @@ class Pause:
 
     request: GraphRequest
     checkpoint_id: str
-    # Someone's decision rests on this config, so an answer to a question cannot change it.
-    sealed: bool
+    # Someone's decision rests on this config, so an answer to a question cannot change it. The column is `sealed`.
+    pins_config: bool
     # Inside approved work: the right to go on, which this thread and its copies can spend once between them.
     ticket_id: str | None
     # After a state edit: the node of each gate that the edit replaced, by interrupt id.
     edit: dict[str, str] | None
 
 
-def _approval(row: Row) -> Approval:
+def _approval(row: Row) -> ApprovalRecord:
     decoded: Row = {name: row[name] and orjson.loads(row[name]) for name in ("value", "response_schema")}
     if source := row["source"]:
-        decoded["source"] = Source(**{name: source[name] for name in Source.__slots__ if name in source})
-    return Approval(**row | decoded)
+        decoded["source"] = GateSource(**{name: source[name] for name in GateSource.__slots__ if name in source})
+    return ApprovalRecord(**row | decoded)
 
 
 class Approvals:
+    """Reads stored approvals and pauses. It checks no access."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    async def of_thread(self, thread_id: str, checkpoint_id: str | None = None) -> list[Approval]:
+    async def of_thread(self, thread_id: str, checkpoint_id: str | None = None) -> list[ApprovalRecord]:
         """The open ones, and all that were ever made at `checkpoint_id`, oldest first."""
         rows = await self._db.fetch(
             f"""
@@ -131,7 +123,7 @@ class Approvals:
         )
         return {row["interrupt_id"] for row in rows}
 
-    async def find(self, caller: Caller, approval_id: str) -> Approval | None:
+    async def find(self, caller: Caller, approval_id: str) -> ApprovalRecord | None:
         """Within the caller's tenant. Whether they are related to its thread is for AccessControl to say."""
         row = await self._db.fetch_one(
             f"SELECT {_COLUMNS} FROM approvals WHERE approval_id = %(approval_id)s AND {IN_TENANT}"

@@ -1,8 +1,9 @@
 """The rules of the gate: what a run may do to its thread, as one pure function.
 
-`plan_run` is called under the thread's fence when a run starts, and that call alone protects anything. It is also
-called when the run is accepted, to give an earlier and clearer refusal. Plain input that starts at once skips both
-calls: it takes only `thread:run`, and gets no authority. How many people must approve is in quorum.py.
+`plan_run` is called under the thread's fence when a run starts, and only that call's answer counts. It is also called
+when the run is accepted, to give an earlier and clearer refusal. Plain input that starts at once skips the call under
+the fence, so runs/checking.py enforces what it takes: `thread:run`, and the graph's `roles` and `tenants`. Such a run
+gets no authority of its own, but on a child thread it has its parent's. How many people must approve is in quorum.py.
 """
 
 import dataclasses
@@ -14,8 +15,8 @@ from threadgate.approvals.answers import reviews_tools
 from threadgate.approvals.authority import STEERED, Authority, combined
 from threadgate.approvals.decisions import Decision, require_decider, require_steering, undecided_blocker
 from threadgate.approvals.position import Position
-from threadgate.approvals.quorum import people_required
-from threadgate.approvals.records import Approval, Pause
+from threadgate.approvals.quorum import Proposal, people_required
+from threadgate.approvals.records import ApprovalRecord, Pause
 from threadgate.auth.caller import Permission
 from threadgate.errors import ApprovalClosed, InvalidRequest, NotAllowed
 from threadgate.project.policy import Policy
@@ -40,34 +41,51 @@ class Intent:
     inherited: Authority | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Standing:
-    """How the thread stands."""
+    """How the thread stands. The defaults are those of a thread with no checkpoint."""
 
     # The checkpoint that the run starts from, and whether that is an earlier one than the newest.
-    start: Position | None
-    replays: bool
+    start: Position | None = None
+    replays: bool = False
     # The open approvals, and all that were ever made at `start`.
-    records: list[Approval]
-    pause: Pause | None
+    records: Sequence[ApprovalRecord] = ()
+    pause: Pause | None = None
     # The run would work for someone else, who has been blocked or has lost the thread.
-    requester_is_barred: bool
+    requester_is_barred: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class EarlyCheck:
+    """The run has not been accepted yet. Its votes are not cast, so each is taken to complete its approval."""
+
+
+@dataclass(frozen=True, slots=True)
+class Starting:
+    """The run holds the thread's fence, and its votes have been cast."""
+
+    run_id: str
+
+
+Stage = EarlyCheck | Starting
 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    """What the rules let a run do, and with which authority."""
+
     action: Literal["start_turn", "go_on", "leave", "report_pause", "ask_retry"]
     authority: Authority | None = None
     # The run may begin only if it is the first to spend the pause's ticket.
     needs_ticket: bool = False
     steering: bool = False
     # The decisions that it carries out, each with its approval.
-    decided: Sequence[tuple[Decision, Approval]] = ()
+    decided: Sequence[tuple[Decision, ApprovalRecord]] = ()
     # The breakpoints that it may pass.
     passes: frozenset[str] = frozenset()
     passes_all: bool = False
     # It carries out a decision to do work again that had been approved before.
-    repeats: bool = False
+    approved_retry: bool = False
 
     @property
     def answers(self) -> dict[str, Any]:
@@ -84,7 +102,7 @@ class Plan:
         sources = [approval.source for decision, approval in self.decided if decision.drops]
         return frozenset(task for source in sources if source for task in source.tasks)
 
-    def passing(self, records: Sequence[Approval]) -> Self:
+    def passing(self, records: Sequence[ApprovalRecord]) -> Self:
         """This plan, with the breakpoints that it decides. A retry also passes those that its work had passed."""
         decided = [approval for _, approval in self.decided]
         if any(approval.is_retry for approval in decided):
@@ -97,8 +115,8 @@ class Plan:
         )
 
 
-def plan_run(access: ThreadAccess, intent: Intent, thread: Standing, policy: Policy, run_id: str | None) -> Plan:
-    """Raises if the caller may not do this. `run_id` is None until the run's votes have been cast."""
+def plan_run(access: ThreadAccess, intent: Intent, thread: Standing, policy: Policy, stage: Stage) -> Plan:
+    """Work out what the run does and with which authority. Raises if the caller may not do this."""
     start = thread.start
     if intent.abandons:
         access.require(Permission.RUN)
@@ -113,7 +131,7 @@ def plan_run(access: ThreadAccess, intent: Intent, thread: Standing, policy: Pol
         return Plan("start_turn", STEERED if steering else intent.inherited, steering=steering)
 
     needed = start.authority(forking=thread.replays) if start else None
-    decided = _decided(access, intent.decisions, thread, policy, run_id)
+    decided = _decided(access, intent.decisions, thread, policy, stage)
     if steering:
         if any(decision.drops for decision, _ in decided):
             raise InvalidRequest("A rejection cannot come with command.update or command.goto.")
@@ -137,7 +155,7 @@ def plan_run(access: ThreadAccess, intent: Intent, thread: Standing, policy: Pol
     access.require(*([Permission.RESUME, Permission.RUN] if intent.names_checkpoint else [Permission.RESUME]))
     if start is None:
         raise InvalidRequest("input is required: the thread has nothing to continue from.")
-    if thread.pause and thread.pause.sealed and any(one.open for one in thread.records):
+    if thread.pause and thread.pause.pins_config and any(one.open for one in thread.records):
         return Plan("report_pause")
     if needed is None or (intent.inherited and not needed.own):
         return Plan("go_on", intent.inherited)
@@ -158,27 +176,31 @@ def _is_steering(intent: Intent, thread: Standing) -> bool:
 
 
 def _decided(
-    access: ThreadAccess, decisions: Sequence[Decision], thread: Standing, policy: Policy, run_id: str | None
-) -> list[tuple[Decision, Approval]]:
+    access: ThreadAccess, decisions: Sequence[Decision], thread: Standing, policy: Policy, stage: Stage
+) -> list[tuple[Decision, ApprovalRecord]]:
     """The decisions that are complete. One that still needs other people is only a vote."""
+    if not decisions:
+        return []
     here = thread.start and thread.start.checkpoint_id
-    standing = {one.approval_id: one for one in thread.records if one.open and one.checkpoint_id == here}
-    if decisions and (thread.pause is None or any(one.approval_id not in standing for one in decisions)):
+    open_here = {one.approval_id: one for one in thread.records if one.open and one.checkpoint_id == here}
+    if thread.pause is None or any(one.approval_id not in open_here for one in decisions):
         raise ApprovalClosed("The thread has moved on since this approval was requested.")
-    decided = [
-        (one, standing[one.approval_id]) for one in decisions if run_id in (None, standing[one.approval_id].run_id)
-    ]
+    decided = [(one, open_here[one.approval_id]) for one in decisions]
+    if isinstance(stage, Starting):  # the vote that completes an approval puts its run's id there
+        decided = [(one, approval) for one, approval in decided if approval.run_id == stage.run_id]
+    requester = thread.pause.request.actor
     for decision, approval in decided:
         require_decider(access, policy, approval)
-        rules, tools = policy.graph(approval.graph_id), reviews_tools(approval)
-        required = people_required(rules, approval.value, reviews_tools=tools, answer=decision.answer)
-        if run_id and decision.status == "approved" and len(approval.approved_by) < required:
+        tools = reviews_tools(approval)
+        proposal = Proposal(requester=requester, asked=approval.value, reviews_tools=tools, answer=decision.answer)
+        required = people_required(policy.graph(approval.graph_id), proposal)
+        if isinstance(stage, Starting) and decision.status == "approved" and len(approval.approved_by) < required:
             raise ApprovalClosed(f"Policy has changed, and this now takes {required} approvals.")
     return decided
 
 
 def _carry_out(
-    access: ThreadAccess, decided: Sequence[tuple[Decision, Approval]], thread: Standing, needed: Authority | None
+    access: ThreadAccess, decided: Sequence[tuple[Decision, ApprovalRecord]], thread: Standing, needed: Authority | None
 ) -> Plan:
     """A decision that adds nothing but its answer: the work goes on as its requester."""
     decisions = [decision for decision, _ in decided]
@@ -198,13 +220,15 @@ def _carry_out(
         return Plan("ask_retry")
     used = {one.interrupt_id for one in thread.records if one.status == "approved" and not one.open}
     authority = granted(access, decided, needed, keeps_decider=bool(used))
-    repeats = retried or any(one.status == "approved" and one.interrupt_id in used for one in decisions)
-    return Plan("go_on", authority, needs_ticket, decided=decided, repeats=repeats).passing(thread.records)
+    approved_retry = retried or any(one.status == "approved" and one.interrupt_id in used for one in decisions)
+    return Plan("go_on", authority, needs_ticket, decided=decided, approved_retry=approved_retry).passing(
+        thread.records
+    )
 
 
 def granted(
     access: ThreadAccess,
-    decided: Sequence[tuple[Decision, Approval]],
+    decided: Sequence[tuple[Decision, ApprovalRecord]],
     earlier: Authority | None,
     *,
     keeps_decider: bool = False,

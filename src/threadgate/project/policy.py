@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -39,7 +39,7 @@ class RetentionWithBudget(RetentionPolicy):
 
 
 class StateMigration(_Section):
-    """Applied in this order."""
+    """The step up to one `state_version`: keys are renamed, then `function` is called, then keys are dropped."""
 
     rename: dict[str, str] = {}
     function: str | None = None
@@ -55,6 +55,8 @@ class ApprovalRule(_Section):
 
 
 class GraphPolicy(_Section):
+    """One `[graphs.NAME]` table. A key on who decides, or how many, must also be named in approvals/quorum.py."""
+
     retention: RetentionPolicy = RetentionPolicy()
     reviewers: Annotated[frozenset[str], Field(min_length=1)] = frozenset()
     approvals_required: People = 1
@@ -68,14 +70,16 @@ class GraphPolicy(_Section):
     state_version: Annotated[int, Field(ge=1, lt=2**31, strict=True)] = 1
     migrations: dict[int, StateMigration] = {}
 
-    @property
-    def needs_other_people(self) -> bool:
-        """Whether a requester is barred from deciding their own request."""
-        return bool(self.reviewers or self.approval_rules or "approvals_required" in self.model_fields_set)
 
-    @property
-    def most_approvals_required(self) -> int:
-        return max([self.approvals_required, *(rule.approvals_required for rule in self.approval_rules)])
+# The keys of Limits, which the SQL function `exceeded_quota` reads.
+Quota = Literal[
+    "runs_per_minute",
+    "concurrent_runs",
+    "tokens_per_day",
+    "tenant_runs_per_minute",
+    "tenant_concurrent_runs",
+    "tenant_tokens_per_day",
+]
 
 
 class Limits(_Section):
@@ -98,6 +102,7 @@ class MemoryPolicy(_Section):
 
 
 _UNRESTRICTED = GraphPolicy()
+_QUOTAS: tuple[Quota, ...] = get_args(Quota)
 
 
 class Policy(_Section):
@@ -136,11 +141,11 @@ class Policy(_Section):
         """The graphs whose approvals this caller's roles decide."""
         return [name for name, rules in self.graphs.items() if not rules.reviewers.isdisjoint(caller.roles)]
 
-    def limits_of(self, tenant_id: str) -> dict[str, Any]:
+    def limits_of(self, tenant_id: str) -> dict[Quota, int]:
         limits = vars(self.limits)
         if tenant := self.tenants.get(tenant_id):
             limits = limits | tenant.limits.model_dump(exclude_none=True)
-        return {name: value for name, value in limits.items() if value is not None}
+        return {name: limits[name] for name in _QUOTAS if limits[name] is not None}
 
 
 def load_policy(folder: Path, graph_ids: Collection[str]) -> Policy:

@@ -103,7 +103,7 @@ class Settings(BaseSettings, IssuerSettings):
 
     max_body_bytes: Positive = 25 * 1024 * 1024
     max_json_depth: Annotated[int, Field(gt=0, le=230)] = 200
-    max_json_values: Positive = 250_000
+    max_json_values: Positive = 100_000
     max_metadata_bytes: Positive = 64 * 1024
     max_config_bytes: Positive = 256 * 1024
     max_requests_per_user: Positive = 4

@@ -36,9 +36,9 @@ def test_values_are_counted_exactly_without_parsing(value, indent, encoding):
 
 
 def test_too_many_values_are_refused_and_a_text_with_as_many_commas_is_not(alice):
-    response = alice.post("/threads/count", json={"values": {"a": [{}] * 250_000}})
-    assert refused(response, 413, "body_too_large").endswith("250000 JSON values and keys.")
-    assert ok(alice.post("/threads/count", json={"values": {"a": '{},"' * 250_000}})) == 0
+    response = alice.post("/threads/count", json={"values": {"a": [{}] * 100_000}})
+    assert refused(response, 413, "body_too_large").endswith("100000 JSON values and keys.")
+    assert ok(alice.post("/threads/count", json={"values": {"a": '{},"' * 100_000}})) == 0
 
 
 @pytest.mark.parametrize(

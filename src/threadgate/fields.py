@@ -43,7 +43,8 @@ class RequestModel(BaseModel):
     @classmethod
     def _drop_nulls(cls, data: Any) -> Any:
         if isinstance(data, dict) and None in data.values():
-            return {key: value for key, value in data.items() if value is not None}
+            refused = data.keys() - cls.model_fields.keys() if cls.model_config.get("extra") == "forbid" else ()
+            return {key: value for key, value in data.items() if value is not None or key in refused}
         return data
 
 
@@ -51,6 +52,13 @@ class StrictRequest(RequestModel):
     """A filter, or a request that destroys something. A misspelt key would widen it, so an unknown one is refused."""
 
     model_config = ConfigDict(extra="forbid")
+
+
+def has_empty_part(value: Any) -> bool:
+    """Whether a filter is, or holds, an empty list or object. Every list or object contains that."""
+    if isinstance(value, dict | list):
+        return not value or any(map(has_empty_part, value.values() if isinstance(value, dict) else value))
+    return False
 
 
 def field_of(model: type[BaseModel], *others: str) -> GetPydanticSchema:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Coroutine
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -32,6 +32,12 @@ class GuardedRoute(APIRoute):
         if not any(guard.any_of for guard in self._guards) and public not in calls:
             raise TypeError(f"The route {self.path} declares no permission.")
         self._strict = self._is_strict()
+        self._single_valued = [
+            name
+            for query in self.dependant.query_params
+            for name, field in getattr(query.field_info.annotation, "model_fields", {}).items()
+            if not any(get_origin(kind) is list for kind in (field.annotation, *get_args(field.annotation)))
+        ]
         fastapi_handler = super().get_route_handler()
 
         async def handler(request: Request) -> Response:
@@ -70,6 +76,9 @@ class GuardedRoute(APIRoute):
         """A model refuses unknown keys in its own part. This refuses a query or a body that has no model."""
         if request.query_params and not self.dependant.query_params:
             raise InvalidRequest(f"{min(request.query_params)[:80]}: unknown key. This route takes no query string.")
+        for name in self._single_valued:
+            if len(request.query_params.getlist(name)) > 1:  # FastAPI would take the last
+                raise InvalidRequest(f"{name}: give this once.")
         if not self.body_field and request.method not in ("GET", "HEAD"):
             await request.load_body()
             if request.parsed_body:

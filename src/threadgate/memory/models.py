@@ -19,6 +19,12 @@ def _labels(labels: list[str]) -> list[str]:
     return labels
 
 
+def _conditions(wanted: dict[str, Any]) -> dict[str, Any]:
+    if {} in wanted.values():  # LangGraph's store reads an object as operators, and passes over one with none
+        raise ValueError('to match an empty object, write {"$eq": {}}')
+    return wanted
+
+
 Labels = Annotated[list[Name], AfterValidator(_labels)]
 
 
@@ -45,7 +51,7 @@ class ItemQuery(RequestModel):
 
 class ItemSearch(StrictRequest):
     namespace_prefix: Labels = Field(default_factory=list)
-    filter: JsonObject | None = None
+    filter: Annotated[JsonObject, AfterValidator(_conditions)] | None = None
     query: str | None = None
     limit: Limit = 10
     offset: Offset = 0

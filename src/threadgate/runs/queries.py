@@ -82,16 +82,18 @@ class Runs:
             await self.get(access, run_id)
             raise ThreadOnHold() if row["held"] else ThreadBusy("The run has started. Cancel it first.")
 
-    async def unfinished(self, caller: Caller, statuses: list[str], thread_id: str | None) -> dict[str, list[str]]:
-        """By thread: the runs on one thread, or else those that the caller started anywhere."""
+    async def unfinished(
+        self, caller: Caller, statuses: Sequence[str], thread_id: str | None, run_ids: list[str] | None
+    ) -> dict[str, list[str]]:
+        """By thread: the runs on one thread, or else those that the caller started anywhere. `run_ids` narrows both."""
         rows = await self._db.fetch(
             f"""
             SELECT thread_id, array_agg(run_id::text) AS run_ids FROM runs
             WHERE tenant_id = %(tenant_id)s AND (status = 'pending' OR status = 'running')
-              AND status = ANY (%(statuses)s)
+              AND status = ANY (%(statuses)s) {"" if run_ids is None else "AND run_id = ANY (%(run_ids)s::uuid[])"}
               AND {"thread_id = %(thread_id)s" if thread_id else "user_id = %(user_id)s"}
             GROUP BY thread_id
             """,
-            caller.key() | {"statuses": statuses, "thread_id": thread_id},
+            caller.key() | {"statuses": statuses, "thread_id": thread_id, "run_ids": run_ids},
         )
         return {row["thread_id"]: row["run_ids"] for row in rows}

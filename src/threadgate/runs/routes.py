@@ -215,17 +215,13 @@ async def cancel_runs(
     runs: Provided[Runs],
     worker: Provided[Worker],
 ) -> Response:
-    """The named runs of one thread, or by `status` those of one thread or all that the caller started."""
-    if body.thread_id:
-        access = await control.open(caller, body.thread_id, Permission.RUN)
-    if body.thread_id and body.run_ids:
-        await runs.cancel(access, [require_uuid("run_ids", one) for one in body.run_ids], query.action)
-    else:
-        statuses = ["pending", "running"] if body.status == "all" else [str(body.status)]
-        by_thread = await runs.unfinished(caller, statuses, access.thread_id if body.thread_id else None)
-        for thread_id, run_ids in by_thread.items():
-            if (found := await control.find(caller, thread_id)) and found.may(Permission.RUN):
-                await runs.cancel(found, run_ids, query.action)
+    """The runs that match every filter that is given: on one thread, or else among those that the caller started."""
+    on_thread = (await control.open(caller, body.thread_id, Permission.RUN)).thread_id if body.thread_id else None
+    named = None if body.run_ids is None else [require_uuid("run_ids", one) for one in body.run_ids]
+    statuses = [body.status] if body.status and body.status != "all" else ["pending", "running"]
+    for thread_id, run_ids in (await runs.unfinished(caller, statuses, on_thread, named)).items():
+        if (found := await control.find(caller, thread_id)) and found.may(Permission.RUN):
+            await runs.cancel(found, run_ids, query.action)
     worker.wake()
     return no_content()
 

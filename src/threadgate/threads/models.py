@@ -5,7 +5,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, Field, field_validator, model_validator
 
-from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, StrictRequest, Text, field_of
+from threadgate.fields import (
+    JsonObject,
+    Limit,
+    Name,
+    Offset,
+    RequestModel,
+    StrictRequest,
+    Text,
+    field_of,
+    has_empty_part,
+)
 
 ThreadStatus = Literal["idle", "busy", "interrupted", "error"]
 Strategy = Literal["delete", "keep_latest"]
@@ -64,6 +74,13 @@ class ThreadFilter(StrictRequest):
 class ThreadDeletion(ThreadFilter):
     updated_before: AwareDatetime | None = None
     all: bool = False
+
+    @field_validator("metadata", "values")
+    @classmethod
+    def _narrows(cls, wanted: dict[str, Any]) -> dict[str, Any]:
+        if has_empty_part(wanted):
+            raise ValueError("an empty list or object matches any other, so a deletion cannot filter by one")
+        return wanted
 
     @model_validator(mode="after")
     def _is_deliberate(self) -> Self:
@@ -129,6 +146,8 @@ class HistoryQuery(AtCheckpoint, StrictRequest):
         """Finds the checkpoint id: Python sends an id, RemoteGraph a checkpoint, and JavaScript a config."""
         if isinstance(before, dict):
             before = before.get("configurable", before)
+        if isinstance(before, dict) and before and "checkpoint_id" not in before:
+            raise ValueError("must have a checkpoint_id")
         return before.get("checkpoint_id") if isinstance(before, dict) else before
 
 

@@ -19,6 +19,14 @@ _QUOTES = tuple("\"'\u201c\u201d\u2018\u2019")
 # What Kubernetes sets for each service whose name begins with "threadgate".
 _SERVICE_LINK = re.compile(r"^\w*(_SERVICE_(HOST|PORT\w*)=|_PORT_\d+_(TCP|UDP|SCTP)\w*=|_PORT=(tcp|udp|sctp)://)")
 
+# A variable that a shell, Compose, Kubernetes or a template should have replaced.
+_PLACEHOLDER = re.compile(r"\$\{[^}]*\}|\$\(\w+\)|(?<!\w)\$[A-Za-z_]\w*|(?<!\w)%[A-Z_]{3,}%|\{\{.*\}\}")
+# An empty value counts as unset. For these that would drop a protection, and is what a script's missing variable gives.
+_NEVER_EMPTY = (
+    *("allowed_tenants", "fixed_tenant", "jwt_required_claims", "jwt_algorithms", "claim_"),
+    *("webhook_secret", "archive_url"),
+)
+
 
 def _split(value: Any) -> Any:
     if not isinstance(value, str):
@@ -34,8 +42,15 @@ def _split(value: Any) -> Any:
     return parts
 
 
+def _split_words(value: Any) -> Any:
+    parts = _split(value)
+    if isinstance(value, str) and not value.lstrip().startswith("[") and any(len(part.split()) > 1 for part in parts):
+        raise ValueError('separate the entries with commas. If one has a space, write a JSON array, such as ["a b"]')
+    return parts
+
+
 def _some_tenants(value: Any) -> Any:
-    tenants = _split(value)
+    tenants = _split_words(value)
     if isinstance(value, str) and not tenants:
         raise ValueError("names no tenant. Leave it unset to allow any")
     return tenants
@@ -47,7 +62,7 @@ def _hours(window: str) -> str:
     return window
 
 
-CommaSeparated = Annotated[list[str], NoDecode, BeforeValidator(_split)]
+CommaSeparated = Annotated[list[str], NoDecode, BeforeValidator(_split_words)]
 Positive = Annotated[int, Field(gt=0)]
 Seconds = Annotated[float, Field(gt=0, le=10**9)]
 
@@ -88,7 +103,7 @@ class Settings(BaseSettings, IssuerSettings):
     migrate_on_start: bool = True
 
     console_client_id: str | None = None
-    console_scopes: CommaSeparated = ["openid"]
+    console_scopes: Annotated[list[str], NoDecode, BeforeValidator(_split)] = ["openid"]  # OAuth itself uses spaces
     console_authorization_parameters: dict[str, str] = {}
     console_authorization_url: str | None = None
     console_token_url: str | None = None
@@ -159,6 +174,11 @@ def _check_variable(name: str, value: str) -> None:
     if field in Settings.model_fields:
         if value.startswith(_QUOTES) and value.endswith(_QUOTES) and not field.endswith("_secret"):
             raise StartupError(f"{name} has quotes as part of its value. Remove them.")
+        if not value.strip() and field.startswith(_NEVER_EMPTY):
+            raise StartupError(f"{name} is empty. Give it a value, or remove it to do without.")
+        may_hold_anything = field.endswith("_secret") or field == "database_url"
+        if (_PLACEHOLDER.fullmatch if may_hold_anything else _PLACEHOLDER.search)(value):
+            raise StartupError(f"{name} holds the name of a variable in place of its value. In .env, write ${{NAME}}.")
     elif field not in ("env_file", "test_database_url") and not _SERVICE_LINK.search(f"{name}={value}"):
         close = difflib.get_close_matches(field, Settings.model_fields, 1, 0.7)
         advice = f"Did you mean {PREFIX}{close[0].upper()}?" if close else "Remove it, or rename it."

@@ -46,6 +46,13 @@ def test_ways_to_write_a_list(load, value):
         (f"{TENANTS}=acme;globex", "commas"),
         (f"{TENANTS}=[]", "names no tenant"),
         (f"{TENANTS}=,", "names no tenant"),
+        (f"{TENANTS}=acme globex", "commas"),
+        (f"{TENANTS}=$NOPE", "name of a variable"),
+        (f"{TENANTS}=acme,%NOPE%", "name of a variable"),
+        ("THREADGATE_JWT_AUDIENCE=one two", "commas"),
+        ("THREADGATE_FIXED_TENANT=$(TENANT)", "name of a variable"),
+        ("THREADGATE_ARCHIVE_URL=s3://$BUCKET/threads", "name of a variable"),
+        ("THREADGATE_JWT_SECRET=$THE_SECRET_THAT_THE_VAULT_SHOULD_GIVE", "name of a variable"),
         ("THREADGATE_FIXED_TENANT=\u201cacme\u201d", "quotes"),
         ("THREADGATE_TENANTS=acme", "not a setting"),
         ("THREADGATE_PORT=9000", "not a setting"),
@@ -55,6 +62,26 @@ def test_ways_to_write_a_list(load, value):
 def test_a_line_that_would_be_skipped_or_misread(load, line, cause):
     with pytest.raises(StartupError, match=cause):
         load(line)
+
+
+@pytest.mark.parametrize(
+    "name", ["ALLOWED_TENANTS", "FIXED_TENANT", "JWT_REQUIRED_CLAIMS", "CLAIM_TENANT", "WEBHOOK_SECRET", "ARCHIVE_URL"]
+)
+def test_an_empty_value_does_not_drop_a_protection(load, name):
+    with pytest.raises(StartupError, match=f"{name} is empty"):
+        load(f"THREADGATE_{name}=")
+    with pytest.raises(StartupError, match=f"{name} is empty"):
+        load(**{f"THREADGATE_{name}": " "})
+
+
+def test_values_that_only_look_like_mistakes(load):
+    url = "postgresql://me:a$b%AB%CD@host/name"
+    settings = load(
+        f'{TENANTS}=["Acme Inc"]\nTHREADGATE_JWKS_URL=\nTHREADGATE_CONSOLE_SCOPES=openid profile',
+        THREADGATE_DATABASE_URL=url,
+        THREADGATE_JWT_SECRET="$a-random-secret",
+    )
+    assert (settings.allowed_tenants, settings.jwks_url, settings.database()) == (["Acme Inc"], None, url)
 
 
 def test_quotes_that_docker_left_in_a_value(load):

@@ -13,7 +13,8 @@ from threadgate.db.pool import Database, Row
 from threadgate.db.table_rules import ApiExport, Export
 from threadgate.db.thread_tables import THREAD_TABLES
 from threadgate.encoding import dumps, raw
-from threadgate.errors import GraphUnavailable, InvalidRequest, ThreadNotFound
+from threadgate.errors import GatewayError, InvalidRequest, ThreadNotFound, Unavailable
+from threadgate.logs import log
 from threadgate.retention.archive import Archive
 from threadgate.retention.tables import IN_SCOPE, THEIRS, memory_scope
 from threadgate.runs.models import RunList
@@ -55,7 +56,8 @@ class Exporter:
         """Yields the lines of each table that is declared as exported. Raises ThreadNotFound once access ends."""
         for table in THREAD_TABLES:
             if table.export:
-                async for line in self._lines(access, table.name, table.export):
+                part = "history" if table.export == "state" else table.name
+                async for line in _or_named(part, access.thread_id, self._lines(access, table.name, table.export)):
                     await self._confirm(access)
                     yield line
 
@@ -70,21 +72,25 @@ class Exporter:
             except (ThreadNotFound, InvalidRequest):  # the second for an adopted id that is no UUID
                 continue  # deleted meanwhile
         for entry in await self._archive.kept(**caller.key()):
-            for thread in (await self._archive.read(entry["object"])).tables["threads"]:
-                values = thread["state_values"]
-                yield {
-                    "type": "archived_thread",
-                    "thread_id": thread["thread_id"],
-                    "archived_at": entry["archived_at"],
-                    "metadata": raw(thread["metadata"]),
-                    "values": values and orjson.loads(bytes.fromhex(values.removeprefix("\\x"))),
-                }
+            async for line in _or_named("archive", entry["thread_id"], self._archived_lines(entry)):
+                yield line
         async for item in self._memory(caller):
             yield {"type": "memory", **item}
         for row in await self._db.fetch(_ASSISTANTS, caller.key()):
             yield {"type": "assistant", **row}
         for row in await self._db.fetch(f"SELECT {crons.COLUMNS} FROM crons WHERE {THEIRS}", caller.key()):
             yield {"type": "cron", **crons.cron_json(row)}
+
+    async def _archived_lines(self, entry: Row) -> AsyncIterator[Line]:
+        for thread in (await self._archive.read(entry["object"])).tables["threads"]:
+            values = thread["state_values"]
+            yield {
+                "type": "archived_thread",
+                "thread_id": thread["thread_id"],
+                "archived_at": entry["archived_at"],
+                "metadata": raw(thread["metadata"]),
+                "values": values and orjson.loads(bytes.fromhex(values.removeprefix("\\x"))),
+            }
 
     async def _confirm(self, access: ThreadAccess) -> None:
         """A client sets the pace, so any time may lie between two lines. By then the id may be another owner's."""
@@ -122,13 +128,11 @@ class Exporter:
 
     async def _state_lines(self, access: ThreadAccess) -> AsyncIterator[Line]:
         query = HistoryQuery(limit=_STATES_AT_ONCE)
-        try:
-            while states := [state_json(snapshot) for snapshot in await self._states.history(access, query)]:
-                for state in states:
-                    yield {"type": "state", "thread_id": access.thread_id, **state}
-                query.before = states[-1]["checkpoint_id"]
-        except GraphUnavailable as error:
-            yield {"type": "history_unavailable", "thread_id": access.thread_id, "detail": error.detail}
+        while states := [state_json(snapshot) for snapshot in await self._states.history(access, query)]:
+            for state in states:
+                # Encoded here, where a value that cannot be is this thread's failure alone.
+                yield {"type": "state", "thread_id": access.thread_id, **state, "values": raw(dumps(state["values"]))}
+            query.before = states[-1]["checkpoint_id"]
 
     async def _run_lines(self, access: ThreadAccess) -> AsyncIterator[Line]:
         async for run in _paged(lambda offset: self._runs.of_thread(access, RunList(limit=_PAGE, offset=offset))):
@@ -155,6 +159,21 @@ class Exporter:
             after = {name: rows[-1][name] for name in after}
             for row in rows:
                 yield {"namespace": row.pop("prefix").split(".")[2:], **row}
+
+
+async def _or_named(part: str, thread_id: str, lines: AsyncIterator[Line]) -> AsyncIterator[Line]:
+    """Ends with a line that names this part of a thread if it cannot be read, so that the export goes on."""
+    try:
+        async for line in lines:
+            yield line
+    except (ThreadNotFound, Unavailable):
+        raise
+    except Exception as error:
+        log.warning("export_incomplete", part=part, thread_ids=[thread_id], exc_info=error)
+        detail = (
+            error.detail if isinstance(error, GatewayError) else "It cannot be read. The server's log has the cause."
+        )
+        yield {"type": f"{part}_unavailable", "thread_id": thread_id, "detail": detail}
 
 
 async def _paged(read: Callable[[int], Awaitable[list[Row]]]) -> AsyncIterator[Row]:

@@ -8,7 +8,7 @@ from fastapi import Query, Response
 from threadgate.auth.caller import Caller, Permission
 from threadgate.db.pool import Database
 from threadgate.encoding import dumps
-from threadgate.errors import Denied, NotAllowed
+from threadgate.errors import GatewayError, NotAllowed
 from threadgate.fields import Name
 from threadgate.http.guards import Admin, CallerWithDelete, CallerWithRead, caller_with
 from threadgate.http.parts import Provided
@@ -88,7 +88,7 @@ def _download(lines: AsyncIterator[Line], watch: CallerWatch) -> Response:
             async for line in as_json_lines(lines):
                 await watch.check()
                 yield line
-        except Denied as denial:
-            yield dumps({"type": "error", "code": denial.code, "detail": denial.detail}) + b"\n"
+        except GatewayError as error:
+            yield dumps({"type": "error", "code": error.code, "detail": error.detail}) + b"\n"
 
     return LongResponse(while_allowed(), _JSON_LINES, b"", {"content-disposition": "attachment"})

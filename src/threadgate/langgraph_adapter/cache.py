@@ -18,19 +18,23 @@ class ScopedCache(BaseCache[Any]):
         self._cache, self._door = cache, door
 
     def get(self, keys: Sequence[FullKey]) -> dict[FullKey, Any]:
+        if keys and self._door.cache_scope is None:
+            self._door.find_cache_scope_blocking()
         asked = {self._scoped(key): key for key in keys}
         return {asked[key]: value for key, value in self._cache.get(list(asked)).items()}
 
     async def aget(self, keys: Sequence[FullKey]) -> dict[FullKey, Any]:
+        if keys and self._door.cache_scope is None:
+            await self._door.find_cache_scope()
         asked = {self._scoped(key): key for key in keys}
         return {asked[key]: value for key, value in (await self._cache.aget(list(asked))).items()}
 
     def set(self, pairs: Entries) -> None:
-        if not self._door.is_gated():
+        if self._door.cache_scope and not self._door.is_gated():
             self._cache.set({self._scoped(key): entry for key, entry in pairs.items()})
 
     async def aset(self, pairs: Entries) -> None:
-        if not self._door.is_gated():
+        if self._door.cache_scope and not self._door.is_gated():
             await self._cache.aset({self._scoped(key): entry for key, entry in pairs.items()})
 
     def clear(self, namespaces: Sequence[Namespace] | None = None) -> None:

@@ -39,10 +39,11 @@ class Stop:
 class Door(ABC):
     """One attempt at a run. Graphs that run in a sync node call all but `enter` from that node's thread."""
 
-    def __init__(self, saver: object, cache_scope: str, *, steering: bool = False, repeats: bool = False) -> None:
+    def __init__(self, saver: object, *, steering: bool = False, repeats: bool = False) -> None:
         # Only graphs on this saver are gated. One that a node runs on a saver of its own just waits at `enter`.
         self.saver = saver
-        self.cache_scope = cache_scope
+        # Whose cached results the run may use. Nothing is read from a cache, or put in one, until that is known.
+        self.cache_scope: str | None = None
         # Whoever steers may send the graph to a node that lies behind a rejected one.
         self.steering = steering
         # Someone has decided that work which failed may be tried again.
@@ -70,6 +71,14 @@ class Door(ABC):
     @abstractmethod
     def enter_blocking(self, configurable: dict[str, Any]) -> None:
         """`enter`, for a graph that is run with `invoke`."""
+
+    @abstractmethod
+    async def find_cache_scope(self) -> None:
+        """Set `cache_scope`."""
+
+    @abstractmethod
+    def find_cache_scope_blocking(self) -> None:
+        """`find_cache_scope`, for a graph that is run with `invoke`. It does nothing where it cannot wait."""
 
     @abstractmethod
     def task_ended(self, name: str, started: float, error: BaseException | None) -> None:

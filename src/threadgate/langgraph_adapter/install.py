@@ -71,7 +71,7 @@ _EXPECTED = ["enter", "enter", "in_task", "enter", "in_subgraph", "caller", "may
 
 class _Probe(Door):
     def __init__(self) -> None:
-        super().__init__(InMemorySaver(), "")
+        super().__init__(InMemorySaver())
         self.seen: list[str] = []
 
     async def enter(self, configurable: dict[str, Any]) -> None:
@@ -79,6 +79,12 @@ class _Probe(Door):
 
     def enter_blocking(self, configurable: dict[str, Any]) -> None:
         self.seen.append("enter")
+
+    async def find_cache_scope(self) -> None:
+        pass
+
+    def find_cache_scope_blocking(self) -> None:
+        pass
 
     def task_ended(self, name: str, started: float, error: BaseException | None) -> None:
         self.seen.append(name)

@@ -41,6 +41,18 @@ def entries(action: str, **detail: Any) -> str:
     return dumps([entry(action, **detail)]).decode()
 
 
+async def last_erasure(db: Database, tenant_id: str) -> float | None:
+    """When a user of the tenant, or all of it, was last erased, in seconds since 1970."""
+    (row,) = await db.fetch(
+        """
+        SELECT extract(epoch FROM max(latest))::float8 AS at FROM unnest('{user_erased,tenant_erased}'::text[]) AS kind,
+        LATERAL (SELECT max(created_at) AS latest FROM audit WHERE tenant_id = %(tenant_id)s AND action = kind) AS each
+        """,
+        {"tenant_id": tenant_id},
+    )
+    return None if row["at"] is None else float(row["at"])
+
+
 class Audit:
     def __init__(self, db: Database) -> None:
         self._db = db

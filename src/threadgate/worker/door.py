@@ -8,17 +8,19 @@ from threadgate.approvals.authority import Authority, combined, needed_at
 from threadgate.approvals.rules import Plan
 from threadgate.checkpoints.saver import FencedSaver
 from threadgate.db.changes import Begin
+from threadgate.db.pool import Database, until_available
 from threadgate.langgraph_adapter.door import Door, DoorClosed
 from threadgate.logs import current_ids
+from threadgate.observability.audit import last_erasure
 from threadgate.worker.observer import report_node
 from threadgate.worker.spec import RunSpec
 from threadgate.worker.watchdog import Watchdog
 
 
 class RunDoor(Door):
-    def __init__(self, spec: RunSpec, plan: Plan, saver: FencedSaver, watchdog: Watchdog) -> None:
-        actor = spec.request.actor
-        super().__init__(saver, ascii((actor.tenant_id, actor.identity)), steering=plan.steering, repeats=plan.repeats)
+    def __init__(self, spec: RunSpec, plan: Plan, saver: FencedSaver, watchdog: Watchdog, db: Database) -> None:
+        super().__init__(saver, steering=plan.steering, repeats=plan.repeats)
+        self._actor, self._db = spec.request.actor, db
         self.authority = plan.authority
         self.approved_by = plan.authority.approved_by if plan.authority else None
         self._saver, self._watchdog, self._ids = saver, watchdog, current_ids()
@@ -41,6 +43,13 @@ class RunDoor(Door):
         if not self._is_open() and asyncio._get_running_loop() is not self._loop:
             asyncio.run_coroutine_threadsafe(self._wait_until_open(), self._loop).result()
         self._name_decider(configurable)
+
+    async def find_cache_scope(self) -> None:
+        await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._read_cache_scope(), self._loop))
+
+    def find_cache_scope_blocking(self) -> None:
+        if asyncio._get_running_loop() is not self._loop:
+            asyncio.run_coroutine_threadsafe(self._read_cache_scope(), self._loop).result()
 
     def task_ended(self, name: str, started: float, error: BaseException | None) -> None:
         report_node(name, started, error, self._ids)
@@ -69,6 +78,12 @@ class RunDoor(Door):
         self._saver.carry(both.labels())
         self._saver.mark_checkpoint()
         self._saver.writer.changes.begin = Begin(authority=both.labels())
+
+    async def _read_cache_scope(self) -> None:
+        """An erasure cannot reach each replica's cache, so it changes the keys: all the tenant's, who share memory."""
+        tenant_id = self._actor.tenant_id
+        erased_at = await until_available(lambda: last_erasure(self._db, tenant_id))
+        self.cache_scope = self.cache_scope or ascii((tenant_id, self._actor.identity, erased_at))
 
     def _is_open(self) -> bool:
         return self._saver.is_durable and self._watchdog.is_sure()

@@ -39,7 +39,7 @@ class AttemptIO:
 class GraphCall:
     def __init__(self, services: RunServices, spec: RunSpec, plan: Plan, io: AttemptIO) -> None:
         self._services, self._spec, self._io = services, spec, io
-        self.door = RunDoor(spec, plan, io.saver, io.watchdog)
+        self.door = RunDoor(spec, plan, io.saver, io.watchdog, services.checkpoints.db)
         keeps_checkpoints = spec.kwargs.durability != "exit" or plan.authority is not None
         self._handle = RunHandle(spec, io.saver.writer, io.watchdog, self.door, keeps_checkpoints, plan.answers, {})
 

@@ -47,6 +47,12 @@ class NotAllowed(Denied):
     status, code = 403, "not_allowed"
 
 
+class AssistantWithdrawn(Denied):
+    """This work's assistant has been deleted, or is no longer shared. Reject or abandon it, or send new input."""
+
+    status, code = 403, "assistant_withdrawn"
+
+
 class GraphNotAllowed(Denied):
     """Policy does not let your role or tenant use this graph."""
 

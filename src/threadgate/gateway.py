@@ -9,6 +9,7 @@ from pathlib import Path
 from threadgate import chores
 from threadgate.approvals.inbox import Inbox
 from threadgate.approvals.records import Approvals
+from threadgate.assistants.loans import Loans
 from threadgate.assistants.records import Assistants
 from threadgate.auth.blocks import BlockList
 from threadgate.auth.tokens import Authenticator
@@ -24,6 +25,7 @@ from threadgate.effects.host import RunHost
 from threadgate.errors import StartupError
 from threadgate.http.limits import RequestLimits
 from threadgate.loading import LoadedProject, migrate_all
+from threadgate.logs.background import carry_ids_into_task_errors, carry_ids_into_threads
 from threadgate.observability.audit import Audit, trim_denials_once
 from threadgate.observability.metrics import Metrics
 from threadgate.observability.tracing import open_tracing
@@ -81,7 +83,7 @@ class Gateway:
         self.approvals = Approvals(db)
         self.inbox = Inbox(db, policy)
         self.event_log = EventLog(db)
-        planner = Planner(self.access, self.blocks, self.approvals, policy, self.drift)
+        planner = Planner(self.access, self.blocks, self.approvals, policy, self.drift, Loans(db))
         self.services = services = RunServices(
             settings,
             policy,
@@ -142,6 +144,8 @@ class Gateway:
         """Connects, then takes runs and does the chores. On exit it hands its runs over."""
         # Sync nodes run on the loop's default executor, whose few threads would be a far lower limit than ours.
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(self.settings.max_runs_per_process + 32))
+        carry_ids_into_threads()
+        carry_ids_into_task_errors(asyncio.get_running_loop())
         async with self.connected(), AsyncExitStack() as stack:
             if self.tracing:
                 stack.push_async_callback(self.tracing.flush)

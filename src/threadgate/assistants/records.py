@@ -21,6 +21,7 @@ from threadgate.errors import AssistantExists, AssistantNotFound, InvalidRequest
 from threadgate.fields import canonical_uuid, check_size, require_uuid
 from threadgate.observability import audit
 from threadgate.project.graphs import Graphs
+from threadgate.project.invocation import Loan
 from threadgate.project.policy import Policy
 
 _COLUMNS = """
@@ -28,7 +29,7 @@ _COLUMNS = """
     user_id, shared
 """
 _CURRENT = "assistants JOIN assistant_versions USING (assistant_id, version)"
-_VISIBLE = "tenant_id = %(tenant_id)s AND (user_id = %(user_id)s OR shared)"
+VISIBLE = "tenant_id = %(tenant_id)s AND (user_id = %(user_id)s OR shared)"
 # Default assistants have no row, and every replica must say the same of them.
 _ALWAYS = datetime(2024, 1, 1, tzinfo=UTC)
 
@@ -41,21 +42,25 @@ class Assistant:
     graph_id: str
     values: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
-    # Whether someone other than the caller has supplied the values.
-    is_anothers: bool = False
+    # Set if someone other than the caller has supplied the values or options.
+    loan: Loan | None = None
 
 
 def assistant_json(row: Row, caller: Caller) -> dict[str, Any]:
     shown = {name: value for name, value in row.items() if name != "user_id"}
     if row["user_id"] != caller.user_id:  # sharing lets others run with its values, which stay its creator's
         return shown | {"config": {}, "context": {}}
-    if values := _values(row):
+    if values := values_of(row):
         shown |= {"config": row["config"] | {"configurable": values}, "context": values}
     return shown
 
 
-def _values(row: Row) -> dict[str, Any]:
+def values_of(row: Row) -> dict[str, Any]:
     return {**row["config"].get("configurable", {}), **row["context"]}
+
+
+def options_of(row: Row) -> dict[str, Any]:
+    return {key: value for key, value in row["config"].items() if key != "configurable"}
 
 
 class Assistants:
@@ -69,10 +74,10 @@ class Assistants:
             return Assistant(default_assistant_id(name), name)
         row = await self._find(caller, name)
         self._require_graph(row["graph_id"])
-        options = {key: value for key, value in row["config"].items() if key != "configurable"}
-        return Assistant(
-            row["assistant_id"], row["graph_id"], _values(row), options, row["user_id"] not in (None, caller.user_id)
-        )
+        values, options, loan = values_of(row), options_of(row), None
+        if (values or options) and row["user_id"] != caller.user_id:
+            loan = Loan(row["assistant_id"], row["created_at"].isoformat(), row["version"], True, values, options)
+        return Assistant(row["assistant_id"], row["graph_id"], values, options, loan)
 
     async def get(self, caller: Caller, name: str) -> Row:
         row = await self._find(caller, name)
@@ -145,7 +150,11 @@ class Assistants:
     async def versions(self, caller: Caller, name: str, search: VersionSearch) -> list[Row]:
         current = await self.get(caller, name)
         if current["user_id"] != caller.user_id:  # what was shared is the current version
-            return [current][search.offset :]
+            (row,) = await self._db.fetch(
+                "SELECT %(metadata)s::jsonb @> %(wanted)s::jsonb AS matches",
+                {"metadata": dumps(current["metadata"]).decode(), "wanted": dumps(search.metadata or {}).decode()},
+            )
+            return [current][search.offset :] if row["matches"] else []
         return await self._db.fetch(
             """
             SELECT assistant_id::text, graph_id, name, description, config, context, metadata, version,
@@ -164,6 +173,7 @@ class Assistants:
 
     async def delete(self, caller: Caller, name: str) -> None:
         assistant_id = await self.own_id(caller, name)
+        await self._db.fetch("SELECT withdraw_copied_values(%(assistant_id)s)", {"assistant_id": assistant_id})
         await self._db.fetch(
             """
             WITH deleted AS (DELETE FROM assistants WHERE assistant_id = %(assistant_id)s RETURNING 1)
@@ -181,7 +191,9 @@ class Assistants:
                 UPDATE assistants SET shared = %(shared)s
                 WHERE assistant_id = %(assistant_id)s AND tenant_id = %(tenant_id)s RETURNING 1
             )
-            SELECT record_audit(%(audit)s::jsonb) FROM changed
+            SELECT record_audit(%(audit)s::jsonb),
+                CASE WHEN NOT %(shared)s THEN withdraw_copied_values(%(assistant_id)s) END
+            FROM changed
             """,
             admin.key()
             | {
@@ -207,7 +219,7 @@ class Assistants:
         return await self._db.fetch(
             f"""
             SELECT {columns} FROM (
-                SELECT {_COLUMNS} FROM {_CURRENT} WHERE {_VISIBLE}
+                SELECT {_COLUMNS} FROM {_CURRENT} WHERE {VISIBLE}
                 UNION ALL SELECT * FROM jsonb_to_recordset(%(defaults)s::jsonb) AS defaults (
                     assistant_id text, graph_id text, name text, description text, config jsonb, context jsonb,
                     metadata jsonb, version integer, created_at timestamptz, updated_at timestamptz, user_id text,
@@ -237,7 +249,7 @@ class Assistants:
         if assistant_id in self._defaults:
             return self._default(self._defaults[assistant_id])
         row = await self._db.fetch_one(
-            f"SELECT {_COLUMNS} FROM {_CURRENT} WHERE assistant_id = %(assistant_id)s AND {_VISIBLE}",
+            f"SELECT {_COLUMNS} FROM {_CURRENT} WHERE assistant_id = %(assistant_id)s AND {VISIBLE}",
             caller.key() | {"assistant_id": assistant_id},
         )
         if row is None:

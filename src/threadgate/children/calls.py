@@ -120,7 +120,8 @@ class Children:
                 metadata={"parent_run_id": spec.run_id} | ({"parent_call_id": str(input_of)} if input_of else {}),
                 stream_mode=["values"],
             )
-            child = ChildRun(str(run_id), spec.run_id, authority and authority.handed_down(spec.graph_id))
+            loan = spec.request.loan and dataclasses.replace(spec.request.loan, with_config=False, config={})
+            child = ChildRun(str(run_id), spec.run_id, authority and authority.handed_down(spec.graph_id), loan)
             await until_available(lambda: self._submitter.start_for(child, _caller(parent), thread_id, request))
 
         starting = asyncio.create_task(start())

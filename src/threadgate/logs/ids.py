@@ -25,7 +25,7 @@ class Ids:
     traceparent: str | None = None
 
     def bind(self) -> "Ids":
-        _current.set(self)
+        ids_variable.set(self)
         return self
 
     def keep_private(self, values: dict[str, Any]) -> None:
@@ -44,11 +44,12 @@ class Ids:
         return fields | self.extra if self.extra else fields
 
 
-_current: ContextVar[Ids | None] = ContextVar("threadgate_ids", default=None)
+ids_variable: ContextVar[Ids | None] = ContextVar("threadgate_ids", default=None)
+bound_ids = ids_variable.get
 
 
 def current_ids() -> Ids:
-    ids = _current.get() or Ids()
+    ids = ids_variable.get() or Ids()
     while ids.after_end is not None:
         ids = ids.after_end
     return ids

@@ -17,14 +17,14 @@ from structlog.typing import EventDict, FilteringBoundLogger
 
 from threadgate.encoding import dumps
 from threadgate.logs.ids import Ids, current_ids
-from threadgate.logs.quotes import traceback_of, without_quoted_input
+from threadgate.logs.quotes import outline_of, traceback_of, without_quoted_input
 
 _LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40, "critical": 50}
 _RECORD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
 # In the gateway's own lines, only these fields can hold text that it did not write. A client must not be able to
 # blank the others by sending their values as its config.
 _FREE_TEXT = ("exception", "detail")
-_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _add_pathname = CallsiteParameterAdder([CallsiteParameter.PATHNAME], additional_ignores=[__name__])
 
 
@@ -39,11 +39,13 @@ class _Output:
         if _LEVELS.get(level, 20) < self.level:
             return
         ids: Ids = fields.pop("_ids", None) or current_ids()
-        if error := fields.pop("exc_info", None):
-            fields["exception"] = _traceback(error)
+        error = _error_of(fields.pop("exc_info", None))
         for name in _FREE_TEXT if own else fields.keys() - {"logger"}:
             if name in fields:
-                fields[name] = _cleaned(fields[name], ids)
+                fields[name] = _cleaned(fields[name], ids, error)
+        if error:
+            text = traceback_of(error)
+            fields["exception"] = ids.private.removed_from(text, "") or outline_of(error) if ids.private else text
         # The ids come last, so that a node's own fields cannot replace them.
         line = {"timestamp": datetime.now(UTC), "level": level, "event": None, **fields, **ids.fields()}
         if self.console:
@@ -62,16 +64,15 @@ class _Output:
 _output = _Output()
 
 
-def _traceback(error: Any) -> str:
-    if not isinstance(error, BaseException):
-        error = (error if isinstance(error, tuple) else sys.exc_info())[1]
-    return traceback_of(error) if error else ""
+def _error_of(exc_info: Any) -> BaseException | None:
+    if exc_info is None or isinstance(exc_info, BaseException):
+        return exc_info
+    return (exc_info if isinstance(exc_info, tuple) else sys.exc_info())[1] if exc_info else None
 
 
-def _cleaned(value: Any, ids: Ids) -> Any:
-    if isinstance(value, str):
-        value = without_quoted_input(value)
-    return ids.private.removed_from(orjson.loads(dumps(value))) if ids.private else value
+def _cleaned(value: Any, ids: Ids, error: BaseException | None) -> Any:
+    value = without_quoted_input(value if isinstance(value, str) else orjson.loads(dumps(value)), error)
+    return ids.private.removed_from(value) if ids.private else value
 
 
 def _write_event(_: Any, method: str, fields: EventDict, *, own: bool = False) -> EventDict:
@@ -88,7 +89,7 @@ log: FilteringBoundLogger = structlog.wrap_logger(
 
 
 def _drop_library_debug(logger: Any, method: str, fields: EventDict) -> EventDict:
-    if method == "debug" and _add_pathname(logger, method, {})["pathname"].startswith(_LIBRARY_FOLDERS):
+    if method == "debug" and _add_pathname(logger, method, {})["pathname"].startswith(LIBRARY_FOLDERS):
         raise structlog.DropEvent
     return fields
 
@@ -100,7 +101,7 @@ def _has_own_level(logger: logging.Logger) -> bool:
 class _Handler(logging.Handler):
     def filter(self, record: logging.LogRecord) -> bool:
         """Libraries log whole prompts at the debug level, so such a line must have been asked for by its logger."""
-        if record.levelno >= logging.INFO or not record.pathname.startswith(_LIBRARY_FOLDERS):
+        if record.levelno >= logging.INFO or not record.pathname.startswith(LIBRARY_FOLDERS):
             return True
         return _has_own_level(logging.getLogger(record.name))
 

@@ -6,10 +6,21 @@ from functools import cached_property
 from typing import Any
 
 REDACTED = "[redacted]"
+WITHHELD = "[withheld]"
 # Shorter values, such as "en" or 1, are in any text by chance.
 _SHORTEST = 4
 # Shorter values count only as whole words.
 _SHORTEST_INSIDE_A_WORD = 8
+# A client chooses the values, and often the text, and the search runs on the event loop. So it has bounds.
+_MOST_VALUES = 10_000
+_MOST_CHARACTERS = 1_000_000
+# A step is a character of the text, or one comparison of up to _STEP_CHARACTERS.
+_MOST_STEPS = 200_000
+_STEP_CHARACTERS = 256
+
+
+class _TooLarge(Exception):
+    pass
 
 
 class PrivateValues:
@@ -21,52 +32,92 @@ class PrivateValues:
     def including(self, source: Any) -> "PrivateValues":
         return self if any(source is known for known in self._sources) else PrivateValues(*self._sources, source)
 
-    def removed_from(self, value: Any) -> Any:
-        """A copy of a JSON value without them."""
-        if isinstance(value, dict):
-            return {key: self.removed_from(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.removed_from(item) for item in value]
-        if isinstance(value, str):
-            return self._cleaned(value)
-        return REDACTED if _is_number(value) and str(value) in self._spellings else value
+    def removed_from(self, value: Any, instead: str = WITHHELD) -> Any:
+        """A copy of a JSON value without them, or `instead` if finding them would take too long."""
+        if self._spellings is None:
+            return instead
+        try:
+            return _Search(self._spellings).cleaned(value)
+        except _TooLarge:
+            return instead
 
     @cached_property
-    def _spellings(self) -> set[str]:
-        texts = {text for text in _texts_in(self._sources) if len(text) >= _SHORTEST}
-        # A message often holds a value inside a repr or JSON, where it is escaped.
-        return {spelling for text in texts for spelling in (text, repr(text)[1:-1], json.dumps(text)[1:-1])}
+    def _spellings(self) -> dict[str, set[str]] | None:
+        """By their first characters. None if there are too many."""
+        try:
+            texts = set(_texts_in(self._sources))
+        except _TooLarge:
+            return None
+        by_start: dict[str, set[str]] = {}
+        for text in texts:
+            if len(text) >= _SHORTEST:
+                # A message often holds a value inside a repr or JSON, where it is escaped.
+                for spelling in (text, repr(text)[1:-1], json.dumps(text)[1:-1]):
+                    by_start.setdefault(spelling[:_SHORTEST], set()).add(spelling)
+        return by_start
 
-    def _cleaned(self, text: str) -> str:
-        # All places are found first: replacing one value at a time would leave the rest of one that overlaps it.
-        places = sorted(place for value in self._spellings if value in text for place in _places(value, text))
+
+class _Search:
+    def __init__(self, spellings: dict[str, set[str]]) -> None:
+        self._spellings, self._steps = spellings, 0
+
+    def cleaned(self, value: Any) -> Any:
+        self._spend(1)
+        if isinstance(value, dict):
+            return {key: self.cleaned(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.cleaned(item) for item in value]
+        if isinstance(value, str):
+            return self._cleaned_text(value)
+        is_private = _is_number(value) and str(value) in self._spellings.get(str(value)[:_SHORTEST], ())
+        return REDACTED if is_private else value
+
+    def _cleaned_text(self, text: str) -> str:
+        self._spend(len(text))
         parts, done = [], 0
-        for start, end in places:
-            if start >= done:
-                parts += [text[done:start], REDACTED]
-            done = max(done, end)
+        # Every place is tried, also inside a value that was found: the rest of one that overlaps it must go too.
+        for start in range(len(text)):
+            for value in self._spellings.get(text[start : start + _SHORTEST], ()):
+                self._spend(1 + len(value) // _STEP_CHARACTERS)
+                if _is_at(value, text, start):
+                    if start >= done:
+                        parts += [text[done:start], REDACTED]
+                    done = max(done, start + len(value))
         return "".join(parts) + text[done:]
+
+    def _spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > _MOST_STEPS:
+            raise _TooLarge
 
 
 def _texts_in(value: Any) -> Iterator[str]:
-    waiting = [value]
+    waiting, values, characters = [value], 0, 0
     while waiting:
         value = waiting.pop()
         if isinstance(value, dict | list | tuple):
+            if (values := values + len(value)) > _MOST_VALUES:
+                raise _TooLarge
             waiting.extend(value.values() if isinstance(value, dict) else value)
         elif isinstance(value, str) or _is_number(value):
-            yield str(value)
+            text = str(value)
+            if (characters := characters + len(text)) > _MOST_CHARACTERS:
+                raise _TooLarge
+            yield text
+            # Each line counts by itself too: a traceback's margin, or indentation, may come between them.
+            if (lines := text.splitlines()) != [text]:
+                if (values := values + len(lines)) > _MOST_VALUES:
+                    raise _TooLarge
+                yield from map(str.strip, lines)
 
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def _places(value: str, text: str) -> Iterator[tuple[int, int]]:
-    end = 0
-    while (start := text.find(value, end)) >= 0:
-        end = start + len(value)
-        if len(value) >= _SHORTEST_INSIDE_A_WORD or not (
-            text[start - 1 : start].isalnum() or text[end : end + 1].isalnum()
-        ):
-            yield start, end
+def _is_at(value: str, text: str, start: int) -> bool:
+    end = start + len(value)
+    return text.startswith(value, start) and (
+        len(value) >= _SHORTEST_INSIDE_A_WORD
+        or not (text[start - 1 : start].isalnum() or text[end : end + 1].isalnum())
+    )

@@ -84,6 +84,7 @@ class Eraser:
             await self._db.fetch(f"DELETE FROM {_KEPT_RECORDS} {whose}", people)
             for statement in erasure_statements(despite_hold=True, whole_tenant=not user_id):
                 await self._db.fetch(statement, people)
+            await self._db.fetch(f"SELECT withdraw_copied_values(assistant_id) FROM assistants WHERE {theirs}", people)
             for table in USER_TABLES:
                 await self._db.fetch(f"DELETE FROM {table} WHERE {theirs}", people)
             # Last: their runs have lost their fences by now, so nothing writes to it again.

@@ -82,6 +82,25 @@ def user_of(caller: Caller) -> User:
 
 
 @dataclass(frozen=True, slots=True)
+class Loan:
+    """A version of someone else's assistant. A request stores its name and never its values, which stay theirs."""
+
+    assistant_id: str
+    # A client can make another assistant with the id of a deleted one.
+    created_at: str
+    version: int
+    # A child thread gets its parent's values, and not the rest of its config.
+    with_config: bool = True
+    # None as it is stored, and so also if the assistant has been withdrawn.
+    values: dict[str, Any] | None = None
+    config: dict[str, Any] | None = None
+
+
+def _without(lent: dict[str, Any] | None, merged: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in merged.items() if (key, value) not in (lent or {}).items()}
+
+
+@dataclass(frozen=True, slots=True)
 class GraphRequest:
     """Whom a graph works for, and with which config. A pause keeps this, so that its work goes on as it was asked."""
 
@@ -98,6 +117,7 @@ class GraphRequest:
     metadata: dict[str, Any] = field(default_factory=dict)
     # The keys of `values` that the creator of a shared assistant has set, if that is not the actor.
     fixed_keys: list[str] = field(default_factory=list)
+    loan: Loan | None = None
 
     @classmethod
     def blank(cls, caller: Caller, graph_id: str, assistant_id: str) -> Self:
@@ -108,7 +128,12 @@ class GraphRequest:
         """Keys that another release adds are passed over."""
         known: dict[str, Any] = {name: stored[name] for name in cls.__slots__ if name in stored}
         known.update(graph_id=graph_id, assistant_id=assistant_id, actor=User(**stored["actor"]))
+        known["loan"] = stored.get("loan") and Loan(**stored["loan"])
         return cls(**known)
+
+    @property
+    def lacks_loan(self) -> bool:
+        return self.loan is not None and self.loan.values is None
 
     def values_with(self, own: Mapping[str, Any]) -> dict[str, Any]:
         """Adds the actor's values. Replacing one of another person's could send the rest, such as a key, elsewhere."""
@@ -120,8 +145,19 @@ class GraphRequest:
     def private_values(self) -> PrivateValues | None:
         return PrivateValues(self.values, self.config) if self.values or self.config else None
 
+    def to_store(self) -> Self:
+        """Without what it has borrowed."""
+        if (loan := self.loan) is None:
+            return self
+        return dataclasses.replace(
+            self,
+            values=_without(loan.values, self.values),
+            config=_without(loan.config, self.config),
+            loan=dataclasses.replace(loan, values=None, config=None),
+        )
+
     def encoded(self) -> bytes:
-        return dumps(self)
+        return dumps(self.to_store())
 
 
 @dataclass(slots=True)

@@ -17,7 +17,7 @@ from threadgate.errors import InvalidRequest, ThreadBusy
 from threadgate.fields import check_size, describe
 from threadgate.logs import current_ids
 from threadgate.project.graphs import Graphs
-from threadgate.project.invocation import GraphRequest, client_keys, user_of
+from threadgate.project.invocation import GraphRequest, Loan, client_keys, user_of
 from threadgate.project.policy import Policy
 from threadgate.runs.admission import Admission, CheckedRun, CronFiring
 from threadgate.runs.models import RunRequest
@@ -43,6 +43,8 @@ class ChildRun:
     run_id: str
     parent_run_id: str
     authority: Authority | None
+    # What the parent has borrowed, which is among the values that it passes on.
+    loan: Loan | None
 
 
 # What makes a run, other than a plain request.
@@ -75,6 +77,7 @@ class RunChecker:
         else:
             verdict = cause if isinstance(cause, Verdict) else None
             spec = await resume_pause(self._approvals, self._policy, access, spec, *_own_config(request), verdict)
+            spec = await self._planner.with_loan(spec)
         await self._refuse_early(access, spec)
         if not isinstance(cause, ChildRun) and (spec.update or spec.goto or not spec.decisions):
             access.require_independence()
@@ -179,7 +182,8 @@ def _spec(
         request.interrupt_before,
         request.interrupt_after,
         request.metadata,
-        list(client_keys(assistant.values)) if assistant.is_anothers else [],
+        list(client_keys(assistant.values)) if assistant.loan else [],
+        child.loan if child else assistant.loan,
     )
     if values:
         asked = dataclasses.replace(asked, values=asked.values_with(values))

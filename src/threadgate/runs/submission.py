@@ -2,6 +2,8 @@
 
 import dataclasses
 
+from langgraph.constants import END
+
 from threadgate.approvals.decisions import DecisionRequest, named_interrupts
 from threadgate.approvals.records import Approval, Approvals
 from threadgate.assistants.records import Assistant, Assistants
@@ -114,8 +116,9 @@ class RunSubmitter:
         try:
             return await self._assistants.resolve(access.caller, request.assistant_id)
         except AssistantNotFound:
-            # An approval keeps what it needs, so it can be decided by someone who cannot see its assistant.
-            if request.command and request.command.resume is not None:
+            # A pause names what it needs, so it can be decided or abandoned by someone who cannot see its assistant.
+            command = request.command
+            if command and (command.resume is not None or (command.goto == [END] and not command.update)):
                 for one in await self._approvals.of_thread(access.thread_id):
                     if one.assistant_id == request.assistant_id and one.graph_id in self._graphs:
                         return Assistant(one.assistant_id, one.graph_id)

@@ -5,9 +5,11 @@ import dataclasses
 from threadgate.approvals.position import Position, locate
 from threadgate.approvals.records import Approvals, Pause
 from threadgate.approvals.rules import Intent, Plan, Standing, plan_run
+from threadgate.assistants.loans import Loans
 from threadgate.auth.blocks import BlockList
 from threadgate.db.writer import ThreadWriter
-from threadgate.errors import CheckpointNotFound, InvalidRequest
+from threadgate.errors import AssistantWithdrawn, CheckpointNotFound, InvalidRequest
+from threadgate.logs import current_ids
 from threadgate.project.graphs import Graph
 from threadgate.project.inputs import check_values
 from threadgate.project.policy import Policy
@@ -18,10 +20,30 @@ from threadgate.worker.spec import RunSpec
 
 class Planner:
     def __init__(
-        self, access: AccessControl, blocks: BlockList, approvals: Approvals, policy: Policy, drift: DriftGuard
+        self,
+        access: AccessControl,
+        blocks: BlockList,
+        approvals: Approvals,
+        policy: Policy,
+        drift: DriftGuard,
+        loans: Loans,
     ) -> None:
         self._access, self._blocks, self._approvals = access, blocks, approvals
-        self._policy, self._drift = policy, drift
+        self._policy, self._drift, self._loans = policy, drift, loans
+
+    async def with_loan(self, spec: RunSpec) -> RunSpec:
+        """The run with what it borrows from a shared assistant. If that is withdrawn, `plan` lets it only leave."""
+        if not spec.request.lacks_loan:
+            return spec
+        request = await self._loans.filled(spec.request)
+        current_ids().keep_private(request.values)
+        current_ids().keep_private(request.config)
+        return dataclasses.replace(spec, request=request)
+
+    async def require_assistant(self, spec: RunSpec) -> None:
+        """For a run that has waited. One that goes on from a pause, or leaves it, needs only its loan."""
+        if not (spec.decisions or spec.edit_ticket_id or spec.abandons):
+            await self._loans.require_assistant(spec.request)
 
     def may_have_drifted(self, spec: RunSpec, stamp: str | None) -> bool:
         return stamp != self._drift.stamps[spec.graph_id] or spec.kwargs.checkpoint is not None
@@ -69,6 +91,10 @@ class Planner:
             inherited=spec.inherited,
         )
         plan = plan_run(access, intent, thread, self._policy, spec.run_id if starting else None)
+        if spec.request.lacks_loan and plan.action != "leave":
+            if not any(decision.status == "rejected" for decision in spec.decisions):
+                raise AssistantWithdrawn
+            return Plan("leave", decided=plan.decided)  # the other branches cannot go on
         _check_request(graph, spec, thread.start)
         return plan
 
@@ -119,5 +145,5 @@ def _check_request(graph: Graph, spec: RunSpec, start: Position | None) -> None:
     for name, nodes in named.items():
         if nodes and nodes != "*" and (unknown := set(nodes) - graph.nodes.keys()):
             raise InvalidRequest(f"{name}: the graph has no node named {min(unknown)}.")
-    if spec.request.values:
+    if spec.request.values and not spec.request.lacks_loan:
         spec.invocation().context(graph.context_schema)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from langgraph_sdk.runtime import AccessContext
+
 from threadgate.approvals.edits import decide_after_edit
 from threadgate.approvals.gates import Gate
 from threadgate.approvals.leaving import leave
@@ -12,7 +14,7 @@ from threadgate.approvals.settling import Settlement, new_pause, pause_row
 from threadgate.db.changes import Begin
 from threadgate.db.pool import until_available
 from threadgate.encoding import dumps
-from threadgate.errors import Blocked, ThreadNotFound
+from threadgate.errors import AssistantWithdrawn, Blocked, ThreadNotFound
 from threadgate.observability import audit
 from threadgate.project.graphs import Graph
 from threadgate.threads.access import ThreadAccess
@@ -49,9 +51,11 @@ class Runner:
         services, spec, attempt = self._services, self._spec, self._attempt
         if attempt.queued:
             await until_available(self._leave_queue)
+            spec = self._spec = await until_available(lambda: services.planner.with_loan(self._spec))
         approves = any(decision.status == "approved" for decision in spec.decisions)
         use = spec.invocation(spec.caller.user_id if approves else None)
-        async with services.graphs.open(spec.graph_id, use, "threads.create_run", self._saver) as graph:
+        purpose: AccessContext = "threads.read" if spec.request.lacks_loan else "threads.create_run"
+        async with services.graphs.open(spec.graph_id, use, purpose, self._saver) as graph:
             await until_available(lambda: services.drift.record_types(spec.graph_id, graph))
             if services.planner.may_have_drifted(spec, attempt.thread_stamp):
                 await until_available(lambda: services.planner.check_drift(spec, graph, self._saver.writer))
@@ -74,6 +78,8 @@ class Runner:
             await blocks.check(caller)
         elif await blocks.is_blocked(caller.tenant_id, self._spec.request.actor.identity, None):
             raise Blocked
+        if not self._begun:
+            await self._services.planner.require_assistant(self._spec)
         if self._attempt.attempt == 1:  # the runs ahead of it may have spent the budget
             await require_tokens_left(self._services.checkpoints.db, self._services.policy, self._spec)
 
@@ -167,6 +173,8 @@ class Runner:
     ) -> Outcome:
         """`editor` is the caller, if they have answers for the gates that an edit replaced."""
         spec, saver = self._spec, self._saver
+        if spec.request.lacks_loan:  # withdrawn between two attempts
+            raise AssistantWithdrawn
         call = self._call = GraphCall(self._services, spec, plan, self._io)
         end = await call.run(graph, graph_input, address, repeats=repeats)
         if not isinstance(end, StreamEnd):

@@ -72,7 +72,7 @@ class RunSpec:
         return cls(str(row["run_id"]), row["thread_id"], row["metadata"], kwargs, **private)
 
     def private_json(self) -> bytes:
-        private = {name: getattr(self, name) for name in _PRIVATE}
+        private = {name: getattr(self, name) for name in _PRIVATE} | {"request": self.request.to_store()}
         return dumps(private | {"inherited": self.inherited and self.inherited.labels()})
 
     @property

@@ -1,0 +1,106 @@
+"""Lines from retries, task groups, threads and unawaited tasks have the run's ids, and none of its private text."""
+
+import json
+
+import pytest
+
+from tests.helpers import User, eventually, unique
+from threadgate.logs.private import PrivateValues
+from threadgate.logs.quotes import traceback_of, without_quoted_input
+
+GRAPH = """
+import asyncio, logging, threading
+from concurrent.futures import ThreadPoolExecutor
+from langchain_core.exceptions import OutputParserException
+from langchain_core.output_parsers import JsonOutputParser
+from langgraph.graph import START, StateGraph
+from langgraph.types import RetryPolicy
+
+pool, log = ThreadPoolExecutor(1), logging.getLogger("mine")
+
+def fail(key):
+    raise ValueError(f"bad key {key}")
+
+async def call(function, argument):
+    function(argument)
+
+async def work(state, config):
+    key, parse = config["configurable"]["key"], JsonOutputParser().parse
+    match state["how"]:
+        case "retry":
+            parse(state["text"])
+        case "group":
+            async with asyncio.TaskGroup() as group:
+                group.create_task(call(fail, key))
+                group.create_task(call(parse, state["text"]))
+        case "caught":
+            try:
+                parse(state["text"])
+            except OutputParserException as error:
+                log.warning("no answer: %r", error, extra={"errors": [str(error)]})
+        case "task":
+            asyncio.create_task(call(fail, key))
+        case "callback":
+            asyncio.get_running_loop().call_soon(fail, key)
+        case "pool":
+            pool.submit(log.warning, "using %s", key).result()
+        case "thread":
+            thread = threading.Thread(target=fail, args=[key], daemon=True)
+            thread.start()
+            thread.join()
+    await asyncio.sleep(0.01)
+    return {}
+
+retry = RetryPolicy(retry_on=OutputParserException, initial_interval=0.001, max_attempts=2, jitter=False)
+graph = StateGraph(dict).add_node(work, retry_policy=retry).add_edge(START, "work").compile()
+"""
+
+
+def test_each_has_its_ids_and_no_private_text(launch, project):
+    gateway = launch(config=project(graphs={"own": "./own.py:graph"}, files={"own.py": GRAPH}))
+
+    def lines_with(how, sign, **more):
+        user, start = User(gateway), len(gateway.logs())
+        context = {"key": f"-----BEGIN-----\n{unique('hidden')}\n-----END-----", **more}
+        user.thread("own").wait({"how": how, "text": unique("hidden")}, context=context)
+        lines = eventually(lambda: [line for line in gateway.logs()[start:] if sign in json.dumps(line)])
+        assert "hidden" not in gateway.log_file.read_text(), how
+        return {line["user_id"] and (line["user_id"] == user.name, bool(line["run_id"])) for line in lines}
+
+    for how, sign in [
+        ("retry", "Retrying task work"),
+        ("group", "bad key [redacted]"),
+        ("caught", "OUTPUT_PARSING_FAILURE [redacted]"),
+        ("task", "never retrieved"),
+        *[("pool", "using [redacted]")] * 2,  # the pool's one thread works for two users
+        ("thread", "bad key [redacted]"),
+    ]:
+        assert lines_with(how, sign) == {(True, True)}, how
+    assert lines_with("callback", "ValueError: [withheld]") == {None}
+    assert lines_with("group", "ExceptionGroup: [withheld]", many=list(range(10_001))) == {(True, True)}
+
+
+@pytest.mark.parametrize(
+    ("values", "text"),
+    [
+        (["secret"] * 10_001, "a secret"),
+        (["line\n" * 10_001], "a line"),
+        (["w" * 1_000_001], "short"),
+        (["secret"], "w" * 200_001),
+        ([f"wwww{number}" for number in range(1000)], "w" * 1000),
+        (["w" * 50_000], "w" * 50_000),
+    ],
+    ids=["values", "lines", "characters", "text", "near misses", "long comparisons"],
+)
+def test_text_is_withheld_past_a_bound(values, text):
+    assert PrivateValues(values).removed_from(text) == "[withheld]"
+
+
+def test_a_large_config_within_the_bounds_leaves_ordinary_text_readable():
+    values = [unique() for _ in range(9000)]
+    assert PrivateValues(values, "a prompt " * 50_000).removed_from(f"bad key {values[7]}.") == "bad key [redacted]."
+
+
+def test_a_huge_message_is_withheld_without_any_config():
+    assert traceback_of(ValueError("\n" * 200_001)) == "ValueError: [withheld]\n"
+    assert without_quoted_input(", input_value=" * 20_000) == "[withheld]"

@@ -14,9 +14,10 @@ import orjson
 from threadgate.approvals.decisions import decide_with, named_interrupts
 from threadgate.approvals.gates import Gate, retry_gate, unexplained_gate
 from threadgate.approvals.position import Position
-from threadgate.approvals.records import Approval, Pause, Source
+from threadgate.approvals.records import ApprovalRecord, Pause
 from threadgate.approvals.rules import Plan, granted
 from threadgate.approvals.settling import Settlement, new_pause
+from threadgate.db.changes import GateSource
 from threadgate.encoding import dumps
 from threadgate.errors import DecisionUnclear, InvalidRequest, NothingToResume
 from threadgate.project.invocation import GraphRequest
@@ -25,7 +26,7 @@ from threadgate.threads.access import ThreadAccess
 
 
 def settle_edit(
-    position: Position, editor: GraphRequest, earlier: Pause | None, replaced: list[Approval]
+    position: Position, editor: GraphRequest, earlier: Pause | None, replaced: list[ApprovalRecord]
 ) -> Settlement:
     """Where an edit that steers leaves the thread. `replaced` are the approvals that were open before it."""
     if not position.has_work:
@@ -35,7 +36,7 @@ def settle_edit(
     if held:  # no node would ask these again. The edited work is the editor's to ask for
         in_doubt = any(one.is_retry for one in held)
         gate = retry_gate(position) if in_doubt else unexplained_gate(position)
-        gates = [dataclasses.replace(gate, source=Source((), by_edit=True))]
+        gates = [dataclasses.replace(gate, source=GateSource((), by_edit=True))]
         request = request if request.actor.identity == editor.actor.identity else editor
         return Settlement.at(position, gates, new_pause(request, position, gates, with_ticket=not in_doubt))
     edit = {one.interrupt_id: one.node for one in replaced} or (earlier and earlier.edit) or {}
@@ -69,7 +70,7 @@ def decide_after_edit(
         if len(asking) == 1:  # of several tasks of one node, nothing says which was meant
             approval = _unrecorded(asking[0], access, request, start)
             try:
-                decided.append((decide_with(access, policy, approval, answer), approval))
+                decided.append((decide_with(access, policy, approval, request.actor, answer), approval))
             except InvalidRequest:
                 return None
     if not decided:
@@ -77,8 +78,8 @@ def decide_after_edit(
     return dataclasses.replace(plan, authority=granted(access, decided, plan.authority), decided=decided).passing(())
 
 
-def _unrecorded(gate: Gate, access: ThreadAccess, request: GraphRequest, start: Position) -> Approval:
-    return Approval(
+def _unrecorded(gate: Gate, access: ThreadAccess, request: GraphRequest, start: Position) -> ApprovalRecord:
+    return ApprovalRecord(
         approval_id=None,
         thread_id=access.thread_id,
         graph_id=request.graph_id,

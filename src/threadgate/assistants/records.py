@@ -35,8 +35,8 @@ _ALWAYS = datetime(2024, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True, slots=True)
-class Assistant:
-    """What a run takes from one."""
+class ResolvedAssistant:
+    """What a run takes from an assistant: its graph, and the config of its current version."""
 
     assistant_id: str
     graph_id: str
@@ -68,16 +68,16 @@ class Assistants:
         self._db, self._graphs, self._policy = db, graphs, policy
         self._defaults = {default_assistant_id(graph_id): graph_id for graph_id in graphs.ids}
 
-    async def resolve(self, caller: Caller, name: str) -> Assistant:
+    async def resolve(self, caller: Caller, name: str) -> ResolvedAssistant:
         """By a graph's name or an assistant's id. Whether the caller may use its graph is checked with the run."""
         if name in self._graphs:
-            return Assistant(default_assistant_id(name), name)
+            return ResolvedAssistant(default_assistant_id(name), name)
         row = await self._find(caller, name)
         self._require_graph(row["graph_id"])
         values, options, loan = values_of(row), options_of(row), None
         if (values or options) and row["user_id"] != caller.user_id:
             loan = Loan(row["assistant_id"], row["created_at"].isoformat(), row["version"], True, values, options)
-        return Assistant(row["assistant_id"], row["graph_id"], values, options, loan)
+        return ResolvedAssistant(row["assistant_id"], row["graph_id"], values, options, loan)
 
     async def get(self, caller: Caller, name: str) -> Row:
         row = await self._find(caller, name)

@@ -5,8 +5,8 @@ import dataclasses
 from langgraph.constants import END
 
 from threadgate.approvals.decisions import DecisionRequest, named_interrupts
-from threadgate.approvals.records import Approval, Approvals
-from threadgate.assistants.records import Assistant, Assistants
+from threadgate.approvals.records import ApprovalRecord, Approvals
+from threadgate.assistants.records import Assistants, ResolvedAssistant
 from threadgate.auth.caller import Caller, Permission
 from threadgate.db.idempotency import IdempotencyKey, at_most_once, find_earlier
 from threadgate.db.pool import Database, Row
@@ -16,13 +16,15 @@ from threadgate.project.graphs import Graphs
 from threadgate.runs.admission import Accepted, CheckedRun, RunAdmitter
 from threadgate.runs.checking import Cause, RunChecker
 from threadgate.runs.models import BatchedRun, RunRequest
-from threadgate.runs.resuming import Verdict
+from threadgate.runs.resuming import DirectDecision
 from threadgate.threads.access import AccessControl, ThreadAccess
 from threadgate.worker.turnstile import Turnstile
 
 
 @dataclasses.dataclass(frozen=True)
 class RunSubmitter:
+    """The way in for every run, whether a route, a protocol, a cron or a parent thread asks for it."""
+
     _db: Database
     _graphs: Graphs
     _access: AccessControl
@@ -35,7 +37,10 @@ class RunSubmitter:
     async def start(
         self, caller: Caller, thread_id: str | None, request: RunRequest, key: IdempotencyKey | None = None
     ) -> Accepted:
-        """With no `thread_id`, a stateless run."""
+        """Check a run and accept it, or return the one that an earlier request with this `key` started.
+
+        With no `thread_id` the run is stateless, and gets a thread of its own.
+        """
 
         async def accept() -> Accepted:
             await self._turnstile.enter(caller.tenant_id)
@@ -51,6 +56,7 @@ class RunSubmitter:
         key: IdempotencyKey | None = None,
         cause: Cause = None,
     ) -> CheckedRun:
+        """Find the thread and the assistant, and check the run. Nothing is stored."""
         access = await self._open(caller, thread_id, request)
         return await self._checker.check(access, await self._assistant(access, request), request, key, cause)
 
@@ -59,6 +65,7 @@ class RunSubmitter:
         await self._admitter.admit(await self.check(caller, thread_id, request, cause=cause))
 
     async def start_all(self, caller: Caller, requests: list[BatchedRun], key: IdempotencyKey | None) -> list[Accepted]:
+        """Accept all of these runs, or none."""
         # No client's key has a control character.
         keys = [key and dataclasses.replace(key, key=f"{key.key}\x1f{number}") for number in range(1, len(requests))]
 
@@ -75,6 +82,8 @@ class RunSubmitter:
     async def decide(
         self, caller: Caller, approval_id: str, decision: DecisionRequest, key: IdempotencyKey | None
     ) -> Accepted:
+        """Accept the run that casts the caller's vote on an approval and, if that completes it, carries it out."""
+
         async def accept() -> Accepted:
             approval, access = await self.open_approval(caller, approval_id)
             if approval.graph_id not in self._graphs:
@@ -82,14 +91,14 @@ class RunSubmitter:
                     f"This approval belongs to the graph {approval.graph_id}, which the server lacks."
                 )
             request = RunRequest(assistant_id=approval.graph_id, stream_mode=["values"])
-            assistant = Assistant(approval.assistant_id, approval.graph_id)
+            assistant = ResolvedAssistant(approval.assistant_id, approval.graph_id)
             return await self._admitter.admit(
-                await self._checker.check(access, assistant, request, key, Verdict(approval, decision))
+                await self._checker.check(access, assistant, request, key, DirectDecision(approval, decision))
             )
 
         return await at_most_once(self._db, key, accept, lambda earlier: self._recall(caller, earlier))
 
-    async def open_approval(self, caller: Caller, approval_id: str) -> tuple[Approval, ThreadAccess]:
+    async def open_approval(self, caller: Caller, approval_id: str) -> tuple[ApprovalRecord, ThreadAccess]:
         approval = await self._approvals.find(caller, approval_id)
         access = approval and await self._access.find(caller, approval.thread_id, interrupt_ids=[approval.interrupt_id])
         if not approval or not access:
@@ -112,7 +121,7 @@ class RunSubmitter:
             return control.to_create(caller, thread_id)
         raise ThreadNotFound
 
-    async def _assistant(self, access: ThreadAccess, request: RunRequest) -> Assistant:
+    async def _assistant(self, access: ThreadAccess, request: RunRequest) -> ResolvedAssistant:
         try:
             return await self._assistants.resolve(access.caller, request.assistant_id)
         except AssistantNotFound:
@@ -121,7 +130,7 @@ class RunSubmitter:
             if command and (command.resume is not None or (command.goto == [END] and not command.update)):
                 for one in await self._approvals.of_thread(access.thread_id):
                     if one.assistant_id == request.assistant_id and one.graph_id in self._graphs:
-                        return Assistant(one.assistant_id, one.graph_id)
+                        return ResolvedAssistant(one.assistant_id, one.graph_id)
             raise
 
     async def _recall(self, caller: Caller, earlier: Row) -> Accepted:

@@ -30,12 +30,14 @@ def error_json(error: BaseException, request_id: str | None) -> dict[str, Any]:
 
 
 class Recorder:
+    """Stores the outcome of one attempt: the run's status, the thread's summary and any new approvals."""
+
     def __init__(self, services: RunServices, spec: RunSpec, attempt: Attempt, saver: FencedSaver, feed: Feed) -> None:
         self._services, self._spec, self._attempt, self._saver, self._feed = services, spec, attempt, saver, feed
         self._writer = saver.writer
 
     async def record(self, outcome: Settled | Halted, progress: Progress) -> tuple[Settled | Halted, bytes | None]:
-        """Returns the outcome that was stored, and what /wait answers with if the run knows that.
+        """Store the outcome. Returns the one that was stored, and what /wait answers with if the run knows that.
 
         If storing one outcome fails, that failure is stored instead: at the last try, without reading the thread.
         """
@@ -94,13 +96,27 @@ class Recorder:
         return (settlement.values or b"{}") if settlement else None
 
     async def _finish(
-        self, status: str, error: dict[str, Any] | None, settlement: Settlement | None, **more: bool
+        self,
+        status: str,
+        error: dict[str, Any] | None,
+        settlement: Settlement | None,
+        *,
+        marks_thread_failed: bool = False,
+        delete: bool = False,
     ) -> None:
         self._saver.write_interrupts()
         checkpoint_id = settlement.checkpoint_id if settlement else None
         state = settlement.thread_state(self._services.policy) if settlement else None
-        linger = self._spec.linger_seconds
-        self._writer.changes.finish = Finish(status, error, self._feed.last_id, linger, checkpoint_id, state, **more)
+        self._writer.changes.finish = Finish(
+            status=status,
+            error=error,
+            last_event_id=self._feed.last_id,
+            linger=self._spec.linger_seconds,
+            checkpoint_id=checkpoint_id,
+            state=state,
+            marks_thread_failed=marks_thread_failed,
+            delete=delete,
+        )
         await self._writer.commit()
 
     async def _settle(self, progress: Progress, error: dict[str, Any] | None, rolled_back: bool) -> Settlement:

@@ -6,13 +6,13 @@ from typing import Any
 from threadgate.db.pool import Database
 from threadgate.encoding import dumps
 from threadgate.errors import QuotaExceeded
-from threadgate.project.policy import Policy
+from threadgate.project.policy import Policy, Quota
 from threadgate.worker.spec import RunSpec
 
 _LONGEST_PAUSE_SECONDS = 5
 
 
-def quotas_for(policy: Policy, spec: RunSpec, *, tokens_only: bool) -> dict[str, int]:
+def quotas_for(policy: Policy, spec: RunSpec, *, tokens_only: bool) -> dict[Quota, int]:
     if any(decision.drops for decision in spec.decisions):
         return {}  # refusing work must not wait for a quota
     limits = policy.limits_of(spec.caller.tenant_id)
@@ -20,13 +20,16 @@ def quotas_for(policy: Policy, spec: RunSpec, *, tokens_only: bool) -> dict[str,
 
 
 def quota_error(refusal: dict[str, Any]) -> QuotaExceeded:
-    """`refusal` is from the SQL function `exceeded_quota`."""
+    """Make the error for a `refusal` from the SQL function `exceeded_quota`."""
     detail = f"The quota {refusal['quota']} of {refusal['allowed']} is used up."
     return QuotaExceeded(detail, retry_after=int(refusal["retry_after"]))
 
 
 async def require_tokens_left(db: Database, policy: Policy, spec: RunSpec) -> None:
-    """Near a budget's end it waits for the runs ahead, or a batch that left the queue together would all pass."""
+    """Raise QuotaExceeded if a token budget is used up.
+
+    Near a budget's end it waits for the runs ahead, or a batch that left the queue together would all pass.
+    """
     budgets = quotas_for(policy, spec, tokens_only=True)
     while budgets:
         (row,) = await db.fetch(

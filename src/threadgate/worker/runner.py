@@ -1,5 +1,6 @@
 """One attempt's work: plan the run under its fence, use up its decisions, call the graph, and return the outcome."""
 
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from langgraph_sdk.runtime import AccessContext
@@ -18,7 +19,7 @@ from threadgate.errors import AssistantWithdrawn, Blocked, ThreadNotFound
 from threadgate.observability import audit
 from threadgate.project.graphs import Graph
 from threadgate.threads.access import ThreadAccess
-from threadgate.worker.graph_call import AttemptIO, GraphCall
+from threadgate.worker.graph_call import AttemptIO, CallResult, GraphCall
 from threadgate.worker.graph_input import command_for, input_after
 from threadgate.worker.outcomes import Outcome, Progress, Settled
 from threadgate.worker.planner import is_valid_anywhere, without_ticket
@@ -28,10 +29,13 @@ from threadgate.worker.services import RunServices
 from threadgate.worker.spec import Attempt, RunSpec
 from threadgate.worker.takeover import has_moved, plan_takeover
 
-_UNREAD = Standing(None, False, [], None, False)
+# Stands in for a thread that a plain message has no need to read.
+_UNREAD = Standing()
 
 
 class Runner:
+    """Takes one attempt from its plan to its outcome. Storing that outcome is left to Execution."""
+
     def __init__(self, services: RunServices, spec: RunSpec, attempt: Attempt, io: AttemptIO) -> None:
         self._services, self._spec, self._attempt, self._io = services, spec, attempt, io
         self._saver = io.saver
@@ -43,11 +47,10 @@ class Runner:
         """How far the run has come, for when it fails or is stopped."""
         if self._call is None:
             return Progress(self._begun, self._attempt.authority is not None)
-        authority = self._call.door.authority
-        return Progress(True, authority is not None and authority.own, self._call.gates())
+        return self._call.progress()
 
     async def run(self) -> Outcome:
-        """Raises whatever refuses or fails the run."""
+        """Plan the run and call its graph. A refusal, or a failure of the graph, is raised and not returned."""
         services, spec, attempt = self._services, self._spec, self._attempt
         if attempt.queued:
             await until_available(self._leave_queue)
@@ -55,7 +58,7 @@ class Runner:
         approves = any(decision.status == "approved" for decision in spec.decisions)
         use = spec.invocation(spec.caller.user_id if approves else None)
         purpose: AccessContext = "threads.read" if spec.request.lacks_loan else "threads.create_run"
-        async with services.graphs.open(spec.graph_id, use, purpose, self._saver) as graph:
+        async with services.graphs.open(spec.graph_id, use, purpose, self._saver, patient=True) as graph:
             await until_available(lambda: services.drift.record_types(spec.graph_id, graph))
             if services.planner.may_have_drifted(spec, attempt.thread_stamp):
                 await until_available(lambda: services.planner.check_drift(spec, graph, self._saver.writer))
@@ -71,7 +74,7 @@ class Runner:
             )
 
     async def _leave_queue(self) -> None:
-        """Whoever the run is for may have been blocked while it waited, for its turn or for a child."""
+        """Check blocks and token budgets again: either may have changed while the run waited in the queue."""
         blocks, caller = self._services.blocks, self._spec.caller
         if not self._attempt.begun:
             await self._services.turnstile.enter(caller.tenant_id)
@@ -84,6 +87,7 @@ class Runner:
             await require_tokens_left(self._services.checkpoints.db, self._services.policy, self._spec)
 
     async def _find_access(self) -> ThreadAccess:
+        """Check again that the caller has the thread and may use the graph."""
         spec = self._spec
         interrupt_ids = [decision.interrupt_id for decision in spec.decisions]
         access = await self._services.access.find(spec.caller, spec.thread_id, interrupt_ids=interrupt_ids)
@@ -115,6 +119,7 @@ class Runner:
         return await self._call_graph(graph, plan, command_for(spec, plan), address, thread.start, editor=editor)
 
     async def _start_turn(self, graph: Graph, plan: Plan, thread: Standing) -> Outcome:
+        """Call the graph with new input, which replaces any pause."""
         spec, is_idle = self._spec, self._attempt.thread_status == "idle"
         new_input = spec.kwargs.input
         if thread.replays or not is_idle:  # before it begins: reading the thread may still refuse the run
@@ -134,7 +139,7 @@ class Runner:
             ticket_id=thread.pause.ticket_id if thread.pause and plan.action == "go_on" else None,
             needs_ticket=plan.needs_ticket,
             authority=plan.authority.labels() if plan.authority else None,
-            repeats=plan.repeats,
+            approved_retry=plan.approved_retry,
         )
         if plan.steering:
             writer.changes.audit.append(audit.entry("steered", graph_id=self._spec.graph_id))
@@ -171,20 +176,25 @@ class Runner:
         repeats: bool = False,
         editor: ThreadAccess | None = None,
     ) -> Outcome:
-        """`editor` is the caller, if they have answers for the gates that an edit replaced."""
+        """Call the graph, and work out where that leaves the thread.
+
+        `repeats` says that the graph begins with events that have been published already. `editor` is the caller, if
+        they have answers for the gates that an edit replaced.
+        """
         spec, saver = self._spec, self._saver
         if spec.request.lacks_loan:  # withdrawn between two attempts
             raise AssistantWithdrawn
         call = self._call = GraphCall(self._services, spec, plan, self._io)
-        end = await call.run(graph, graph_input, address, repeats=repeats)
-        if not isinstance(end, StreamEnd):
-            return end
-        if editor and start and end.paused and (answered := await self._answer_edit(editor, plan, call.gates(), start)):
+        result = await call.run(graph, graph_input, address, repeats=repeats)
+        if not isinstance(result, CallResult):
+            return result
+        end = result.end
+        if editor and start and end.paused and (answered := await self._answer_edit(editor, plan, result.gates, start)):
             return await self._call_graph(
                 graph, answered, command_for(spec, answered, answers_only=True), None, start, repeats=True
             )
-        if call.door.rejected_nodes and not end.paused:
-            return await self._leave(graph, plan, start)
+        if result.rejected_nodes and not end.paused:
+            return await self._leave(graph, plan, start, result.rejected_nodes)
         saver.seal()
         if end.saw_values and not end.paused:
             return Settled(
@@ -193,18 +203,19 @@ class Runner:
         saver.mark_checkpoint()
         async with self._services.open_last_writer(spec, saver, graph) as last_writer:
             position = await locate(last_writer, spec.thread_id)
-        gates, has_authority = call.gates() if end.paused else [], call.door.authority is not None
         settlement = pause_at(
             position,
             spec.request,
-            gates,
-            has_authority=has_authority,
+            result.gates,
+            has_authority=result.has_authority,
             not_approved=end.not_approved,
             in_child=bool(spec.parents),
         )
         return self._settled(settlement, end)
 
-    async def _answer_edit(self, access: ThreadAccess, plan: Plan, gates: list[Gate], start: Position) -> Plan | None:
+    async def _answer_edit(
+        self, access: ThreadAccess, plan: Plan, gates: Sequence[Gate], start: Position
+    ) -> Plan | None:
         """The graph has asked again, with the edited values. Record that, and the caller's answer to it."""
         spec, policy, writer = self._spec, self._services.policy, self._saver.writer
         if self._saver.newest_id != start.checkpoint_id:
@@ -223,10 +234,16 @@ class Runner:
         await writer.commit()
         return answered
 
-    async def _leave(self, graph: Graph, plan: Plan, start: Position | None = None) -> Settled:
-        """`start` is where the run began, if it has carried the other branches on after a rejection."""
+    async def _leave(
+        self, graph: Graph, plan: Plan, start: Position | None = None, rejected_nodes: Collection[str] = ()
+    ) -> Settled:
+        """End the turn after a rejection or an abandonment, by clearing the work that waited behind the pause.
+
+        If the run has first carried the other branches on, `start` is where it began, and `rejected_nodes` is what
+        the graph then reported.
+        """
         rejected = {approval.node for decision, approval in plan.decided if decision.status == "rejected"}
-        rejected |= self._call.door.rejected_nodes if self._call else set()
+        rejected.update(rejected_nodes)
         async with self._services.open_last_writer(self._spec, self._saver, graph) as last_writer:
             position = await locate(last_writer, self._spec.thread_id)
             if position and (position.has_work_of_any_graph or position.has_open_tool_calls):

@@ -19,11 +19,24 @@ from threadgate.project.invocation import GraphRequest, Invocation
 # The version of the JSON in `runs.kwargs` and `runs.private`. Raise it when an earlier release would misread a run: a
 # replica claims only the formats that it knows.
 FORMAT = 2
+# The fields of RunSpec that are stored in `runs.private`. Each of the others has a column of its own.
+PRIVATE_FIELDS = (
+    "caller",
+    "request_id",
+    "request",
+    "decisions",
+    "edit_ticket_id",
+    "answers_after_edit",
+    "inherited",
+    "parents",
+    "linger_seconds",
+    "traceparent",
+)
 
 
 @dataclass(frozen=True, slots=True)
-class Kwargs:
-    """The part of a run that anyone who can read the thread may see."""
+class RunArguments:
+    """The part of a run that anyone who can read the thread may see. The API and the column call it `kwargs`."""
 
     input: Any = None
     command: dict[str, Any] | None = None
@@ -39,11 +52,13 @@ class Kwargs:
 
 @dataclass(frozen=True, slots=True)
 class RunSpec:
+    """What a run was asked to do, by whom and for whom. It does not change once the run is accepted."""
+
     run_id: str
     thread_id: str
     metadata: dict[str, Any]
-    kwargs: Kwargs
-    # The rest is never shown, and is erased when the run ends.
+    kwargs: RunArguments
+    # The rest are the PRIVATE_FIELDS, which are never shown, and are erased when the run ends.
     caller: Caller
     request_id: str | None
     # Whom the graph works for: the caller or, after a decision, the requester.
@@ -60,7 +75,7 @@ class RunSpec:
 
     @classmethod
     def from_row(cls, row: Row) -> Self:
-        kwargs, private = Kwargs(**orjson.loads(row["kwargs"])), orjson.loads(row["private"])
+        kwargs, private = RunArguments(**orjson.loads(row["kwargs"])), orjson.loads(row["private"])
         if row["format"] == 1:
             private = _from_format_1(row, kwargs, private)
         private |= {
@@ -72,7 +87,7 @@ class RunSpec:
         return cls(str(row["run_id"]), row["thread_id"], row["metadata"], kwargs, **private)
 
     def private_json(self) -> bytes:
-        private = {name: getattr(self, name) for name in _PRIVATE} | {"request": self.request.to_store()}
+        private = {name: getattr(self, name) for name in PRIVATE_FIELDS} | {"request": self.request.to_store()}
         return dumps(private | {"inherited": self.inherited and self.inherited.labels()})
 
     @property
@@ -136,10 +151,7 @@ class RunSpec:
         )
 
 
-_PRIVATE = RunSpec.__slots__[RunSpec.__slots__.index("caller") :]
-
-
-def _from_format_1(row: Row, kwargs: Kwargs, private: dict[str, Any]) -> dict[str, Any]:
+def _from_format_1(row: Row, kwargs: RunArguments, private: dict[str, Any]) -> dict[str, Any]:
     """The private part of a run that release 0.1 queued. It took any answer for a yes."""
     request = {name: private.pop(name) for name in ("actor", "values", "config")} | {"metadata": row["metadata"]}
     request |= {"interrupt_before": kwargs.interrupt_before, "interrupt_after": kwargs.interrupt_after}

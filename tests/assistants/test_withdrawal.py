@@ -122,12 +122,13 @@ def test_a_child_borrows_what_its_parent_does(office, tag):
     assert ok(child.resume("this"))["paid_as"]["account"] == shared.secret
 
 
-def test_a_delayed_run_gets_the_values_and_its_error_keeps_none(office):
+def test_a_delayed_run_gets_the_values_and_its_error_keeps_none(office, replica):
     shared = Shared(office, "odd")
     thread = office.clerk.thread(shared.id)
     run_id = thread.start({"how": "raise"}, after_seconds=3600)
     start_now(office, thread, run_id)
-    (line,) = eventually(lambda: office.gateway.logs(event="run_finished", run_id=run_id))
+    finished = {"event": "run_finished", "run_id": run_id}
+    (line,) = eventually(lambda: office.gateway.logs(**finished) or replica.logs(**finished))
     assert "hunter2 [redacted]" in line["exception"]
     assert tables_holding(shared.url, shared.secret) == {"assistant_versions"}
 

@@ -3,11 +3,11 @@
 import time
 
 from pydantic import SecretStr
+from threadgate.checkpoints.compaction import compact_thread
 
 from benchmarks.client import User
 from benchmarks.meter import Figures, durations
 from benchmarks.rig import require, sql
-from threadgate.checkpoints.compaction import compact_thread
 from threadgate.db.pool import Database
 from threadgate.settings import Settings
 

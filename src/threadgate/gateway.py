@@ -12,7 +12,7 @@ from threadgate.approvals.records import Approvals
 from threadgate.assistants.records import Assistants
 from threadgate.auth.blocks import BlockList
 from threadgate.auth.tokens import Authenticator
-from threadgate.checkpoints.compactor import Compactor
+from threadgate.checkpoints.hot_threads import HotThreads
 from threadgate.children.calls import Children
 from threadgate.crons.records import Crons
 from threadgate.crons.scheduler import Scheduler
@@ -87,6 +87,7 @@ class Gateway:
             policy,
             graphs,
             self.checkpoints,
+            HotThreads(settings.thread_cache_bytes),
             Committer(db),
             self.access,
             self.blocks,
@@ -167,6 +168,7 @@ class Gateway:
         sweeps = settings.sweep_interval_seconds or 60 * (self.manifest.checkpointer.ttl.sweep_interval_minutes or 5)
         timed: dict[str, tuple[chores.Chore, float]] = {
             "purge_events": (lambda: self.event_log.purge_once(events), min(events, 30)),
+            "forget_idle_threads": (self.services.hot_threads.expire_once, 60),
             "forget_keys": (lambda: forget_keys_once(db, keys), min(keys, 60)),
             "wake_parents": (self.children.wake_parents_once, 0.5),
             "fire_crons": (self.scheduler.fire_once, 1),
@@ -175,9 +177,6 @@ class Gateway:
             "sweep": (lambda: self.sweeper.sweep_if_due(sweeps), min(sweeps, 30)),
             "trim_denials": (lambda: trim_denials_once(db, settings.max_denials_per_tenant), 60),
         }
-        if share := settings.compaction_share:
-            compactor = Compactor(db, self.checkpoints.growth, settings.compaction_idle_seconds, share)
-            timed["compact"] = compactor.compact_once, compactor.every_seconds
         if ttl := self.manifest.store.ttl:
             timed["expire_memory"] = self.memory.expire_once, 60 * (ttl.get("sweep_interval_minutes") or 5)
         return timed

@@ -4,10 +4,10 @@ import asyncio
 from contextlib import contextmanager
 
 from langgraph.checkpoint.postgres import PostgresSaver
+from threadgate.checkpoints.compaction import compact_thread
 
 from tests.helpers import eventually, sql
 from tests.project.hoards import hoard
-from threadgate.checkpoints.compaction import compact_thread
 from threadgate.checkpoints.pruning import keep_latest
 from threadgate.checkpoints.reader import Checkpoints, ThreadReader
 from threadgate.checkpoints.serde import StrictSerializer

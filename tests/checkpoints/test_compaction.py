@@ -6,13 +6,13 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+from threadgate.checkpoints.compaction import compact_all, compact_thread, expand_all
+from threadgate.checkpoints.compactor import WORTHWHILE_BYTES, Compactor, Growth
 
 from tests.checkpoints.support import hang, hoarding, storage_of
 from tests.helpers import Thread, User, eventually, ok, said, sql
 from tests.project.hoards import noise
 from threadgate.checkpoints import compaction, deltas, reader
-from threadgate.checkpoints.compaction import compact_all, compact_thread, expand_all
-from threadgate.checkpoints.compactor import WORTHWHILE_BYTES, Compactor, Growth
 from threadgate.checkpoints.deltas import Blobs, MissingBase, Value, base_of, encode
 from threadgate.checkpoints.pruning import keep_latest
 from threadgate.testing import GatewayProcess

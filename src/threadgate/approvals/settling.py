@@ -1,7 +1,7 @@
 """What is written to a thread's row, with its pause and approvals, when a run or a state edit leaves it."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -64,15 +64,17 @@ class Settlement:
     def result(self) -> bytes:
         return result_body(self.values, self.interrupts())
 
-    def thread_state(self, policy: Policy) -> ThreadState:
+    def thread_state(self, policy: Policy, store: Callable[[bytes], bytes] = bytes) -> ThreadState:
+        """`store` gives what the thread's row keeps of the values."""
+        values = self.values and store(self.values)
         if self.pause is None:
-            return ThreadState(self.status, self.graph_id, self.values, error=self.error)
+            return ThreadState(self.status, self.graph_id, values, error=self.error)
         interrupts = dumps(self.interrupts()) if self.gates else None
         pause, new_ticket_id = pause_row(self.pause, self.gates, policy), self.pause.ticket_id
         return ThreadState(
             self.status,
             self.graph_id,
-            self.values,
+            values,
             interrupts,
             self.error,
             pause,

@@ -1,10 +1,10 @@
-"""The delta format: a value stored as a zstd frame whose dictionary is a blob of the same thread.
+"""Reads the deltas that release 0.1 wrote. A delta is a zstd frame whose dictionary is a blob of the same thread.
 
 The row's `type` is `delta:` and a JSON array: the value's own type, then the base's namespace, channel and version.
 """
 
 import asyncio
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import orjson
@@ -18,8 +18,6 @@ BlobKey = tuple[str, str, str]  # namespace, channel, version
 WriteKey = tuple[str, str, str, int]  # namespace, checkpoint, task, index
 Key = BlobKey | WriteKey
 
-# zstd's fast strategies index no more of a dictionary than this.
-_FAST_LEVELS_REACH = 2**24 - 2
 # A larger value is decoded again when it is needed again, so that a chain of them is never in memory at once.
 _KEPT_BYTES = 4 * 1024 * 1024
 
@@ -40,32 +38,14 @@ def base_of(stored_type: str) -> BlobKey | None:
     return namespace, channel, version
 
 
-def encode(value: Value, base_key: BlobKey, base: bytes) -> Value:
-    """The delta has been decoded and compared before it is returned."""
-    # The window must reach back over the whole base, and the tables must have room to index it.
-    bits = max(len(base) + len(value.data), 2**13).bit_length()
-    level = 3 if len(base) < _FAST_LEVELS_REACH else 6
-    parameters = zstandard.ZstdCompressionParameters.from_level(
-        level, window_log=bits, hash_log=min(bits - 2, 24), chain_log=min(bits - 4, 20), write_checksum=True
-    )
-    frame = zstandard.ZstdCompressor(dict_data=_dictionary(base), compression_params=parameters).compress(value.data)
-    delta = Value(PREFIX + orjson.dumps([value.type, *base_key]).decode(), frame)
-    if _decode(delta, base) != value:
-        raise RuntimeError("A delta does not decode to the value that it was made from.")
-    return delta
-
-
 def whole_size(stored: Value) -> int:
     return zstandard.frame_content_size(stored.data) if stored.type.startswith(PREFIX) else len(stored.data or b"")
 
 
 def _decode(delta: Value, base: bytes) -> Value:
-    data = zstandard.ZstdDecompressor(dict_data=_dictionary(base)).decompress(delta.data)
+    dictionary = zstandard.ZstdCompressionDict(base, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+    data = zstandard.ZstdDecompressor(dict_data=dictionary).decompress(delta.data)
     return Value(orjson.loads(delta.type[len(PREFIX) :])[0], data)
-
-
-def _dictionary(base: bytes) -> zstandard.ZstdCompressionDict:
-    return zstandard.ZstdCompressionDict(base, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
 
 
 class Blobs:
@@ -87,17 +67,14 @@ class Blobs:
         return _decode(stored, self[base].data) if base else stored
 
 
-async def read_blobs(conn: Connection, thread_id: str, keys: Collection[BlobKey]) -> Blobs:
-    params = thread_id, orjson.dumps(list(keys)).decode()
-    query = versioned("SELECT * FROM blobs_with_bases(%s, %s::jsonb)")
-    rows = await (await conn.execute(query, params, binary=True)).fetchall()
-    return Blobs({(row["ns"], row["name"], row["number"]): Value(row["kind"], row["data"]) for row in rows})
-
-
-def bases_of(values: Iterable[Value]) -> set[BlobKey]:
-    return {base for value in values if (base := base_of(value.type))}
-
-
 async def expand(conn: Connection, thread_id: str, values: Sequence[Value]) -> list[Value]:
-    blobs = await read_blobs(conn, thread_id, bases_of(values))
+    """The values, with each delta decoded."""
+    if not (bases := {base for value in values if (base := base_of(value.type))}):
+        return list(values)
+    query, params = (
+        versioned("SELECT * FROM blobs_with_bases(%s, %s::jsonb)"),
+        (thread_id, orjson.dumps(list(bases)).decode()),
+    )
+    rows = await (await conn.execute(query, params, binary=True)).fetchall()
+    blobs = Blobs({(row["ns"], row["name"], row["number"]): Value(row["kind"], row["data"]) for row in rows})
     return await asyncio.to_thread(lambda: [blobs.whole(value) for value in values])

@@ -11,7 +11,7 @@ from psycopg.rows import DictRow
 from threadgate.checkpoints.deltas import BlobKey
 from threadgate.checkpoints.reader import Checkpoints
 from threadgate.checkpoints.saver import FencedSaver
-from threadgate.db.changes import CheckpointRow
+from threadgate.db.changes import BlobRow, CheckpointRow, WriteRow
 from threadgate.db.writer import ThreadWriter
 
 
@@ -22,6 +22,8 @@ class DraftSaver(FencedSaver):
         super().__init__(checkpoints, writer, labels, patient=False)
         # The stored values that have been read. A new checkpoint refers to those that it leaves as they are.
         self._stored_blobs: dict[BlobKey, list[bytes]] = {}
+        # The types and values behind the references that have been queued.
+        self._whole: dict[tuple[str, bytes | None], tuple[str, bytes]] = {}
 
     async def make_durable(self) -> None:
         self._check()
@@ -64,8 +66,7 @@ class DraftSaver(FencedSaver):
     async def _load_draft(self, draft: CheckpointRow) -> CheckpointTuple:
         row = orjson.loads(orjson.dumps(draft)) | {"thread_id": self.thread_id, "pending_writes": None}
         blobs = {
-            key: [blob.channel.encode(), blob.type.encode(), blob.blob]
-            for key, blob in self.writer.changes.blobs.items()
+            key: [blob.channel.encode(), *self._value_of(blob)] for key, blob in self.writer.changes.blobs.items()
         } | self._stored_blobs
         keys = [(draft.checkpoint_ns, name, str(one)) for name, one in row["checkpoint"]["channel_versions"].items()]
         return await self.load_row(row | {"channel_values": [blobs[key] for key in keys if key in blobs]})
@@ -78,9 +79,9 @@ class DraftSaver(FencedSaver):
         changes = self.writer.changes
         writes: dict[tuple[bytes, bytes], list[bytes]] = {}
         for entries in (
-            _entries(changes.writes, row),
+            self._entries(changes.writes, row),
             row["pending_writes"] or (),
-            _entries(changes.task_states, row),
+            self._entries(changes.task_states, row),
         ):
             writes |= {(entry[0], entry[5]): entry for entry in entries}
         return await super().load_row(row | {"pending_writes": list(writes.values())})
@@ -91,18 +92,19 @@ class DraftSaver(FencedSaver):
     def _wrote(self) -> None:
         self.touched = True
 
+    def _stored_form(self, series: str, kind: str, data: bytes) -> tuple[str, bytes]:
+        stored = super()._stored_form(series, kind, data)
+        self._whole[stored] = kind, data
+        return stored
 
-def _entries(rows: Any, checkpoint: DictRow) -> list[list[bytes]]:
-    """The queued writes of a checkpoint, as the reader's query gives stored ones."""
-    return [
-        [
-            row.task_id.encode(),
-            row.channel.encode(),
-            row.type.encode(),
-            row.blob,
-            row.task_path.encode(),
-            b"%d" % row.idx,
+    def _value_of(self, row: BlobRow | WriteRow) -> tuple[bytes, bytes]:
+        kind, data = self._whole[row.type, row.blob]
+        return kind.encode(), data
+
+    def _entries(self, rows: Any, checkpoint: DictRow) -> list[list[bytes]]:
+        """The queued writes of a checkpoint, as the reader's query gives stored ones."""
+        return [
+            [row.task_id.encode(), row.channel.encode(), *self._value_of(row), row.task_path.encode(), b"%d" % row.idx]
+            for row in rows.values()
+            if (row.checkpoint_ns, row.checkpoint_id) == (checkpoint["checkpoint_ns"], checkpoint["checkpoint_id"])
         ]
-        for row in rows.values()
-        if (row.checkpoint_ns, row.checkpoint_id) == (checkpoint["checkpoint_ns"], checkpoint["checkpoint_id"])
-    ]

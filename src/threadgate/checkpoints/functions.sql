@@ -23,7 +23,8 @@ CREATE FUNCTION values_at_versions(thread text, ns text, versions jsonb) RETURNS
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     RETURN (
-        SELECT array_agg(ARRAY[convert_to(v.key, 'UTF8'), convert_to(b.type, 'UTF8'), b.blob])
+        SELECT array_agg(ARRAY[convert_to(v.key, 'UTF8'), convert_to(whole_type(b.type), 'UTF8'),
+                               whole_blob(thread, b.type, b.blob)])
         FROM jsonb_each_text(versions) AS v, LATERAL (
             SELECT type, blob FROM checkpoint_blobs
             WHERE (thread_id, checkpoint_ns, channel, version) = (thread, ns, v.key, v.value) LIMIT 1
@@ -31,18 +32,19 @@ BEGIN
     );
 END $$;
 
--- The stored size of a checkpoint's values and writes. It reads none of them.
+-- The size of a checkpoint's values and writes. It reads none of them.
 CREATE FUNCTION checkpoint_bytes(thread text, ns text, id text, versions jsonb) RETURNS bigint
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     RETURN (
         SELECT coalesce(sum(size), 0) FROM (
             SELECT (
-                SELECT octet_length(blob) FROM checkpoint_blobs
+                SELECT blob_bytes(type, blob) FROM checkpoint_blobs
                 WHERE (thread_id, checkpoint_ns, channel, version) = (thread, ns, v.key, v.value)
             ) AS size FROM jsonb_each_text(versions) AS v
             UNION ALL
-            SELECT octet_length(blob) FROM checkpoint_writes WHERE (thread_id, checkpoint_ns, checkpoint_id) = (thread, ns, id)
+            SELECT blob_bytes(type, blob) FROM checkpoint_writes
+            WHERE (thread_id, checkpoint_ns, checkpoint_id) = (thread, ns, id)
         ) AS parts
     );
 END $$;
@@ -63,53 +65,62 @@ BEGIN
         ) FROM chain WHERE key IS NOT NULL
     )
     SELECT stored.* FROM chain, LATERAL (
-        SELECT checkpoint_ns, channel, version, type, blob FROM checkpoint_blobs
+        SELECT checkpoint_ns, channel, version, whole_type(type), whole_blob(thread, type, blob) FROM checkpoint_blobs
         WHERE (thread_id, checkpoint_ns, channel, version) = (thread, key ->> 0, key ->> 1, key ->> 2) LIMIT 1
     ) AS stored;
 END $$;
 
--- Changes how values are stored, never what they are. Returns the new generation, or NULL if `seen` is out of date.
--- It leaves the thread's row alone, so that no run waits for it.
-CREATE FUNCTION rewrite_values(thread text, seen bigint, keys jsonb, types text[], blobs bytea[]) RETURNS bigint
+-- Blobs [namespace, channel, version] and writes [namespace, checkpoint, task, index], in the order of their keys.
+CREATE FUNCTION values_at_keys(thread text, keys jsonb) RETURNS TABLE (kind text, data bytea)
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN QUERY
+    SELECT whole_type(type), whole_blob(thread, type, blob)
+    FROM jsonb_array_elements(keys) WITH ORDINALITY AS wanted (key, position), LATERAL (
+        SELECT type, blob FROM checkpoint_blobs WHERE jsonb_array_length(key) = 3
+            AND (thread_id, checkpoint_ns, channel, version) = (thread, key ->> 0, key ->> 1, key ->> 2)
+        UNION ALL
+        SELECT type, blob FROM checkpoint_writes WHERE (thread_id, checkpoint_ns, checkpoint_id, task_id, idx)
+            = (thread, key ->> 0, key ->> 1, key ->> 2, (key ->> 3)::integer)
+        LIMIT 1
+    ) AS stored ORDER BY position;
+END $$;
+
+-- Changes how values are stored, never what they are. `step` is a _Step of rewriting.py. False if it lacks the fence.
+CREATE FUNCTION rewrite_values(step jsonb, payload bytea) RETURNS boolean
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-    next_generation bigint;
-    item record;
+    thread text := step ->> 'thread_id';
+    value jsonb;
+    key jsonb;
 BEGIN
-    UPDATE compactions SET generation = nextval('fences') WHERE thread_id = thread AND generation = seen
-    RETURNING generation INTO next_generation;
+    PERFORM FROM threads WHERE thread_id = thread AND fence = (step ->> 'fence')::bigint FOR NO KEY UPDATE;
     IF NOT FOUND THEN
-        RETURN NULL;
+        RETURN false;
     END IF;
-    FOR item IN
-        SELECT * FROM ROWS FROM (jsonb_array_elements(keys), unnest(types), unnest(blobs)) AS r (key, type, blob)
-    LOOP
-        IF jsonb_array_length(item.key) = 3 THEN
-            UPDATE checkpoint_blobs SET type = item.type, blob = item.blob
-            WHERE (thread_id, checkpoint_ns, channel, version) = (thread, item.key ->> 0, item.key ->> 1, item.key ->> 2);
+    PERFORM store_pieces(thread, step -> 'pieces', payload);
+    FOR value, key IN SELECT one, one -> 'key' FROM jsonb_array_elements(step -> 'values') AS one LOOP
+        IF jsonb_array_length(key) = 3 THEN
+            UPDATE checkpoint_blobs SET type = value ->> 'type', blob = slice(payload, value -> 'blob')
+            WHERE (thread_id, checkpoint_ns, channel, version) = (thread, key ->> 0, key ->> 1, key ->> 2);
         ELSE
-            UPDATE checkpoint_writes SET type = item.type, blob = item.blob
+            UPDATE checkpoint_writes SET type = value ->> 'type', blob = slice(payload, value -> 'blob')
             WHERE (thread_id, checkpoint_ns, checkpoint_id, task_id, idx)
-                = (thread, item.key ->> 0, item.key ->> 1, item.key ->> 2, (item.key ->> 3)::integer);
+                = (thread, key ->> 0, key ->> 1, key ->> 2, (key ->> 3)::integer);
         END IF;
     END LOOP;
-    RETURN next_generation;
+    RETURN true;
 END $$;
 
 -- Deletes all but the checkpoints {namespace: [id]} and the blobs {namespace: {channel: [version]}}.
 -- Of those checkpoints, all but the `heads` are marked as pruned, which hides them from reader.py.
--- False if a writer has come since `held_fence`, NULL if a compaction has since `seen`.
-CREATE FUNCTION prune_checkpoints(thread text, held_fence bigint, seen bigint, kept jsonb, kept_blobs jsonb, heads jsonb)
+-- False if a writer has come since `held_fence`.
+CREATE FUNCTION prune_checkpoints(thread text, held_fence bigint, kept jsonb, kept_blobs jsonb, heads jsonb)
 RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 BEGIN
-    PERFORM FROM threads WHERE thread_id = thread AND fence = held_fence AND open_runs = 0 FOR NO KEY UPDATE;
+    UPDATE threads SET fence = nextval('fences') WHERE thread_id = thread AND fence = held_fence AND open_runs = 0;
     IF NOT FOUND THEN
         RETURN false;
-    END IF;
-    UPDATE compactions SET generation = nextval('fences'), done_as_of = NULL
-    WHERE thread_id = thread AND generation = seen;
-    IF NOT FOUND THEN
-        RETURN NULL;
     END IF;
     DELETE FROM checkpoints WHERE thread_id = thread AND (kept -> checkpoint_ns ? checkpoint_id) IS NOT TRUE;
     DELETE FROM checkpoint_writes WHERE thread_id = thread AND (kept -> checkpoint_ns ? checkpoint_id) IS NOT TRUE;
@@ -122,5 +133,6 @@ BEGIN
     UPDATE checkpoints SET checkpoint = checkpoint || '{"parent_pruned": true}'
     WHERE thread_id = thread AND heads -> checkpoint_ns ? checkpoint_id
       AND NOT heads -> checkpoint_ns ? parent_checkpoint_id;
+    PERFORM delete_unused_pieces(thread);
     RETURN true;
 END $$;

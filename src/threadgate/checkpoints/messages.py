@@ -17,6 +17,7 @@ _CLASSES: dict[tuple[str, str], type[BaseMessage]] = {
     (one.__module__, one.__name__): one for one in (HumanMessage, AIMessage, ToolMessage, SystemMessage)
 }
 _FIELDS = {one: frozenset(one.model_fields) for one in _CLASSES.values()}
+_BLOCKS = {str, dict}
 # A stored object is (module, class, fields, method). Each None stands for one byte.
 _OPENINGS = tuple(ormsgpack.packb((*name, None, None))[:-2] for name in _CLASSES)
 
@@ -25,7 +26,8 @@ def _is_plain(kind: type[BaseMessage], fields: dict[str, Any]) -> bool:
     """Has none of what LangChain's validators fill in or convert."""
     return (
         fields.keys() == _FIELDS[kind]
-        and type(fields["content"]) is type(fields["id"]) is type(fields.get("tool_call_id", "")) is str
+        and type(fields["id"]) is type(fields.get("tool_call_id", "")) is str
+        and (type(content := fields["content"]) is str or (type(content) is list and {*map(type, content)} <= _BLOCKS))
         and type(fields["additional_kwargs"]) is dict
         and "tool_calls" not in fields["additional_kwargs"]
         and not fields.get("invalid_tool_calls")

@@ -1,19 +1,16 @@
 """Drops a thread's history."""
 
+import asyncio
 import re
 from collections import defaultdict
 
 import orjson
 
-from threadgate.checkpoints.deltas import Key
-from threadgate.checkpoints.layout import Checkpoint
-from threadgate.checkpoints.rewriting import Overtaken, Rewriter, rewrite
+from threadgate.checkpoints.layout import LAYOUT_SQL, Layout, Outline
+from threadgate.checkpoints.rewriting import IS_DELTA, Rewriter, take_thread
 from threadgate.db.pool import Database
+from threadgate.db.writer import FenceLost
 
-# The fence stops a state edit that is under way, which may be building on a checkpoint that is about to go.
-_TAKE_FENCE = (
-    "UPDATE threads SET fence = nextval('fences') WHERE thread_id = %(thread)s AND open_runs = 0 RETURNING fence"
-)
 # A parent records a call's result as the id of its child's checkpoint, and reads that again when it goes on.
 _CALLS_OF_UNFINISHED_PARENT = """
     SELECT result FROM threads AS child
@@ -27,50 +24,48 @@ _ID = re.compile(rb"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 async def keep_latest(db: Database, thread_id: str) -> bool:
     """Keep only what the thread's current state needs. False, with nothing dropped, if it is busy or does not exist."""
-    taken = await db.fetch_one(_TAKE_FENCE, {"thread": thread_id})
-    if taken is None:
+    thread = await take_thread(db, thread_id)
+    try:
+        return thread is not None and await _prune(thread)
+    except FenceLost:
         return False
-    return bool(await rewrite(db, thread_id, lambda thread: _prune(thread, taken["fence"])))
 
 
-async def _results_for_parent(thread: Rewriter) -> list[Checkpoint]:
+async def _results_for_parent(thread: Rewriter, layout: Layout) -> list[Outline]:
     calls = await thread.db.fetch(_CALLS_OF_UNFINISHED_PARENT, {"thread": thread.thread_id})
     named = {found.decode() for call in calls for found in _ID.findall(call["result"])}
-    return [one for one in thread.layout.namespaces.get("", {}).values() if one.id in named]
+    return [one for one in layout.namespaces.get("", {}).values() if one.id in named]
 
 
-async def _prune(thread: Rewriter, fence: int) -> bool:
-    layout = thread.layout
-    heads = [*layout.heads(), *await _results_for_parent(thread)]
+async def _prune(thread: Rewriter) -> bool:
+    (stored,) = await thread.db.fetch(LAYOUT_SQL, {"thread": thread.thread_id})
+    layout = await asyncio.to_thread(Layout, stored["layout"])
+    heads = [*layout.heads(), *await _results_for_parent(thread, layout)]
     kept = layout.needed_by(heads)
     addresses = {(one.namespace, one.id) for one in kept}
     blobs = {key for one in kept for key in one.blob_keys()}
-    losing_base: set[Key] = {
-        key for key, stored in layout.stored() if stored.base not in blobs and (key in blobs or key[:2] in addresses)
-    }
-    await thread.make_whole(losing_base | layout.current_keys())
+    deltas = (await thread.find(IS_DELTA)).items()  # their bases are about to go
+    staying = {key: size for key, size in deltas if (key in blobs if len(key) == 3 else key[:2] in addresses)}
+    await thread.rewrite(staying, as_pieces=True)
 
     versions: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
     for namespace, channel, version in blobs:
         versions[namespace][channel][version] = None
     (row,) = await thread.db.fetch(
-        "SELECT prune_checkpoints(%(thread)s, %(fence)s, %(seen)s, %(ids)s::jsonb, %(versions)s::jsonb,"
-        " %(heads)s::jsonb) AS pruned",
+        "SELECT prune_checkpoints(%(thread)s, %(fence)s, %(ids)s::jsonb, %(versions)s::jsonb, %(heads)s::jsonb)"
+        " AS pruned",
         {
             "thread": thread.thread_id,
-            "fence": fence,
-            "seen": thread.generation,
+            "fence": thread.fence,
             "ids": _ids_by_namespace(kept),
             "heads": _ids_by_namespace(heads),
             "versions": orjson.dumps(versions).decode(),
         },
     )
-    if row["pruned"] is None:
-        raise Overtaken
     return bool(row["pruned"])
 
 
-def _ids_by_namespace(checkpoints: list[Checkpoint]) -> str:
+def _ids_by_namespace(checkpoints: list[Outline]) -> str:
     # Objects, not arrays, which PostgreSQL would search from end to end for each row.
     ids: dict[str, dict[str, None]] = defaultdict(dict)
     for one in checkpoints:

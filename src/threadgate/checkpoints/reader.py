@@ -1,7 +1,7 @@
-"""Reads one thread's checkpoints from the stock saver's tables, and restores values that were compacted."""
+"""Reads one thread's checkpoints from the stock saver's tables, with each value whole again."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 from typing import Any, Protocol, Self, TypeVar, cast
 
@@ -11,14 +11,14 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from psycopg import AsyncCursor
+from psycopg.errors import DataCorrupted
 from psycopg.pq import Format
 from psycopg.rows import DictRow
 
-from threadgate.checkpoints.compactor import Growth
-from threadgate.checkpoints.deltas import PREFIX, Value, expand
+from threadgate.checkpoints.deltas import PREFIX, MissingBase, Value, expand
 from threadgate.checkpoints.fidelity import FaithfulLoader
-from threadgate.checkpoints.rewriting import despite_pruning
 from threadgate.checkpoints.serde import StrictSerializer
+from threadgate.content.writing import REFERENCE_TYPE
 from threadgate.db.batch import Batcher, in_order
 from threadgate.db.functions import versioned
 from threadgate.db.pool import Connection, Database, Row, once, until_available
@@ -34,8 +34,9 @@ _PRUNED, _PARENT_PRUNED = "pruned", "parent_pruned"
 _COLUMNS = """
     c.thread_id, c.checkpoint_ns, c.checkpoint_id, c.parent_checkpoint_id, c.checkpoint, c.metadata,
     values_at_versions(c.thread_id, c.checkpoint_ns, c.checkpoint -> 'channel_versions') AS channel_values,
-    (SELECT array_agg(ARRAY[convert_to(w.task_id, 'UTF8'), convert_to(w.channel, 'UTF8'), convert_to(w.type, 'UTF8'),
-                            w.blob, convert_to(w.task_path, 'UTF8'), convert_to(w.idx::text, 'UTF8')])
+    (SELECT array_agg(ARRAY[convert_to(w.task_id, 'UTF8'), convert_to(w.channel, 'UTF8'),
+                            convert_to(whole_type(w.type), 'UTF8'), whole_blob(w.thread_id, w.type, w.blob),
+                            convert_to(w.task_path, 'UTF8'), convert_to(w.idx::text, 'UTF8')])
      FROM checkpoint_writes AS w
      WHERE (w.thread_id, w.checkpoint_ns, w.checkpoint_id) = (c.thread_id, c.checkpoint_ns, c.checkpoint_id)
     ) AS pending_writes
@@ -47,6 +48,10 @@ _NEWEST = f"""
         ORDER BY checkpoint_id DESC LIMIT 1
     ) AS c
 """
+_WHOLE = versioned(
+    "SELECT whole(%s, reference) AS data FROM unnest(%b::bytea[]) WITH ORDINALITY AS each (reference, n) ORDER BY n"
+)
+_TRIES_BESIDE_A_PRUNE = 3
 
 
 async def create_tables(conn: Connection) -> None:
@@ -63,7 +68,7 @@ def _deltas_in(rows: Sequence[Row]) -> list[tuple[list[bytes], int]]:
 
 
 class ExpandingCursor(AsyncCursor[DictRow]):
-    """Hands the stock saver's code whole values in place of deltas. A page of history decodes each base once."""
+    """Hands the stock saver's code whole values in place of deltas and references."""
 
     thread_id: str
 
@@ -79,7 +84,13 @@ class ExpandingCursor(AsyncCursor[DictRow]):
             stored = [Value(entry[at].decode(), entry[at + 1]) for entry, at in entries]
             for (entry, at), value in zip(entries, await expand(self.connection, self.thread_id, stored), strict=True):
                 entry[at : at + 2] = value.type.encode(), value.data
-        if plain := [row for row in rows if (row.get("type") or "").startswith(PREFIX)]:  # a DeltaChannel's history
+        # Only the stock query for a DeltaChannel's history gives rows with a `type`.
+        if plain := [row for row in rows if (row.get("type") or "").startswith(REFERENCE_TYPE)]:
+            params = self.thread_id, [row["blob"] for row in plain]
+            wholes = await (await self.connection.execute(_WHOLE, params, binary=True)).fetchall()
+            for row, whole in zip(plain, wholes, strict=True):
+                row["type"], row["blob"] = row["type"].removeprefix(REFERENCE_TYPE), whole["data"]
+        if plain := [row for row in rows if (row.get("type") or "").startswith(PREFIX)]:
             stored = [Value(row["type"], row["blob"]) for row in plain]
             for row, value in zip(plain, await expand(self.connection, self.thread_id, stored), strict=True):
                 row["type"], row["blob"] = value
@@ -92,7 +103,6 @@ class Checkpoints:
     def __init__(self, db: Database, serde: StrictSerializer) -> None:
         self.db, self.serde = db, serde
         self.lenient_serde = SimpleNamespace(loads_typed=serde.loads_for_display, dumps_typed=serde.dumps_typed)
-        self.growth = Growth()
         self.newest: Batcher[tuple[str, str], Row | None] = Batcher(self._read_newest)
 
     async def _read_newest(self, wanted: Sequence[tuple[str, str]]) -> list[Row | None]:
@@ -139,13 +149,15 @@ class ThreadReader(StockSaver):
     async def _even_if_pruned(self, config: RunnableConfig) -> CheckpointTuple | None:
         wanted = self._own(config)
         if not wanted.get("checkpoint_id"):
-            key = self.thread_id, wanted.get("checkpoint_ns", "")
-            row = await self._attempt(lambda: self._checkpoints.newest.submit(key))
+            row = await self._newest_row(wanted.get("checkpoint_ns", ""))
             if row is None:
                 return None
             if row["checkpoint"]["v"] >= 4 and not _deltas_in([row]):  # older formats and deltas need a second query
                 return await self.load_row(row)
         return await self._read(lambda: AsyncPostgresSaver.aget_tuple(self, config))
+
+    async def _newest_row(self, namespace: str) -> Row | None:
+        return await self._attempt(lambda: self._checkpoints.newest.submit((self.thread_id, namespace)))
 
     async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
         config = config or {"configurable": {"thread_id": self.thread_id}}
@@ -178,7 +190,11 @@ class ThreadReader(StockSaver):
         return f"{where} AND NOT checkpoint ? '{_PRUNED}'", values
 
     async def _read(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        return await self._attempt(lambda: despite_pruning(attempt))
+        """A prune may come between two queries of one read. What is missing for good is damage, and is reported."""
+        for _ in range(_TRIES_BESIDE_A_PRUNE - 1):
+            with suppress(MissingBase, DataCorrupted):
+                return await self._attempt(attempt)
+        return await self._attempt(attempt)
 
     @asynccontextmanager
     async def open_cursor(self) -> AsyncIterator[AsyncCursor[DictRow]]:

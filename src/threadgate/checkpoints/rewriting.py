@@ -1,163 +1,170 @@
-"""Changes how a thread's values are stored. Any number of processes may try at once, and any may be killed."""
+"""Changes how a thread's values are stored, and never what they are. It holds the thread's fence, and may be killed."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from datetime import datetime
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
 
 import orjson
 
-from threadgate.checkpoints.deltas import PREFIX, BlobKey, Blobs, Key, MissingBase, Value, bases_of, encode, read_blobs
-from threadgate.checkpoints.layout import LAYOUT_SQL, Layout
+from threadgate.checkpoints.deltas import PREFIX, Key, Value, expand
+from threadgate.content.writing import MIN_BYTES, REFERENCE_TYPE, Content
+from threadgate.db.changes import PieceRow
+from threadgate.db.functions import versioned
+from threadgate.db.packing import as_parameters, pack
 from threadgate.db.pool import Database
+from threadgate.db.writer import FenceLost
 from threadgate.errors import Unavailable
+from threadgate.langgraph_adapter.internals import TASKS
 from threadgate.logs.faults import Fault, report_fault
 
-T = TypeVar("T")
-
-# What one step reads and writes, unless a single value is larger.
-_STEP_BYTES = 4 * 1024 * 1024
-_STEP_ROWS = 128
-_TRIES_WITH_A_MISSING_BASE = 3
-_WRITES = """
-    SELECT key::text, type, blob FROM jsonb_array_elements(%(keys)s::jsonb) AS key, LATERAL (
-        SELECT type, blob FROM checkpoint_writes WHERE (thread_id, checkpoint_ns, checkpoint_id, task_id, idx)
-            = (%(thread)s, key ->> 0, key ->> 1, key ->> 2, (key ->> 3)::integer) LIMIT 1
-    ) AS stored
+# What one statement rewrites, unless a single value is larger.
+_STEP_BYTES, _STEP_ROWS = 4 * 1024 * 1024, 128
+_THREADS_PER_PAGE = 200
+# It also stops a state edit that is under way, which may be building on what is about to change.
+_TAKE_FENCE = (
+    "UPDATE threads SET fence = nextval('fences') WHERE thread_id = %(thread)s AND open_runs = 0 RETURNING fence"
+)
+_VALUES = """
+    SELECT thread_id, jsonb_build_array(checkpoint_ns, channel, version) AS key, channel, type, blob
+    FROM checkpoint_blobs
+    UNION ALL
+    SELECT thread_id, jsonb_build_array(checkpoint_ns, checkpoint_id, task_id, idx), channel, type, blob
+    FROM checkpoint_writes
 """
+IS_DELTA = f"starts_with(type, '{PREFIX}')"
+_IS_REFERENCE = f"starts_with(type, '{REFERENCE_TYPE}')"
+# The stock saver reads the Sends of its oldest checkpoints with a query that knows no references.
+_COULD_SHRINK = f"({IS_DELTA} OR octet_length(blob) >= {MIN_BYTES}) AND channel <> '{TASKS}'"
 
 
-class Overtaken(Exception):
-    """The thread's rows are no longer stored as they were when the plan was made."""
+@dataclass(frozen=True)
+class _Rewritten:
+    key: Key
+    type: str
+    blob: bytes
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True)
+class _Step:
+    thread_id: str
+    fence: int
+    values: list[_Rewritten]
+    pieces: list[PieceRow]
+
+
+@dataclass
 class Rewriter:
     db: Database
     thread_id: str
-    generation: int
-    updated_at: datetime
-    layout: Layout
+    fence: int
+    _content: Content = field(default_factory=Content)
 
-    async def store(self, bases: Mapping[Key, BlobKey | None]) -> None:
-        """In one statement, store each value as a delta against its base, or whole if it has none."""
-        writes, blobs = await self._read(bases)
-
-        def convert(key: Key, base: BlobKey | None) -> Value:
-            if len(key) == 4 and key not in writes:
-                raise MissingBase(f"The checkpoint {key[1]} has lost a write.")
-            value = blobs[key] if len(key) == 3 else blobs.whole(writes[key])
-            return encode(value, base, blobs[base].data) if base else value
-
-        values = await asyncio.to_thread(lambda: [convert(*one) for one in bases.items()])
-        (row,) = await self.db.fetch(
-            "SELECT rewrite_values(%(thread)s, %(seen)s, %(keys)s::jsonb, %(types)s::text[], %(blobs)b) AS generation",
-            {
-                "thread": self.thread_id,
-                "seen": self.generation,
-                "keys": orjson.dumps(list(bases)).decode(),
-                "types": [value.type for value in values],
-                "blobs": [value.data for value in values],
-            },
+    async def find(self, condition: str) -> dict[Key, int]:
+        """The values that meet an SQL condition on `channel`, `type` and `blob`, each with a guess at its size."""
+        rows = await self.db.fetch(
+            f"""
+            SELECT key, size FROM (
+                SELECT *, CASE WHEN {IS_DELTA} THEN max(bytes) OVER () ELSE bytes END AS size
+                FROM ({_VALUES}) AS stored, blob_bytes(type, blob) AS bytes WHERE thread_id = %(thread)s
+            ) AS sized WHERE {condition} ORDER BY channel, key
+            """,
+            {"thread": self.thread_id},
         )
-        if row["generation"] is None:
-            raise Overtaken
-        self.generation = row["generation"]
-        for (key, base), value in zip(bases.items(), values, strict=True):
-            if len(key) == 3:
-                self.layout.blobs[key] = self.layout.blobs[key]._replace(base=base, size=len(value.data))
-            else:
-                self.layout.writes[key] = self.layout.writes[key]._replace(base=base, size=len(value.data))
+        return {tuple(row["key"]): row["size"] for row in rows}
 
-    async def make_whole(self, keys: Collection[Key]) -> None:
-        deltas = [key for key, stored in self.layout.stored() if stored.base and key in keys]
-        # A delta's size says nothing about its value's. The largest whole value is a fair guess.
-        size = max((stored.size for _, stored in self.layout.stored()), default=0)
-        for step in in_steps(deltas, lambda _: size):
-            await self.store(dict.fromkeys(step))
+    async def rewrite(self, sizes: dict[Key, int], *, as_pieces: bool) -> None:
+        """Raises FenceLost if a run or an edit has taken the thread."""
+        for keys in _in_steps(sizes):
+            pieces: list[PieceRow] = []
+            values = []
+            for key, (kind, data) in zip(keys, await self._read(keys), strict=True):
+                if as_pieces and len(data) >= MIN_BYTES:
+                    values.append(_Rewritten(key, REFERENCE_TYPE + kind, self._content.store(pieces, "", data)))
+                else:
+                    values.append(_Rewritten(key, kind, data))
+            step = as_parameters([pack(_Step(self.thread_id, self.fence, values, pieces))])
+            (row,) = await self.db.fetch("SELECT rewrite_values(%(batch)s::jsonb -> 0, %(payload)b) AS held", step)
+            if not row["held"]:
+                raise FenceLost
 
-    async def _read(self, bases: Mapping[Key, BlobKey | None]) -> tuple[dict[Key, Value], Blobs]:
-        writes: dict[Key, Value] = {}
+    async def _read(self, keys: list[Key]) -> list[Value]:
+        query = versioned("SELECT * FROM values_at_keys(%s, %s::jsonb)")
         async with self.db.connection() as conn:
-            if write_keys := [key for key in bases if len(key) == 4]:
-                params = {"thread": self.thread_id, "keys": orjson.dumps(write_keys).decode()}
-                async for row in await conn.execute(_WRITES, params, binary=True):
-                    writes[tuple(orjson.loads(row["key"]))] = Value(row["type"], row["blob"])
-            wanted = {key for key in (*bases, *bases.values()) if key and len(key) == 3}
-            return writes, await read_blobs(conn, self.thread_id, wanted | bases_of(writes.values()))
+            cursor = await conn.execute(query, [self.thread_id, orjson.dumps(keys).decode()], binary=True)
+            stored = [Value(row["kind"], row["data"]) for row in await cursor.fetchall()]
+            if len(stored) < len(keys):
+                raise FenceLost
+            return await expand(conn, self.thread_id, stored)
 
 
-def in_steps(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
-    step: list[T] = []
-    size = 0
-    for item in items:
-        step.append(item)
-        size += size_of(item)
-        if size >= _STEP_BYTES or len(step) >= _STEP_ROWS:
+async def take_thread(db: Database, thread_id: str) -> Rewriter | None:
+    """None if the thread has a run, or does not exist."""
+    taken = await db.fetch_one(_TAKE_FENCE, {"thread": thread_id})
+    return Rewriter(db, thread_id, taken["fence"]) if taken else None
+
+
+def _in_steps(sizes: dict[Key, int]) -> Iterator[list[Key]]:
+    step: list[Key] = []
+    total = 0
+    for key, size in sizes.items():
+        step.append(key)
+        total += size
+        if total >= _STEP_BYTES or len(step) >= _STEP_ROWS:
             yield step
-            step, size = [], 0
+            step, total = [], 0
     if step:
         yield step
 
 
-async def despite_pruning(attempt: Callable[[], Awaitable[T]]) -> T:
-    """A base that is missing for good is damage, and is reported."""
-    for _ in range(_TRIES_WITH_A_MISSING_BASE - 1):
-        try:
-            return await attempt()
-        except MissingBase:
-            continue
-    return await attempt()
+@dataclass
+class Tally:
+    threads: int = 0
+    bytes_saved: int = 0
+    busy: list[str] = field(default_factory=list)
+    failed: list[str] = field(default_factory=list)
 
 
-async def rewrite(db: Database, thread_id: str, work: Callable[[Rewriter], Awaitable[T]]) -> T | None:
-    """Do `work` on the thread as it is now, and again if another process gets in first. None if there is no thread."""
-
-    async def attempt() -> T | None:
-        await db.fetch(
-            "INSERT INTO compactions SELECT thread_id FROM threads WHERE thread_id = %(thread)s FOR KEY SHARE"
-            " ON CONFLICT DO NOTHING",
-            {"thread": thread_id},
-        )
-        row = await db.fetch_one(
-            f"SELECT generation, updated_at, {LAYOUT_SQL} AS layout FROM compactions JOIN threads USING (thread_id)"
-            " WHERE thread_id = %(thread)s",
-            {"thread": thread_id},
-        )
-        if row is None:
-            return None
-        layout = await asyncio.to_thread(Layout, row["layout"])
-        return await work(Rewriter(db, thread_id, row["generation"], row["updated_at"], layout))
-
-    while True:
-        try:
-            return await despite_pruning(attempt)
-        except Overtaken:
-            continue
+async def rewrite_all(db: Database, *, as_pieces: bool, on_thread: Callable[[], None]) -> Tally:
+    """Stores the large values of every thread as pieces, or whole for the stock saver."""
+    condition = _COULD_SHRINK if as_pieces else f"{IS_DELTA} OR {_IS_REFERENCE}"
+    page = f"""
+        SELECT thread_id, (
+            SELECT true FROM ({_VALUES}) AS stored WHERE stored.thread_id = threads.thread_id AND ({condition}) LIMIT 1
+        ) AS wanted FROM threads WHERE thread_id > %(after)s ORDER BY thread_id LIMIT {_THREADS_PER_PAGE}
+    """
+    tally, rows = Tally(), [{"thread_id": ""}]
+    while rows := await db.fetch(page, {"after": rows[-1]["thread_id"]}):
+        for row in rows:
+            one = row["thread_id"]
+            if row["wanted"] and not await unless_damaged(one, _rewrite_thread(db, one, condition, as_pieces, tally)):
+                tally.failed.append(one)
+            on_thread()
+    return tally
 
 
-async def unless_damaged(thread_id: str, work: Awaitable[T]) -> T | None:
-    """One thread's trouble is logged, and holds up neither other threads nor its own run."""
+async def _rewrite_thread(db: Database, thread_id: str, condition: str, as_pieces: bool, tally: Tally) -> bool:
+    async def size() -> int:
+        (row,) = await db.fetch("SELECT stored_bytes(%(thread)s) AS size", {"thread": thread_id})
+        return int(row["size"])
+
+    try:
+        if (thread := await take_thread(db, thread_id)) is None:
+            raise FenceLost
+        before = await size()
+        await thread.rewrite(await thread.find(condition), as_pieces=as_pieces)
+    except FenceLost:
+        tally.busy.append(thread_id)
+    else:
+        tally.threads += 1
+        tally.bytes_saved += before - await size()
+    return True
+
+
+async def unless_damaged(thread_id: str, work: Awaitable[bool]) -> bool:
+    """One thread's trouble is logged, and holds up no other."""
     try:
         return await work
     except Unavailable:
         raise
     except Exception:
         report_fault(Fault.COMPACTION_FAILED, exc_info=True, thread_id=thread_id)
-        return None
-
-
-async def make_current_whole(db: Database, thread_id: str) -> None:
-    """Call this when a fork is committed: the thread's newest checkpoint may now refer to old values, and so deltas."""
-    params = {"thread": thread_id}
-    # A plan that was made before the fork would take those values for history.
-    await db.fetch("UPDATE compactions SET generation = nextval('fences') WHERE thread_id = %(thread)s", params)
-    has_deltas = " UNION ALL ".join(
-        f"SELECT 1 FROM {table} WHERE thread_id = %(thread)s AND starts_with(type, '{PREFIX}')"
-        for table in ("checkpoint_blobs", "checkpoint_writes")
-    )
-    if await db.fetch(f"{has_deltas} LIMIT 1", params):
-        await unless_damaged(
-            thread_id, rewrite(db, thread_id, lambda thread: thread.make_whole(thread.layout.current_keys()))
-        )
+        return False

@@ -17,9 +17,11 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.constants import START
 from psycopg.rows import DictRow
 
+from threadgate.checkpoints.hot_threads import HotThread, Newest
 from threadgate.checkpoints.reader import Checkpoints, ThreadReader
-from threadgate.checkpoints.rewriting import make_current_whole
+from threadgate.content.writing import MIN_BYTES, REFERENCE_TYPE
 from threadgate.db.changes import BlobRow, CheckpointRow, GraphStamp, WriteRow
+from threadgate.db.pool import Row
 from threadgate.db.writer import ThreadWriter
 from threadgate.errors import UnstorableValue
 from threadgate.langgraph_adapter.internals import ERROR, INTERRUPT, NO_WRITES, NULL_TASK_ID, RESUME, DeltaSnapshot
@@ -47,25 +49,31 @@ class FencedSaver(ThreadReader):
         labels: dict[str, Any],
         *,
         stamp: GraphStamp | None = None,
-        patient: bool = True,
+        hot: HotThread | None = None,
+        patient: bool,
     ) -> None:
-        """`stamp` is stored on the thread with the first checkpoint."""
+        """`stamp` is stored on the thread with the first checkpoint. `hot` must be current under the writer's fence."""
         super().__init__(checkpoints, writer.thread_id, patient=patient)
         self.serde = cast(SerializerProtocol, checkpoints.serde)
         self.writer = writer
         self.newest_id: str | None = None
-        self.touched = False
+        self.touched = self.erased = False
+        hot = hot or HotThread()
+        self.content, self._newest = hot.content, hot.newest
         # Why a value could not be stored. LangGraph may hide that error behind others.
         self.failure: Exception | None = None
         # With LangGraph's own keys, this is all of a checkpoint's metadata. The stock saver adds config, secrets too.
         self._labels = labels
         self._authority: dict[str, Any] = {}
-        self._unmarked = self._sealed = self._looked_back = False
+        self._unmarked = self._sealed = False
         self._stamp = stamp
         self._results = self._durable_results = 0
         self._activity = 0
         self._inline: dict[str, tuple[Any, Any]] = {}
         self._blob_versions: dict[tuple[str, str], str] = {}
+        # The root graph's stored values by channel and version, and the checkpoints that have pending writes.
+        self._root_values: dict[tuple[str, str], list[bytes]] = {}
+        self._with_writes: set[str] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._interrupts: dict[tuple[str, str, str], tuple[Writes, str]] = {}
 
@@ -100,11 +108,10 @@ class FencedSaver(ThreadReader):
             await self.writer.commit()
         self._check()
 
-    async def settle_fork(self, *, taken_over: bool = False) -> None:
-        """A fork can make compacted values current again, and the stock saver must be able to read those."""
-        if (self._looked_back and self.touched) or taken_over:
-            await self.writer.commit()
-            await self._attempt(lambda: make_current_whole(self._checkpoints.db, self.thread_id))
+    def as_hot_thread(self) -> HotThread:
+        """What the next run may take for granted, once all that this saver has queued is committed."""
+        is_complete = self._newest and self._newest.row.checkpoint_id not in self._with_writes
+        return HotThread(self.content, self._newest if is_complete else None)
 
     def write_interrupts(self) -> None:
         """Interrupts are held back until now, so that they commit together with their approval records."""
@@ -124,7 +131,6 @@ class FencedSaver(ThreadReader):
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         await self._see_own_writes()
-        self._looked_back |= bool(config["configurable"].get("checkpoint_id"))
         saved = await super().aget_tuple(config)
         if saved is None:
             return None
@@ -141,6 +147,11 @@ class FencedSaver(ThreadReader):
                 kept = [write for write in saved.pending_writes or () if write[:2] not in replaced]
                 saved = saved._replace(pending_writes=kept + [(task_id, *write) for write in writes])
         return saved
+
+    async def _newest_row(self, namespace: str) -> Row | None:
+        if self._newest and not namespace and not self.touched:
+            return self._newest.as_read(self.thread_id)
+        return await super()._newest_row(namespace)
 
     async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
         await self._see_own_writes()
@@ -183,7 +194,10 @@ class FencedSaver(ThreadReader):
         changes = self.writer.changes
         for channel, version, kind, data in blobs:
             self._blob_versions[namespace, channel] = version
-            changes.blobs[namespace, channel, version] = BlobRow(namespace, channel, version, kind, data)
+            if not namespace:
+                self._root_values[channel, version] = [channel.encode(), kind.encode(), data]
+            stored = self._stored_form(f"values of {channel}", kind, data)
+            changes.blobs[namespace, channel, version] = BlobRow(namespace, channel, version, *stored)
         document = orjson.Fragment(orjson.dumps({**checkpoint, "channel_values": inline}))
         labels = orjson.Fragment(orjson.dumps({**metadata, **self._labels, **self._authority}))
         row = CheckpointRow(namespace, checkpoint["id"], address.get("checkpoint_id"), document, labels)
@@ -196,6 +210,7 @@ class FencedSaver(ThreadReader):
             await self.make_durable()
         else:
             self.newest_id, self._unmarked = checkpoint["id"], False
+            self._note_newest(row, versions)
             changes.stamp, self._stamp = changes.stamp or self._stamp, None
         return {
             "configurable": {"thread_id": self.thread_id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint["id"]}
@@ -223,15 +238,21 @@ class FencedSaver(ThreadReader):
 
     async def adelete_thread(self, thread_id: str) -> None:
         self._own({"configurable": {"thread_id": thread_id}})
-        self.writer.changes.erase = True
+        self.writer.changes.erase = self.erased = True
+        self._newest = None
         await self.writer.commit()
 
     async def load_row(self, row: DictRow) -> CheckpointTuple:
         """Notes how the values are stored, for the checkpoints that follow."""
         namespace, versions = row["checkpoint_ns"], row["checkpoint"]["channel_versions"]
-        for name, kind, _ in row["channel_values"] or ():
-            if kind != b"empty":
-                self._blob_versions[namespace, name.decode()] = str(versions[name.decode()])
+        for entry in row["channel_values"] or ():
+            if entry[1] != b"empty":
+                channel = entry[0].decode()
+                self._blob_versions[namespace, channel] = str(versions[channel])
+                if not namespace:
+                    self._root_values[channel, str(versions[channel])] = entry
+        if row["pending_writes"]:
+            self._with_writes.add(row["checkpoint_id"])
         if not namespace:
             self._inline = {
                 channel: (versions.get(channel), held)
@@ -239,6 +260,10 @@ class FencedSaver(ThreadReader):
                 if is_state_field(channel)
             }
         return await super().load_row(row)
+
+    def _note_newest(self, row: CheckpointRow, versions: ChannelVersions) -> None:
+        self._root_values = {key: one for key, one in self._root_values.items() if key[1] == str(versions.get(key[0]))}
+        self._newest = Newest(row, list(self._root_values.values()))
 
     def _accept_writes(self, namespace: str, checkpoint_id: str, task_id: str, task_path: str, writes: Writes) -> None:
         self._check()
@@ -275,21 +300,29 @@ class FencedSaver(ThreadReader):
         self.writer.check()
         changes = self.writer.changes
         rows = changes.task_states if all(channel in WRITES_IDX_MAP for channel, _ in writes) else changes.writes
+        self._with_writes.add(checkpoint_id)
         for position, (channel, kind, data) in enumerate(encoded):
-            index = WRITES_IDX_MAP.get(channel, position)
-            row = WriteRow(namespace, checkpoint_id, task_id, task_path, index, channel, kind, data)
+            index, stored = WRITES_IDX_MAP.get(channel, position), self._stored_form(f"writes to {channel}", kind, data)
+            row = WriteRow(namespace, checkpoint_id, task_id, task_path, index, channel, *stored)
             rows[namespace, checkpoint_id, task_id, index] = row
         self._wrote()
 
     def _serialize(self, channel: str, value: Any) -> tuple[str, bytes]:
         try:
-            kind, data = self.serde.dumps_typed(value)
+            return self.serde.dumps_typed(value)
         except Exception as error:
             what = {INTERRUPT: "An interrupt's value", START: "The input"}.get(channel, f"The state key {channel!r}")
             self.failure = UnstorableValue(f"{what} holds a value that cannot be stored.")
             raise self.failure from error
-        self._checkpoints.growth.add(self.thread_id, len(data))
-        return kind, data
+
+    def _stored_form(self, series: str, kind: str, data: bytes) -> tuple[str, bytes]:
+        if len(data) < MIN_BYTES:
+            return kind, data
+        return REFERENCE_TYPE + kind, self.content.store(self.writer.changes.pieces, series, data)
+
+    def stored_json(self, values: bytes) -> bytes:
+        """The thread's values as its row keeps them."""
+        return values if len(values) < MIN_BYTES else self.content.store(self.writer.changes.pieces, "values", values)
 
     def _check(self) -> None:
         if self.failure:

@@ -86,7 +86,7 @@ def doctor(config: Path) -> None:
 @click.option("--undo", is_flag=True, help="Store every value whole again, for the stock saver.")
 @config_option
 def compact(config: Path, undo: bool) -> None:
-    """Store the older checkpoints of every thread as deltas now, at full speed."""
+    """Store the large values of adopted and older threads once, as new threads do."""
     from threadgate.cli.operations import run_compaction
 
     asyncio.run(run_compaction(config, undo))

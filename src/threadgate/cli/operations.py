@@ -12,7 +12,7 @@ import click
 
 from threadgate.approvals.inbox import Inbox
 from threadgate.auth.caller import Caller, Permission
-from threadgate.checkpoints.compaction import compact_all, expand_all
+from threadgate.checkpoints.rewriting import rewrite_all
 from threadgate.cli.connecting import connected
 from threadgate.cli.dev_state import command_settings, settings_in_project
 from threadgate.db.pool import Database
@@ -52,11 +52,12 @@ async def run_compaction(config: Path, undo: bool) -> None:
     async with connected(Database(settings_in_project(config))) as db:
         (threads,) = await db.fetch("SELECT count(*) FROM threads")
         with click.progressbar(length=threads["count"], label="Rewriting", show_pos=True, file=sys.stderr) as bar:
-            outcome = await (expand_all if undo else compact_all)(db, lambda _done, _total: bar.update(1))
+            outcome = await rewrite_all(db, as_pieces=not undo, on_thread=lambda: bar.update(1))
     done, change = ("Expanded", "larger") if undo else ("Compacted", "smaller")
     click.echo(f"{done} {outcome.threads} threads, which are now {abs(outcome.bytes_saved) / 1e6:.1f} MB {change}.")
-    if outcome.failed:
-        raise StartupError(f"{len(outcome.failed)} threads failed, as logged above: {', '.join(outcome.failed[:20])}.")
+    for left, why in ((outcome.failed, "failed, as logged above"), (outcome.busy, "were in use, so run this again")):
+        if left:
+            raise StartupError(f"{len(left)} threads {why}: {', '.join(left[:20])}.")
 
 
 async def run_export(config: Path, thread_id: str | None, owner: dict[str, Any]) -> None:

@@ -11,6 +11,14 @@ ThreadStatus = Literal["idle", "interrupted", "error"]
 
 
 @dataclass
+class PieceRow:
+    digest: str
+    data: bytes
+    # Digests, as a PostgreSQL array.
+    parts: str | None
+
+
+@dataclass
 class BlobRow:
     checkpoint_ns: str
     channel: str
@@ -55,6 +63,9 @@ class EventRow:
 
     last_id: int
     frames: Chunks
+    # A large event's data, and where in `frames` it has been left out.
+    reference: bytes | None = None
+    reference_at: int | None = None
 
 
 @dataclass
@@ -132,6 +143,7 @@ class ThreadState:
 
     status: ThreadStatus
     graph_id: str | None
+    # JSON, or a reference to it.
     values: bytes | None
     interrupts: bytes | None = None
     error: dict[str, Any] | None = None
@@ -167,6 +179,8 @@ class Finish:
     state: ThreadState | None = None
     marks_thread_failed: bool = False
     delete: bool = False
+    # The run has deleted checkpoints, whose pieces must go too.
+    erased: bool = False
 
 
 @dataclass(frozen=True)
@@ -188,6 +202,7 @@ class Changes:
     ask: PauseRow | None = None
     votes: list[VoteRow] | None = None
     begin: Begin | None = None
+    pieces: list[PieceRow] = field(default_factory=list)
     blobs: Rows = field(default_factory=Rows)
     writes: Rows = field(default_factory=Rows)
     # A task's interrupt, answers or error, which replace its earlier ones.

@@ -9,6 +9,9 @@ $$;
 CREATE FUNCTION store_checkpoint_rows(thread text, run uuid, item jsonb, payload bytea) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
+    IF item ? 'pieces' THEN
+        PERFORM store_pieces(thread, item -> 'pieces', payload);
+    END IF;
     IF item ? 'blobs' THEN
         INSERT INTO checkpoint_blobs (thread_id, checkpoint_ns, channel, version, type, blob, run_id)
         SELECT thread, r ->> 'checkpoint_ns', r ->> 'channel', r ->> 'version', r ->> 'type',
@@ -89,13 +92,17 @@ BEGIN
         UPDATE threads SET discard_at = now() + make_interval(secs => (finish ->> 'linger')::float8)
         WHERE thread_id = thread.thread_id;
     END IF;
+    IF thread.temporary OR (finish -> 'delete')::boolean OR (finish -> 'erased')::boolean THEN
+        PERFORM delete_unused_pieces(thread.thread_id);
+    END IF;
 END $$;
 
 -- Returns, for each item: whether it held the fence, the cancel that its run has been asked for, whether the run has
--- begun, and whether other runs wait on its thread.
+-- begun, whether other runs wait on its thread, and the fence that a finished run has left the thread with.
 CREATE FUNCTION commit_changes(batch jsonb, payloads bytea)
-RETURNS TABLE (number bigint, held boolean, cancel_action text, has_begun boolean, others_wait boolean) LANGUAGE plpgsql
-SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+RETURNS TABLE (
+    number bigint, held boolean, cancel_action text, has_begun boolean, others_wait boolean, next_fence bigint
+) LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     item jsonb;
     payload bytea;
@@ -114,6 +121,7 @@ BEGIN
         held := FOUND AND thread.fence = (item ->> 'fence')::bigint;
         others_wait := thread.open_runs > 1;
         cancel_action := NULL;
+        next_fence := NULL;
         IF held THEN
             SELECT cancel, worker_id, begun INTO cancel_action, worker, has_begun FROM runs WHERE run_id = run;
             IF item ? 'ask' AND NOT EXISTS (
@@ -150,7 +158,8 @@ BEGIN
                 PERFORM erase_checkpoints(thread.thread_id);
             END IF;
             IF item ? 'events' THEN
-                INSERT INTO run_events SELECT run, (r ->> 'last_id')::bigint, slice(payload, r -> 'frames')
+                INSERT INTO run_events SELECT run, (r ->> 'last_id')::bigint, slice(payload, r -> 'frames'),
+                    slice(payload, r -> 'reference'), (r ->> 'reference_at')::integer
                 FROM jsonb_array_elements(item -> 'events') AS r ON CONFLICT DO NOTHING;
             END IF;
             IF item ? 'audit' THEN
@@ -172,6 +181,7 @@ BEGIN
             ELSIF item ? 'finish'
                   AND (cancel_action IS DISTINCT FROM 'rollback' OR (item -> 'finish' -> 'delete')::boolean) THEN
                 PERFORM finish_run(thread, run, item -> 'finish', payload);
+                SELECT fence INTO next_fence FROM threads WHERE thread_id = thread.thread_id;
             END IF;
         END IF;
         RETURN NEXT;

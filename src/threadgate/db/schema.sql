@@ -132,20 +132,16 @@ DROP INDEX IF EXISTS checkpoints_thread_id_idx, checkpoint_blobs_thread_id_idx, 
 CREATE TRIGGER checkpoints_go_with_their_thread AFTER DELETE ON threads
     FOR EACH ROW EXECUTE FUNCTION erase_checkpoints_of_deleted_thread();
 
--- Compaction plans from a snapshot and holds no lock meanwhile. A plan is applied only to the generation that it saw.
-CREATE TABLE compactions (
-    thread_id  text PRIMARY KEY REFERENCES threads ON DELETE CASCADE,
-    generation bigint NOT NULL DEFAULT nextval('fences'),
-    -- The thread's updated_at when it was last compacted to the end.
-    done_as_of timestamptz
-);
-
--- Where the replicas' shared walk over all threads stands.
-CREATE TABLE compaction_walk (after text NOT NULL, next_at timestamptz NOT NULL);
-INSERT INTO compaction_walk VALUES ('', now());
-
--- The declared types of a graph's state fields, in the deploy that a stamp stands for.
-CREATE TABLE field_types (stamp text PRIMARY KEY, types jsonb NOT NULL);
+-- Large values, cut up so that a thread stores each stretch once: see content/writing.py. Checkpoints, events and
+-- threads.state_values refer to them.
+CREATE TABLE pieces (
+    thread_id text COLLATE "C" NOT NULL REFERENCES threads ON DELETE CASCADE,
+    digest    uuid NOT NULL,
+    -- The piece's bytes are these, followed by those of its parts.
+    data      bytea NOT NULL,
+    parts     uuid[],
+    PRIMARY KEY (thread_id, digest)
+) WITH (toast_tuple_target = 8160);
 
 -- ==== Runs ====
 
@@ -219,6 +215,9 @@ CREATE TABLE run_events (
     run_id  uuid NOT NULL REFERENCES runs ON DELETE CASCADE,
     last_id bigint NOT NULL,
     frames  bytea NOT NULL,
+    -- A large event's data, and the offset in `frames` at which it has been left out.
+    reference    bytea,
+    reference_at integer,
     PRIMARY KEY (run_id, last_id)
 );
 

@@ -43,6 +43,14 @@ THREAD_TABLES = (
         user_erasure=None,
     ),
     ThreadTable(
+        name="pieces",
+        copy=Copy("digest data parts"),
+        size=("data", "parts"),
+        export=None,  # part of each state
+        archive=True,
+        user_erasure=None,
+    ),
+    ThreadTable(
         name="runs",
         copy=None,
         size=("kwargs", "metadata"),
@@ -115,8 +123,7 @@ THREAD_TABLES = (
     ),
     # A user's export has their crons, with or without a thread.
     ThreadTable(name="crons", copy=None, size=None, export=None, archive=True, user_erasure=UserErasure(when="always")),
-    # The next three hold notes about work under way, which would mislead once restored.
-    ThreadTable(name="compactions", copy=None, size=None, export=None, archive=False, user_erasure=None),
+    # The next two hold notes about work under way, which would mislead once restored.
     ThreadTable(
         name="idempotency_keys",
         copy=None,

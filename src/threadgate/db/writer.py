@@ -25,6 +25,7 @@ class ThreadWriter:
         # What the database last said of the run.
         self.cancel_action: str | None = None
         self.begun = self.others_wait = False
+        self.next_fence: int | None = None
         # Fires when the fence is lost, a commit fails, or the run turns out to be cancelled.
         self.trouble = Signal()
         self._committer = committer
@@ -71,7 +72,11 @@ class ThreadWriter:
         changes, callbacks = self._changes, self._when_durable
         self._changes, self._when_durable = None, []
         if changes is not None and not self.lost:
-            packed = pack(changes)
+            try:
+                packed = pack(changes)
+            except Exception as error:  # later changes would build on these
+                self.note_failure(error)
+                return
             self._newest = self._committer.submit(_Commit(self, packed, callbacks), len(packed.payload))
 
     async def commit(self) -> None:
@@ -105,6 +110,7 @@ class ThreadWriter:
 
     def note_commit(self, answer: Row) -> None:
         self.others_wait, self.begun = answer["others_wait"], answer["has_begun"]
+        self.next_fence = answer["next_fence"]
         self.note_cancel(answer["cancel_action"])
 
     def lose(self) -> None:

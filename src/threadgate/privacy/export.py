@@ -4,8 +4,6 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-import orjson
-
 from threadgate.approvals.inbox import Inbox, InboxFilter
 from threadgate.auth.caller import Caller, Permission
 from threadgate.crons import records as crons
@@ -70,14 +68,14 @@ class Exporter:
             except (ThreadNotFound, InvalidRequest):  # the second for an adopted id that is no UUID
                 continue  # deleted meanwhile
         for entry in await self._archive.kept(**caller.key()):
-            for thread in (await self._archive.read(entry["object"])).tables["threads"]:
-                values = thread["state_values"]
+            snapshot = await self._archive.read(entry["object"])
+            for thread in snapshot.tables["threads"]:
                 yield {
                     "type": "archived_thread",
                     "thread_id": thread["thread_id"],
                     "archived_at": entry["archived_at"],
                     "metadata": raw(thread["metadata"]),
-                    "values": values and orjson.loads(bytes.fromhex(values.removeprefix("\\x"))),
+                    "values": raw(snapshot.values_of(thread)),
                 }
         async for item in self._memory(caller):
             yield {"type": "memory", **item}

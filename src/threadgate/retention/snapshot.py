@@ -3,6 +3,8 @@
 Values are in PostgreSQL's text form, beside their column names, so a later schema's new columns get their defaults.
 """
 
+import re
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -11,6 +13,7 @@ import orjson
 import zstandard
 from psycopg import sql
 
+from threadgate.content.writing import digest_in
 from threadgate.db.pool import Connection, Database
 from threadgate.retention.tables import archived_columns, declaration_of
 
@@ -39,6 +42,21 @@ class Snapshot:
     @property
     def children(self) -> list[str]:
         return [str(thread["thread_id"]) for thread in self.tables["threads"][1:]]
+
+    def values_of(self, thread: Record) -> bytes | None:
+        """The JSON of a record of "threads", as the SQL function `whole_json` would give it."""
+        pieces = {
+            uuid.UUID(one["digest"]): one
+            for one in self.tables.get("pieces", ())
+            if one["thread_id"] == thread["thread_id"]
+        }
+
+        def joined(digest: str) -> bytes:
+            piece = pieces[uuid.UUID(digest)]
+            return _bytes(piece["data"]) + b"".join(map(joined, re.findall("[0-9a-f-]+", piece["parts"] or "")))
+
+        stored = _bytes(thread["state_values"])
+        return joined(root) if (root := digest_in(stored)) else stored or None
 
     def remove_children(self, thread_ids: Sequence[str]) -> set[str]:
         """Removes the rows of these children and of their descendants, and returns the ids of both."""
@@ -84,6 +102,10 @@ class Snapshot:
                 async with conn.cursor() as cursor, cursor.copy(statement) as copy:
                     for record in records:
                         await copy.write_row([record[column] for column in columns])
+
+
+def _bytes(text: str | None) -> bytes:
+    return bytes.fromhex((text or "").removeprefix("\\x"))
 
 
 def _move_columns_of_format_1(tables: dict[str, list[Record]]) -> None:

@@ -114,7 +114,9 @@ class RunAdmitter:
         result = _unless_refused(row["result"], admission)
         current_ids().run_id = spec.run_id
         if lease and result.get("fence"):
-            attempt = Attempt(result["fence"], result["thread_status"], result["thread_stamp"])
+            attempt = Attempt(
+                result["fence"], result["thread_status"], result["thread_stamp"], result["previous_fence"]
+            )
             return _accepted(run, result, self._worker.launch(spec, attempt, lease))
         self._worker.wake()
         return _accepted(run, result)

@@ -2,7 +2,6 @@
 
 import copy
 import traceback
-from contextlib import suppress
 from typing import Any
 
 from langgraph.constants import START
@@ -93,7 +92,7 @@ class Editor:
                 settlement = Settlement.at(position) if as_input else settle_edit(position, editor, earlier, records)
                 await services.cancel_children(writer)
                 changes = writer.changes
-                changes.state = settlement.thread_state(services.policy)
+                changes.state = settlement.thread_state(services.policy, saver.stored_json)
                 changes.begin, changes.stamp = Begin(supersede=True), services.drift.stamp(graph_id)
                 changes.key = key.row(dumps(checkpoint).decode()) if key else None
                 if not as_input:
@@ -142,8 +141,6 @@ class Editor:
             reader = ThreadReader(self._services.checkpoints, saver.thread_id)
             if await reader.aget_tuple(config_at(saver.thread_id, checkpoint)) is None:
                 raise
-        with suppress(FenceLost):
-            await saver.settle_fork()
 
 
 def _only_update(steps: Steps, address: dict[str, Any], *as_nodes: str | None) -> Update | None:

@@ -140,7 +140,7 @@ class DriftGuard:
             await self._store(writer, stored, saved._replace(metadata=saved.metadata | marks))
 
     async def _store(self, writer: ThreadWriter, stored: CheckpointTuple, saved: CheckpointTuple) -> None:
-        saver = FencedSaver(self._checkpoints, writer.outside_its_run(), {})
+        saver = FencedSaver(self._checkpoints, writer.outside_its_run(), {}, patient=True)
         before, after = stored.checkpoint["channel_versions"], saved.checkpoint["channel_versions"]
         changed = {name: version for name, version in after.items() if version != before.get(name)}
         await saver.aput(saved.parent_config or config_at(writer.thread_id), saved.checkpoint, saved.metadata, changed)

@@ -3,10 +3,12 @@
 import functools
 from typing import Any
 
+from threadgate.content.writing import MIN_BYTES, Content, size_of
 from threadgate.db.changes import EventRow
 from threadgate.db.packing import Chunks
 from threadgate.db.writer import ThreadWriter
-from threadgate.streams.frames import Page, frame
+from threadgate.encoding import dumps
+from threadgate.streams.frames import Page, around_data
 from threadgate.waiting import Pacer, Signal
 
 _HELD_DELAY_SECONDS = 0.005
@@ -16,10 +18,12 @@ _WRITE_SECONDS = 0.02
 _ROW_BYTES = 256 * 1024
 # Logged frames beyond this leave memory. A listener that is further behind reads the log.
 _KEPT_BYTES = 64 * 1024
+# Each event of these modes may repeat the thread's whole state.
+_REPEATING = {"values", "updates", "checkpoints", "tasks", "debug"}
 
 
 class Feed:
-    def __init__(self, writer: ThreadWriter, logged_id: int, first_id: int) -> None:
+    def __init__(self, writer: ThreadWriter, content: Content, logged_id: int, first_id: int) -> None:
         self.changed = Signal()
         self._pacer = Pacer(self.changed, burst=4, seconds=_WRITE_SECONDS)
         self.closed = False
@@ -30,7 +34,7 @@ class Feed:
         self.floor = logged_id
         self.visible_id = logged_id
         self.last_id = first_id - 1
-        self._writer = writer
+        self._writer, self._content = writer, content
         self._frames: list[bytes] = []
         self._bytes = 0
         self._logged_id, self._held_id = logged_id, 0
@@ -39,12 +43,16 @@ class Feed:
         """A held event, and all that follow it, are shown only once it is in the log."""
         if self.closed:
             return
-        encoded = frame(event, data, self.last_id + 1)
+        (head, tail), json = around_data(event, self.last_id + 1), dumps(data)
+        encoded = b"".join((head, json, tail))
         self.last_id += 1
         self._frames.append(encoded)
         self._bytes += len(encoded)
         self.backlog_bytes += len(encoded)
-        self._log(encoded)
+        if len(json) >= MIN_BYTES and (mode := event.partition("|")[0]) in _REPEATING:
+            self._log(head + tail, self._content.store(self._writer.changes.pieces, mode, json), len(head))
+        else:
+            self._log(encoded)
         if hold:
             self._held_id = self.last_id
         elif self._held_id <= self._logged_id:
@@ -66,17 +74,21 @@ class Feed:
         self.closed, self.result = True, result
         self.changed.fire()
 
-    def _log(self, encoded: bytes) -> None:
+    def _log(self, stored: bytes, reference: bytes | None = None, reference_at: int = 0) -> None:
+        """With a `reference`, `stored` is the frame without its data."""
         rows = self._writer.changes.events
-        if not rows or len(rows[-1].frames) >= _ROW_BYTES:
+        if not rows or _size(rows[-1]) >= _ROW_BYTES or (reference and rows[-1].reference):
             rows.append(EventRow(self.last_id, Chunks()))
             self._writer.when_durable(functools.partial(self._logged, rows[-1], self._logged_id))
-        rows[-1].last_id = self.last_id
-        rows[-1].frames.append(encoded)
+        row = rows[-1]
+        if reference:
+            row.reference, row.reference_at = reference, len(row.frames) + reference_at
+        row.last_id = self.last_id
+        row.frames.append(stored)
 
     def _logged(self, row: EventRow, earlier_id: int) -> None:
         last_id = row.last_id
-        self.backlog_bytes -= len(row.frames)
+        self.backlog_bytes -= _size(row)
         # Only what an earlier commit logged is dropped: listeners have not had the chance to read this one's yet.
         if self._bytes > _KEPT_BYTES and (count := earlier_id - (self.last_id - len(self._frames))) > 0:
             self._bytes -= sum(map(len, self._frames[:count]))
@@ -85,6 +97,10 @@ class Feed:
         self._logged_id = last_id
         self.visible_id = self.last_id if self._held_id <= last_id else max(self.visible_id, last_id)
         self.changed.fire()
+
+
+def _size(row: EventRow) -> int:
+    return len(row.frames) + (size_of(row.reference) if row.reference else 0)
 
 
 def _fitting(frames: list[bytes], start: int, end: int, max_bytes: int) -> int:

@@ -41,10 +41,13 @@ class Page(NamedTuple):
 
 
 def frame(event: str, data: Any, event_id: int | str | None = None) -> bytes:
+    return dumps(data).join(around_data(event, event_id))
+
+
+def around_data(event: str, event_id: int | str | None) -> tuple[bytes, bytes]:
+    """What a frame has before and after its data."""
     name = (event if event.isprintable() else " ".join(event.splitlines())).encode(errors="replace")
-    if event_id is None:
-        return b"event: %s\ndata: %s\n\n" % (name, dumps(data))
-    return b"event: %s\ndata: %s\nid: %s\n\n" % (name, dumps(data), str(event_id).encode())
+    return b"event: %s\ndata: " % name, b"\n\n" if event_id is None else b"\nid: %s\n\n" % str(event_id).encode()
 
 
 def split(frames: bytes) -> list[bytes]:

@@ -64,14 +64,18 @@ class EventLog:
                 UPDATE runs SET events_kept = false WHERE run_id = ANY (ARRAY(
                     SELECT run_id FROM runs WHERE events_kept AND updated_at < now() - make_interval(secs => %(keep)s)
                     ORDER BY updated_at LIMIT %(batch)s FOR NO KEY UPDATE SKIP LOCKED
-                )) RETURNING run_id
+                )) RETURNING run_id, thread_id
             ), purged AS (
                 DELETE FROM run_events WHERE run_id = ANY (ARRAY(SELECT run_id FROM expired))
+                RETURNING run_id, reference
             )
-            SELECT 1 FROM expired
+            SELECT thread_id, run_id IN (SELECT run_id FROM purged WHERE reference IS NOT NULL) AS had_pieces
+            FROM expired
             """,
             {"keep": keep_seconds, "batch": batch},
         )
+        for thread_id in {row["thread_id"] for row in rows if row["had_pieces"]}:
+            await self._db.fetch("SELECT delete_pieces_of_expired_events(%(thread_id)s)", {"thread_id": thread_id})
         return len(rows)
 
     async def _read_many(self, wanted: Sequence[tuple[str, int, int]]) -> list[Row | None]:
@@ -79,12 +83,14 @@ class EventLog:
             f"""
             SELECT wanted.number, run.*, page.*
             FROM jsonb_array_elements(%(wanted)s::jsonb) WITH ORDINALITY AS wanted (key, number), LATERAL (
-                SELECT status, last_event_id, events_kept FROM runs WHERE run_id = (key ->> 0)::uuid LIMIT 1
+                SELECT status, last_event_id, events_kept, thread_id FROM runs WHERE run_id = (key ->> 0)::uuid LIMIT 1
             ) AS run, LATERAL (
                 SELECT array_agg(last_id ORDER BY last_id) FILTER (WHERE fits) AS ids,
-                    array_agg(frames ORDER BY last_id) FILTER (WHERE fits) AS frames, min(bytes) AS first_bytes
+                    array_agg(CASE WHEN reference IS NULL THEN frames ELSE
+                        overlay(frames PLACING whole(run.thread_id, reference) FROM reference_at + 1 FOR 0)
+                    END ORDER BY last_id) FILTER (WHERE fits) AS frames, min(bytes) AS first_bytes
                 FROM (
-                    SELECT *, sum(length(frames)) OVER (ORDER BY last_id) AS bytes
+                    SELECT *, sum(length(frames) + coalesce(size_of(reference), 0)) OVER (ORDER BY last_id) AS bytes
                     FROM run_events WHERE run_id = (key ->> 0)::uuid AND last_id > (key ->> 1)::bigint
                     ORDER BY last_id LIMIT {_PAGE_ROWS}
                 ) AS events, LATERAL (SELECT bytes <= (key ->> 2)::bigint AS fits) AS checked

@@ -49,5 +49,6 @@ BEGIN
             WHEN source.parent_id IS NOT NULL THEN '{parent_thread_id, child_key}' ELSE '{}' END::text[],
         source.state_values, source.interrupts, source.error);
     {{copy_statements}}
+    PERFORM delete_unused_pieces(target);  -- those of the original's events
     RETURN NULL;
 END $$;

@@ -17,7 +17,7 @@ from threadgate.threads.models import Ttl
 
 STATUS = "CASE WHEN open_runs > 0 THEN 'busy' ELSE status END"
 SUMMARY = f"thread_id, created_at, updated_at, state_updated_at, metadata::text, {STATUS} AS status, error"
-COLUMNS = f"{SUMMARY}, state_values, interrupts"
+COLUMNS = f"{SUMMARY}, whole_json(thread_id, state_values) AS state_values, interrupts"
 THIS_THREAD = "thread_id = %(thread_id)s AND tenant_id || '' = %(tenant_id)s AND user_id = %(owner_id)s"
 UNMARK = "marked_at = NULL, marked_for = NULL, mark_reason = NULL"
 

@@ -152,9 +152,8 @@ def _filters(caller: Caller, wanted: ThreadFilter) -> tuple[list[str], dict[str,
         params["metadata"] = dumps(wanted.metadata).decode()
     if wanted.values:
         # jsonb cannot hold NUL, so both sides are compared with a stand-in for it.
-        conditions.append(
-            r"replace(convert_from(state_values, 'UTF8'), '\u0000', '\ufffd')::jsonb @> %(values)s::jsonb"
-        )
+        text = "convert_from(whole_json(thread_id, state_values), 'UTF8')"
+        conditions.append(rf"replace({text}, '\u0000', '\ufffd')::jsonb @> %(values)s::jsonb")
         params["values"] = dumps(wanted.values).decode().replace(r"\u0000", r"\ufffd")
     if wanted.ids is not None:
         conditions.append("thread_id = ANY (%(ids)s)")

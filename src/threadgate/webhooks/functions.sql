@@ -4,7 +4,7 @@ BEGIN
     INSERT INTO webhook_deliveries (tenant_id, user_id, thread_id, url, state_values, body)
     SELECT NEW.tenant_id, NEW.user_id, NEW.thread_id, NEW.webhook,
         -- A run that never began may have been refused, because its caller can no longer read the thread.
-        CASE WHEN last_run_id = NEW.run_id THEN state_values END, jsonb_build_object(
+        CASE WHEN last_run_id = NEW.run_id THEN whole_json(thread_id, state_values) END, jsonb_build_object(
         'type', 'run.finished', 'tenant_id', NEW.tenant_id, 'user_id', NEW.user_id, 'thread_id', NEW.thread_id,
         'run_id', NEW.run_id, 'assistant_id', NEW.assistant_id, 'graph_id', NEW.graph_id, 'status', NEW.status,
         'error', NEW.error, 'metadata', NEW.metadata, 'multitask_strategy', NEW.strategy, 'created_at', NEW.created_at,

@@ -44,6 +44,7 @@ class Recorder:
             if self._writer.failure:
                 await self._writer.recover()
                 self._saver.forget_interrupts()
+                self._saver.content.forget()
             rolls_back = self._writer.cancel_action == "rollback"
             if rolls_back:
                 outcome = Halted("interrupted")
@@ -69,7 +70,6 @@ class Recorder:
             self._saver.forget_interrupts()
             writer.changes.roll_back = True
             await writer.commit()
-        await self._saver.settle_fork(taken_over=self._attempt.attempt > 1)
         if isinstance(outcome, Halted) and outcome.status != "error":
             await self._services.cancel_children(writer)
 
@@ -98,9 +98,11 @@ class Recorder:
     ) -> None:
         self._saver.write_interrupts()
         checkpoint_id = settlement.checkpoint_id if settlement else None
-        state = settlement.thread_state(self._services.policy) if settlement else None
+        state = settlement.thread_state(self._services.policy, self._saver.stored_json) if settlement else None
         linger = self._spec.linger_seconds
-        self._writer.changes.finish = Finish(status, error, self._feed.last_id, linger, checkpoint_id, state, **more)
+        self._writer.changes.finish = Finish(
+            status, error, self._feed.last_id, linger, checkpoint_id, state, **more, erased=self._saver.erased
+        )
         await self._writer.commit()
 
     async def _settle(self, progress: Progress, error: dict[str, Any] | None, rolled_back: bool) -> Settlement:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from threadgate.checkpoints.hot_threads import HotThread
 from threadgate.checkpoints.saver import FencedSaver
 from threadgate.db.changes import Release
 from threadgate.db.writer import FenceLost, ThreadWriter
@@ -32,7 +33,8 @@ class Execution:
         self.writer = ThreadWriter(services.committer, spec.thread_id, attempt.fence, spec.run_id)
         self.writer.note_cancel(attempt.cancel)
         first_id = max(attempt.last_event_id, attempt.breaks * IDS_PER_ATTEMPT) + 1
-        self.feed = Feed(self.writer, attempt.last_event_id, first_id)
+        self._hot = services.hot_threads.take(spec.thread_id, attempt.previous_fence)
+        self.feed = Feed(self.writer, self._hot.content, attempt.last_event_id, first_id)
         self._watchdog = Watchdog(self.writer, lease, services.settings.max_run_seconds, attempt.seconds_used)
 
     def hand_over(self) -> None:
@@ -63,6 +65,7 @@ class Execution:
             outcome, result = await Recorder(services, spec, attempt, saver, self.feed).record(
                 outcome, runner.progress()
             )
+            self._keep_hot(outcome, saver)
             status, error = ("success", None) if isinstance(outcome, Settled) else (outcome.status, outcome.error)
             duration_ms = _milliseconds(started, time.perf_counter())
             first_token_ms = observer.first_token_at and _milliseconds(started, observer.first_token_at)
@@ -86,7 +89,16 @@ class Execution:
         }
         stamp = services.drift.stamp(spec.graph_id)
         is_news = stamp.stamp != self._attempt.thread_stamp
-        return FencedSaver(services.checkpoints, self.writer, labels, stamp=stamp if is_news else None)
+        if is_news:  # the drift guard may migrate the newest checkpoint
+            return FencedSaver(
+                services.checkpoints, self.writer, labels, stamp=stamp, hot=HotThread(self._hot.content), patient=True
+            )
+        return FencedSaver(services.checkpoints, self.writer, labels, hot=self._hot, patient=True)
+
+    def _keep_hot(self, outcome: Outcome, saver: FencedSaver) -> None:
+        fence, is_gone = self.writer.next_fence, saver.erased or self.spec.kwargs.temporary
+        if fence and isinstance(outcome, Settled) and not is_gone:
+            self._services.hot_threads.put(self.spec.thread_id, fence, saver.as_hot_thread())
 
     async def _supervise(self, runner: Runner, saver: FencedSaver) -> Outcome:
         """Run the runner until it ends, or until the watchdog has a reason to stop it."""

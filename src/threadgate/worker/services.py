@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from threadgate.approvals.records import Approvals
 from threadgate.auth.blocks import BlockList
+from threadgate.checkpoints.hot_threads import HotThreads
 from threadgate.checkpoints.reader import Checkpoints
 from threadgate.checkpoints.saver import FencedSaver
 from threadgate.db.pool import until_available
@@ -29,6 +30,7 @@ class RunServices:
     policy: Policy
     graphs: Graphs
     checkpoints: Checkpoints
+    hot_threads: HotThreads
     committer: Committer
     access: AccessControl
     blocks: BlockList

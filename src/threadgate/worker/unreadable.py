@@ -2,6 +2,7 @@
 
 import secrets
 
+from threadgate.content.writing import Content
 from threadgate.db.changes import Finish
 from threadgate.db.pool import Row
 from threadgate.db.writer import ThreadWriter
@@ -24,7 +25,9 @@ async def end_unreadable(services: RunServices, row: Row, cause: Exception) -> N
     report_fault(Fault.DISPATCH_FAILED, exc_info=cause)
     error = error_json(GatewayError("The stored run cannot be read. The server's log has the cause."), ids.request_id)
     writer = ThreadWriter(services.committer, thread_id, attempt.fence, run_id)
-    feed = Feed(writer, attempt.last_event_id, max(attempt.last_event_id, attempt.breaks * IDS_PER_ATTEMPT) + 1)
+    feed = Feed(
+        writer, Content(), attempt.last_event_id, max(attempt.last_event_id, attempt.breaks * IDS_PER_ATTEMPT) + 1
+    )
     rolls_back, has_run = attempt.cancel == "rollback", attempt.attempt > 1
     try:
         if has_run:

@@ -114,7 +114,7 @@ class Settings(BaseSettings, IssuerSettings):
     max_runs_per_process: Annotated[int, Field(ge=0)] = 2000
     max_event_backlog_bytes: Positive = 64 * 1024 * 1024
 
-    thread_cache_bytes: Annotated[int, Field(ge=0)] = 64 * 1024 * 1024
+    thread_cache_bytes: Annotated[int, Field(ge=0)] = 128 * 1024 * 1024
 
     lease_seconds: Annotated[float, Field(ge=1, le=3600)] = 5
     shutdown_grace_seconds: Seconds = 25

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import orjson
 from cachetools import TTLCache
 
+from threadgate.checkpoints.message_lists import MessageList
 from threadgate.content.writing import Content
 from threadgate.db.changes import CheckpointRow
 from threadgate.db.pool import Row
@@ -29,12 +30,14 @@ class Newest:
 @dataclass(frozen=True, slots=True)
 class HotThread:
     content: Content = field(default_factory=Content)
+    message_lists: dict[str, MessageList] = field(default_factory=dict)
     newest: Newest | None = None
 
     def size(self) -> int:
         shared = {id(one.data) for one, _ in self.content.recent.values()}
         values = [data for _, _, data in self.newest.values if id(data) not in shared] if self.newest else []
-        return _BYTES_PER_THREAD + self.content.size() + sum(map(len, values))
+        messages = sum(one.size() for one in self.message_lists.values())
+        return _BYTES_PER_THREAD + self.content.size() + sum(map(len, values)) + messages
 
 
 class HotThreads:

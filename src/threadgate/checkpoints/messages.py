@@ -17,6 +17,7 @@ _CLASSES: dict[tuple[str, str], type[BaseMessage]] = {
     (one.__module__, one.__name__): one for one in (HumanMessage, AIMessage, ToolMessage, SystemMessage)
 }
 _FIELDS = {one: frozenset(one.model_fields) for one in _CLASSES.values()}
+_new, _set = object.__new__, object.__setattr__
 _BLOCKS = {str, dict}
 # A stored object is (module, class, fields, method). Each None stands for one byte.
 _OPENINGS = tuple(ormsgpack.packb((*name, None, None))[:-2] for name in _CLASSES)
@@ -26,7 +27,8 @@ def _is_plain(kind: type[BaseMessage], fields: dict[str, Any]) -> bool:
     """Has none of what LangChain's validators fill in or convert."""
     return (
         fields.keys() == _FIELDS[kind]
-        and type(fields["id"]) is type(fields.get("tool_call_id", "")) is str
+        and (fields["id"] is None or type(fields["id"]) is str)
+        and type(fields.get("tool_call_id", "")) is str
         and (type(content := fields["content"]) is str or (type(content) is list and {*map(type, content)} <= _BLOCKS))
         and type(fields["additional_kwargs"]) is dict
         and "tool_calls" not in fields["additional_kwargs"]
@@ -54,16 +56,35 @@ def _pack_object(value: Any) -> Any:
     return pack_object(value)
 
 
+def plain_fields(message: Any) -> dict[str, Any] | None:
+    """A copy of a message's fields as they would be loaded, if it is plain and holds no other object."""
+    kind = type(message)
+    if kind not in _FIELDS or message.__pydantic_extra__:
+        return None
+    try:
+        packed = ormsgpack.packb(message.__dict__, option=MSGPACK_OPTIONS)
+        fields: dict[str, Any] = ormsgpack.unpackb(packed, option=ormsgpack.OPT_NON_STR_KEYS)
+    except (ormsgpack.MsgpackEncodeError, ormsgpack.MsgpackDecodeError):
+        return None
+    return fields if _is_plain(kind, message.__dict__) and _is_plain(kind, fields) else None
+
+
+def construct(kind: type[BaseMessage], fields: dict[str, Any]) -> BaseMessage:
+    """What validating these fields gives, if they are plain."""
+    message = _new(kind)
+    _set(message, "__dict__", fields)
+    _set(message, "__pydantic_fields_set__", set(_FIELDS[kind]))
+    _set(message, "__pydantic_extra__", {})
+    _set(message, "__pydantic_private__", None)
+    return message
+
+
 def with_short_cut(load_object: ExtHook) -> ExtHook:
     def load(code: int, data: bytes) -> Any:
         if code == jsonplus.EXT_PYDANTIC_V2 and data.startswith(_OPENINGS):
             module, name, fields, _ = ormsgpack.unpackb(data, ext_hook=load_object, option=ormsgpack.OPT_NON_STR_KEYS)
-            kind = _CLASSES[module, name]
-            if _is_plain(kind, fields):
-                message = object.__new__(kind)
-                state = {"__dict__": fields, "__pydantic_fields_set__": set(fields), "__pydantic_private__": None}
-                message.__setstate__(state)
-                return message
+            if _is_plain(kind := _CLASSES[module, name], fields):
+                return construct(kind, fields)
         return load_object(code, data)
 
     return load

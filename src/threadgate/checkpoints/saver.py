@@ -18,6 +18,7 @@ from langgraph.constants import START
 from psycopg.rows import DictRow
 
 from threadgate.checkpoints.hot_threads import HotThread, Newest
+from threadgate.checkpoints.message_lists import MessageList, is_message_list
 from threadgate.checkpoints.reader import Checkpoints, ThreadReader
 from threadgate.content.writing import MIN_BYTES, REFERENCE_TYPE
 from threadgate.db.changes import BlobRow, CheckpointRow, GraphStamp, WriteRow
@@ -59,7 +60,7 @@ class FencedSaver(ThreadReader):
         self.newest_id: str | None = None
         self.touched = self.erased = False
         hot = hot or HotThread()
-        self.content, self._newest = hot.content, hot.newest
+        self.content, self._message_lists, self._newest = hot.content, hot.message_lists, hot.newest
         # Why a value could not be stored. LangGraph may hide that error behind others.
         self.failure: Exception | None = None
         # With LangGraph's own keys, this is all of a checkpoint's metadata. The stock saver adds config, secrets too.
@@ -111,7 +112,7 @@ class FencedSaver(ThreadReader):
     def as_hot_thread(self) -> HotThread:
         """What the next run may take for granted, once all that this saver has queued is committed."""
         is_complete = self._newest and self._newest.row.checkpoint_id not in self._with_writes
-        return HotThread(self.content, self._newest if is_complete else None)
+        return HotThread(self.content, self._message_lists, self._newest if is_complete else None)
 
     def write_interrupts(self) -> None:
         """Interrupts are held back until now, so that they commit together with their approval records."""
@@ -189,7 +190,7 @@ class FencedSaver(ThreadReader):
             if channel in new_versions or isinstance(value, str | int | float):
                 version = str(new_versions.get(channel) or versions[channel])
                 if self._blob_versions.get((namespace, channel)) != version:
-                    blobs.append((channel, version, *self._serialize(channel, value)))
+                    blobs.append((channel, version, *self._serialize(channel, value, is_current=True)))
         self._check()
         changes = self.writer.changes
         for channel, version, kind, data in blobs:
@@ -259,7 +260,14 @@ class FencedSaver(ThreadReader):
                 for channel, held in (row["checkpoint"].get("channel_values") or {}).items()
                 if is_state_field(channel)
             }
-        return await super().load_row(row)
+        lists = {name.encode(): one for name, one in self._message_lists.items()}
+        stored = row["channel_values"] or ()
+        known = {name: lists[name] for name, _, data in stored if name in lists and lists[name].data is data}
+        saved = await super().load_row(row | {"channel_values": [one for one in stored if one[0] not in known]})
+        for name, one in known.items():
+            value = one.unpack(lambda packed: self.serde.loads_typed(("msgpack", packed)))
+            saved.checkpoint["channel_values"][name.decode()] = value
+        return saved
 
     def _note_newest(self, row: CheckpointRow, versions: ChannelVersions) -> None:
         self._root_values = {key: one for key, one in self._root_values.items() if key[1] == str(versions.get(key[0]))}
@@ -307,8 +315,11 @@ class FencedSaver(ThreadReader):
             rows[namespace, checkpoint_id, task_id, index] = row
         self._wrote()
 
-    def _serialize(self, channel: str, value: Any) -> tuple[str, bytes]:
+    def _serialize(self, channel: str, value: Any, *, is_current: bool = False) -> tuple[str, bytes]:
         try:
+            if is_message_list(value) and (is_current or channel in self._message_lists):
+                known = self._message_lists.get(channel) or self._message_lists.setdefault(channel, MessageList())
+                return "msgpack", known.pack(value, is_current=is_current)
             return self.serde.dumps_typed(value)
         except Exception as error:
             what = {INTERRUPT: "An interrupt's value", START: "The input"}.get(channel, f"The state key {channel!r}")

@@ -8,19 +8,22 @@ from langgraph.constants import START
 from langgraph.types import Interrupt
 
 from threadgate.approvals.position import Position
-from threadgate.approvals.records import Approval, Kind, Source
+from threadgate.approvals.records import ApprovalRecord, Kind
+from threadgate.db.changes import GateSource
 from threadgate.langgraph_adapter.door import Door
 from threadgate.langgraph_adapter.internals import NULL_TASK_ID
 
 
 @dataclass(frozen=True, slots=True)
 class Gate:
+    """One thing that a stopped thread waits for. It is stored as an approval."""
+
     kind: Kind
     node: str
     interrupt: Interrupt
     # The root graph's task that clients see it under.
     task_id: str
-    source: Source | None = None
+    source: GateSource | None = None
 
     @property
     def is_question(self) -> bool:
@@ -40,7 +43,7 @@ def gates_met(door: Door, questions: Collection[str]) -> list[Gate]:
     """The gates that the graph stopped at in this attempt."""
     gates = []
     for interrupt_id, stop in door.stops.items():
-        source = Source(stop.tasks, interrupt_id in door.raised_by_middleware, len(stop.path) > 1)
+        source = GateSource(stop.tasks, interrupt_id in door.raised_by_middleware, len(stop.path) > 1)
         if stop.is_breakpoint:
             gates.append(Gate("breakpoint", stop.path[-1], stop.interrupt, NULL_TASK_ID, source))
         elif task_id := door.root_tasks.get(interrupt_id):  # else a node kept it from the root graph
@@ -50,7 +53,9 @@ def gates_met(door: Door, questions: Collection[str]) -> list[Gate]:
     return gates
 
 
-def gates_stored(position: Position, questions: Collection[str], records: Collection[Approval] = ()) -> list[Gate]:
+def gates_stored(
+    position: Position, questions: Collection[str], records: Collection[ApprovalRecord] = ()
+) -> list[Gate]:
     """The interrupts that unfinished tasks have stored. One that `records` has asked before keeps its source."""
     earlier = {one.interrupt_id: gate_of(one, position) for one in records}
     return [
@@ -60,7 +65,7 @@ def gates_stored(position: Position, questions: Collection[str], records: Collec
     ]
 
 
-def gate_of(approval: Approval, position: Position) -> Gate:
+def gate_of(approval: ApprovalRecord, position: Position) -> Gate:
     """The gate that a record stands for, to ask it again without running anything."""
     interrupt = Interrupt(approval.value, approval.interrupt_id, response_schema=approval.response_schema)
     task_id = position.task_that_asked(approval.interrupt_id)

@@ -21,7 +21,7 @@ from threadgate.checkpoints.serde import StrictSerializer
 from threadgate.content.writing import REFERENCE_TYPE
 from threadgate.db.batch import Batcher, in_order
 from threadgate.db.functions import versioned
-from threadgate.db.pool import Connection, Database, Row, once, until_available
+from threadgate.db.pool import Connection, Database, Row, until_available, without_retry
 from threadgate.langgraph_adapter.postgres import StockSaver
 
 T = TypeVar("T")
@@ -137,7 +137,7 @@ class ThreadReader(StockSaver):
         self.serde = cast(SerializerProtocol, checkpoints.lenient_serde)
         self.thread_id = thread_id
         self._checkpoints, self._upgrade = checkpoints, upgrade
-        self._attempt = until_available if patient else once
+        self._attempt = until_available if patient else without_retry
 
     def with_allowlist(self, extra_allowlist: Any) -> Self:
         return self  # the serializer has its own

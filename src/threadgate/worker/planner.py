@@ -4,7 +4,7 @@ import dataclasses
 
 from threadgate.approvals.position import Position, locate
 from threadgate.approvals.records import Approvals, Pause
-from threadgate.approvals.rules import Intent, Plan, Standing, plan_run
+from threadgate.approvals.rules import EarlyCheck, Intent, Plan, Standing, Starting, plan_run
 from threadgate.auth.blocks import BlockList
 from threadgate.db.writer import ThreadWriter
 from threadgate.errors import CheckpointNotFound, InvalidRequest
@@ -17,6 +17,8 @@ from threadgate.worker.spec import RunSpec
 
 
 class Planner:
+    """Gathers what `plan_run` needs, both when a run is accepted and when it starts."""
+
     def __init__(
         self, access: AccessControl, blocks: BlockList, approvals: Approvals, policy: Policy, drift: DriftGuard
     ) -> None:
@@ -33,11 +35,13 @@ class Planner:
         )
 
     def require_graph_use(self, access: ThreadAccess, spec: RunSpec) -> None:
+        """Enforce the graph's `roles` and `tenants`. Its reviewers may decide without being allowed to use it."""
         reviewing = spec.decisions and spec.graph_id in self._policy.reviewed_by(access.caller)
         if not reviewing:
             self._policy.require_use(access.caller, spec.graph_id)
 
     async def read(self, access: ThreadAccess, spec: RunSpec, graph: Graph) -> Standing:
+        """Read the checkpoint that the run starts from, with its approvals and pause."""
         wanted = spec.kwargs.checkpoint
         start = await locate(graph, spec.thread_id) if access.exists else None
         replays = bool(wanted) and not (start and wanted == {"checkpoint_ns": "", "checkpoint_id": start.checkpoint_id})
@@ -48,14 +52,15 @@ class Planner:
             if wanted["checkpoint_ns"] and spec.kwargs.input is not None:
                 raise InvalidRequest("input cannot be sent to a subgraph's checkpoint.")
         if start is None:
-            return Standing(None, False, [], None, False)
+            return Standing()
         records = await self._approvals.of_thread(spec.thread_id, start.checkpoint_id)
         pause = await self._approvals.pause_of(spec.thread_id)
         pause = pause if pause and pause.checkpoint_id == start.checkpoint_id else None
-        return Standing(start, replays, records, pause, await self._requester_is_barred(access, spec))
+        barred = await self._requester_is_barred(access, spec)
+        return Standing(start=start, replays=replays, records=records, pause=pause, requester_is_barred=barred)
 
     def plan(self, access: ThreadAccess, spec: RunSpec, graph: Graph, thread: Standing, *, starting: bool) -> Plan:
-        """With `starting`, the run holds the fence and its votes have been cast."""
+        """Ask the rules, and validate the request. With `starting`, the run holds the fence and its votes are cast."""
         in_subgraph = bool((spec.kwargs.checkpoint or {}).get("checkpoint_ns"))
         intent = Intent(
             graph_id=spec.graph_id,
@@ -68,7 +73,7 @@ class Planner:
             answers_edit=bool(spec.answers_after_edit),
             inherited=spec.inherited,
         )
-        plan = plan_run(access, intent, thread, self._policy, spec.run_id if starting else None)
+        plan = plan_run(access, intent, thread, self._policy, Starting(spec.run_id) if starting else EarlyCheck())
         _check_request(graph, spec, thread.start)
         return plan
 

@@ -18,7 +18,7 @@ from threadgate.settings import Settings
 from threadgate.state_migration.guard import DriftGuard
 from threadgate.threads.access import AccessControl
 from threadgate.threads.state import config_at
-from threadgate.worker.handle import RunHandle
+from threadgate.worker.handle import ChildWaits, RunHandle
 from threadgate.worker.planner import Planner
 from threadgate.worker.spec import RunSpec
 from threadgate.worker.turnstile import Turnstile
@@ -26,6 +26,8 @@ from threadgate.worker.turnstile import Turnstile
 
 @dataclass(frozen=True, slots=True)
 class RunServices:
+    """The objects that all of a replica's runs share."""
+
     settings: Settings
     policy: Policy
     graphs: Graphs
@@ -37,7 +39,7 @@ class RunServices:
     approvals: Approvals
     planner: Planner
     drift: DriftGuard
-    host_for: Callable[[RunHandle], Host]
+    host_for: Callable[[RunHandle, ChildWaits], Host]
     turnstile: Turnstile = field(default_factory=Turnstile)
 
     async def cancel_children(self, writer: ThreadWriter) -> None:

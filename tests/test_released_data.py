@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from tests import commands
+from tests.approvals.support import copy_of
 from tests.helpers import User, ok, refused, said, sql, texts
 from tests.lifecycle import settings_of
 from tests.released.support import CONFIG, FOLDER, answers, postgres_program, threads_of
@@ -44,6 +45,18 @@ def test_a_released_database_and_its_archive(release, new_database, launch, tmp_
     threads = threads_of(gateway, expected["places"])
     assert commands.run(tmp_path, "restore", threads["archived"].id, **settings_of(gateway))[0] == 0
     assert without_additions(answers(gateway, threads), expected["answers"]) == expected["answers"]
+    has_deltas = "SELECT 1 FROM checkpoint_blobs WHERE starts_with(type, 'delta:') AND thread_id = %s"
+    assert sql(url, has_deltas, threads["chat"].id)
+    pruned = copy_of(threads["chat"])
+    earlier = next(state for state in pruned.history()[3:] if not state["next"])
+    ok(pruned.edit(None, as_node="__copy__", checkpoint=earlier["checkpoint"]))  # its values are deltas
+    ok(pruned.user.post("/threads/prune", json={"thread_ids": [pruned.id], "strategy": "keep_latest"}))
+    assert [state["values"] for state in pruned.history()] == [earlier["values"]]
+    ok(pruned.user.delete(pruned.path), 204)
+    for arguments in (["compact"], ["compact", "--undo"]):
+        assert commands.run(tmp_path, *arguments, **settings_of(gateway))[0] == 0
+        assert not sql(url, has_deltas, threads["chat"].id)
+        assert without_additions(answers(gateway, threads), expected["answers"]) == expected["answers"]
 
     refused(User(gateway, "blocked").post("/threads", json={}), 403)
     for name in ("chat", "archived"):

@@ -1,16 +1,14 @@
-"""A look at what a gateway has stored, and a way to compact and prune it from outside."""
+"""A look at what a gateway has stored, and a way to prune it from outside."""
 
 import asyncio
 from contextlib import contextmanager
 
 from langgraph.checkpoint.postgres import PostgresSaver
-from threadgate.checkpoints.compaction import compact_thread
 
 from tests.helpers import eventually, sql
 from tests.project.hoards import hoard
 from threadgate.checkpoints.pruning import keep_latest
-from threadgate.checkpoints.reader import Checkpoints, ThreadReader
-from threadgate.checkpoints.serde import StrictSerializer
+from threadgate.checkpoints.rewriting import take_thread
 from threadgate.db.pool import Database
 from threadgate.settings import Settings
 
@@ -21,38 +19,15 @@ class Storage:
     def __init__(self, url, run, db, stock):
         self.url, self.run, self.db, self.stock = url, run, db, stock
 
-    def compact(self, thread):
-        return self.run(compact_thread(self.db, thread.id))
-
     def prune(self, thread):
         return self.run(keep_latest(self.db, thread.id))
-
-    def total(self, thread, what, tables=TABLES):
-        parts = [f"(SELECT coalesce({what}, 0) FROM {table} AS t WHERE thread_id = %s)" for table in tables]
-        query = f"SELECT {' + '.join(parts)} AS total"
-        return self.stock.conn.execute(query, [thread.id] * len(tables)).fetchone()["total"]
-
-    def size(self, thread):
-        """With no help from PostgreSQL's own compression of values."""
-        return self.total(thread, "sum(pg_column_size(t.*))", TABLES[:1]) + self.total(
-            thread, "sum(octet_length(blob) + octet_length(type) + 200)", TABLES[1:]
-        )
-
-    def deltas(self, thread):
-        return self.total(thread, "count(*) FILTER (WHERE starts_with(type, 'delta:'))", TABLES[1:])
 
     def rows(self, thread):
         return [sql(self.url, f"SELECT * FROM {t} AS t WHERE thread_id = %s ORDER BY t", thread.id) for t in TABLES]
 
-    async def read_everything(self, thread):
-        return [saved async for saved in ThreadReader(Checkpoints(self.db, StrictSerializer()), thread.id).alist(None)]
-
-    def everything(self, thread):
-        """The checkpoints of all namespaces, with their pending writes."""
-        return self.run(self.read_everything(thread))
-
     def assert_stock_saver_agrees(self, thread):
         """For a thread of `hoard`."""
+        self.run(expand(self.db, thread.id))
 
         def assert_same(theirs, ours):
             assert theirs.values == ours["values"]
@@ -65,6 +40,11 @@ class Storage:
         graph = hoard.copy({"checkpointer": self.stock})
         assert_same(graph.get_state(config, subgraphs=True), thread.state(subgraphs=True))
         self.stock.get_tuple({"configurable": {"thread_id": thread.id, "checkpoint_ns": "diary"}})
+
+
+async def expand(db, thread_id):
+    thread = await take_thread(db, thread_id)
+    await thread.rewrite(await thread.find("starts_with(type, 'ref:')"), as_pieces=False)
 
 
 @contextmanager
@@ -85,9 +65,9 @@ def hoarding(user, *turns):
     return thread
 
 
-def hang(thread, steps="", **body):
+def hang(thread, given, **body):
     """Starts a run, and returns when it has stored all that it will."""
-    run_id = thread.start({"steps": f"{steps} hang"}, **body)
+    run_id = thread.start(given | {"steps": f"{given['steps']} hang"}, **body)
 
     def is_hanging():
         state = thread.state(subgraphs=True)

@@ -2,7 +2,7 @@ import pytest
 
 from tests.approvals.support import copy_of
 from tests.checkpoints.support import hang, hoarding, storage_of
-from tests.helpers import ok, refused, said, sql, texts
+from tests.helpers import ok, refused, said, texts
 from threadgate.checkpoints import pruning
 
 
@@ -37,14 +37,14 @@ def test_one_checkpoint_remains_and_the_chat_goes_on(alice, storage, durability)
 def test_a_paused_thread_with_a_delta_channel_keeps_its_state_and_resumes(alice, storage, turns, pause):
     thread, twin = (hoarding(alice, "file child", "file", *[""] * turns, pause) for _ in range(2))
     before, count = thread.state(subgraphs=True), len(thread.history())
-    assert turns == 2 or storage.compact(thread) > 0
-    assert thread.state(subgraphs=True) == before
     assert storage.prune(thread) and storage.prune(thread)
     assert without_parents(thread.state(subgraphs=True)) == without_parents(before)
     assert len(thread.history()) == 1 < count
     storage.assert_stock_saver_agrees(thread)
     assert ok(thread.resume("yes")) == ok(twin.resume("yes"))
     assert thread.wait({"steps": "child"}) == twin.wait({"steps": "child"})
+    for one in (thread, twin):
+        storage.assert_stock_saver_agrees(one)
     diaries = [
         storage.stock.get({"configurable": {"thread_id": one.id, "checkpoint_ns": "diary"}}) for one in (thread, twin)
     ]
@@ -82,7 +82,7 @@ def test_a_breakpoint_after_a_node_outlasts_a_prune(alice, storage, effects, tag
 
 def test_a_busy_thread_is_left_alone(alice, storage):
     thread = hoarding(alice, "file", "")
-    run_id = hang(thread)
+    run_id = hang(thread, {"steps": ""})
     before = storage.rows(thread)
     assert not storage.prune(thread)
     assert storage.rows(thread) == before
@@ -91,17 +91,14 @@ def test_a_busy_thread_is_left_alone(alice, storage):
 
 
 def test_a_run_that_comes_while_the_prune_is_planned_stops_it(alice, storage, monkeypatch):
-    thread, rewrite = hoarding(alice, "file", ""), pruning.rewrite
+    thread, layout = hoarding(alice, "file", ""), pruning.Layout
     count = len(thread.history())
 
-    async def with_a_run_in_between(db, thread_id, work):
-        async def late(planned):
-            thread.wait({"steps": ""})
-            return await work(planned)
+    def with_a_run_in_between(document):
+        thread.wait({"steps": ""})
+        return layout(document)
 
-        return await rewrite(db, thread_id, late)
-
-    monkeypatch.setattr(pruning, "rewrite", with_a_run_in_between)
+    monkeypatch.setattr(pruning, "Layout", with_a_run_in_between)
     assert not storage.prune(thread)
     assert len(thread.history()) == count * 3 / 2
 
@@ -111,4 +108,3 @@ def test_empty_and_missing_threads(alice, storage):
     assert storage.prune(thread)
     ok(alice.delete(thread.path), 204)
     assert not storage.prune(thread)
-    assert not sql(storage.url, "SELECT FROM compactions WHERE thread_id = %s", thread.id)

@@ -38,7 +38,9 @@ class AnyThread(BaseCheckpointSaver):
             " ON CONFLICT (thread_id) DO UPDATE SET fence = nextval('fences') RETURNING thread_id, fence",
             config["configurable"],
         )
-        return FencedSaver(self.checkpoints, ThreadWriter(self.committer, row["thread_id"], row["fence"]), {})
+        return FencedSaver(
+            self.checkpoints, ThreadWriter(self.committer, row["thread_id"], row["fence"]), {}, patient=True
+        )
 
     async def write(self, method, config, *arguments, **options):
         saver = await self.saver(config)

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 import psutil
 import pytest
 
-from tests.helpers import User, eventually, ok, sql
+from tests.helpers import User, ok
 from tests.project.hoards import noise
 
 MEGABYTE = 2**20
@@ -29,15 +29,12 @@ def growing_less_than(megabytes, gateway):
     assert (max(sizes) - sizes[0]) / MEGABYTE < megabytes
 
 
-@pytest.mark.parametrize("edits", [False, True], ids=["one value", "compacted versions"])
+@pytest.mark.parametrize("edits", [False, True], ids=["one value", "many versions"])
 def test_history_of_a_large_state(launch, project, edits):
     config, size = project("revisions"), MEGABYTE if edits else 2 * MEGABYTE
-    writer = launch(config=config, compaction_idle_seconds=0.1, compaction_share=1)
+    writer = launch(config=config)
     thread = User(writer).thread("revisions")
     thread.wait({"text": noise(0, size), "steps": 40, "edits": edits})
-    if edits:
-        deltas = "SELECT 1 FROM checkpoint_blobs WHERE starts_with(type, 'delta:') HAVING count(*) > 35"
-        eventually(lambda: sql(writer.database_url, deltas), 90)
     reader = launch(config=config, url=writer.database_url)
     thread = thread.by(thread.user.but(reader))
     with growing_less_than(70, reader):

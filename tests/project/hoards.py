@@ -1,4 +1,4 @@
-"""A graph with every way of holding state, each large enough to be compacted."""
+"""A graph with every way of holding state, each large enough to be stored as pieces."""
 
 import asyncio
 import hashlib

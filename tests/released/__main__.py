@@ -38,7 +38,6 @@ def record(folder, url):
     with GatewayProcess(CONFIG, url, {"THREADGATE_ARCHIVE_URL": str(folder / "archive")}) as gateway:
         threads = use_every_feature(gateway)
         settings = settings_of(gateway) | {"sweep_grace_seconds": "0"}
-        assert commands.run(FOLDER, "compact", **settings)[0] == 0
         places = {name: [one.id, one.graph] for name, one in threads.items()}
         expected = {"places": places, "answers": answers(gateway, threads)}
         sql(

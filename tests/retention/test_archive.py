@@ -24,7 +24,7 @@ def rows_of(site):
     tables = ["threads", "runs", "run_events", "approvals", "grants", "checkpoints", "checkpoint_blobs"]
     return {
         table: site.sql(f"SELECT (to_jsonb(t) {_OF_THE_SWEEP})::text FROM {table} AS t ORDER BY 1")
-        for table in (*tables, "checkpoint_writes", "effects")
+        for table in (*tables, "checkpoint_writes", "pieces", "effects")
     }
 
 
@@ -45,7 +45,6 @@ def test_a_thread_and_its_children_come_back_whole(site):
     site.make_child(child, parent)
     site.sql("INSERT INTO effects VALUES (%s, 'charge', 1, false, 'bytes', %s)", child.id, bytes(range(256)))
     history = parent.history()
-    assert "Compacted 1 threads" in site.command("compact")
     before = rows_of(site)
     assert all(before.values())
 

@@ -143,6 +143,9 @@ CREATE TABLE pieces (
     PRIMARY KEY (thread_id, digest)
 ) WITH (toast_tuple_target = 8160);
 
+-- The declared types of a graph's state fields, in the deploy that a stamp stands for.
+CREATE TABLE field_types (stamp text PRIMARY KEY, types jsonb NOT NULL);
+
 -- ==== Runs ====
 
 CREATE TABLE workers (

@@ -1,0 +1,120 @@
+"""A turn stores what it adds, however much its thread holds."""
+
+import base64
+import random
+
+import pytest
+
+from tests.approvals.support import copy_of
+from tests.checkpoints.support import hang
+from tests.helpers import eventually, ok, said, sql, tables_holding, unique
+
+TABLES = ("pieces", "checkpoints", "checkpoint_blobs", "checkpoint_writes", "threads", "runs")
+MODES = ["values", "updates"]
+
+
+def size_of(thread):
+    """With no help from PostgreSQL's own compression."""
+    sources = [*(f"{one} AS t" for one in TABLES), "run_events AS t JOIN runs USING (run_id)"]
+    rows = " UNION ALL ".join(f"SELECT octet_length(record_send(t)) FROM {one} WHERE thread_id = %s" for one in sources)
+    query = f"SELECT sum(size) FROM ({rows}) AS rows (size)"
+    return sql(thread.user.gateway.database_url, query, *[thread.id] * len(sources))[0]["sum"]
+
+
+def cost_of_a_turn(threads, given):
+    """Each of `threads` is the same one, through one of the replicas."""
+    for thread in threads:
+        thread.stream(given, stream_mode=MODES)
+    before = size_of(threads[0])
+    for thread in threads * 2:
+        assert thread.stream(given, stream_mode=MODES)[-1].name != "error"
+    return (size_of(threads[0]) - before) / (2 * len(threads))
+
+
+@pytest.mark.parametrize(
+    "steps", ["say", "trim", "reword", "say mutate", "say inner", "say send", "file", "slide", "insert", "shelve"]
+)
+def test_a_turn_costs_the_same_on_a_thread_thirty_times_as_large(alice, replica, steps):
+    costs = []
+    for items in (30, 900):
+        thread = alice.thread("attic")
+        thread.wait({"steps": f"{items} say {steps}".replace("trim", "").replace("reword", "")})
+        costs.append(cost_of_a_turn([thread, thread, thread.by(alice.but(replica))], {"steps": steps}))
+    assert costs[1] < 2 * costs[0] < 150_000
+
+
+def test_a_picture_is_stored_once_beside_the_request_that_brought_it(alice):
+    picture = {
+        "type": "image",
+        "mime_type": "image/png",
+        "base64": base64.b64encode(random.randbytes(750_000)).decode(),
+    }
+    thread = alice.thread("chat")
+    thread.stream({"messages": [{"type": "human", "content": [picture]}]}, stream_mode=MODES)
+    assert cost_of_a_turn([thread], said("and now?")) < 30_000
+    assert size_of(thread) < 2_300_000
+    assert thread.get()["values"]["messages"][0]["content"] == [picture]
+
+
+def test_stored_events_are_those_that_were_sent(alice, replica):
+    thread = alice.thread("attic")
+    modes = [*MODES, "checkpoints", "tasks", "debug", "messages-tuple"]
+    sent = thread.stream({"steps": "40 say file inner"}, stream_mode=modes, stream_subgraphs=True)
+    run_id, elsewhere = sent[0].data["run_id"], thread.by(alice.but(replica))
+    assert elsewhere.replay(run_id) == sent
+    for skipped in (3, 7):
+        assert elsewhere.replay(run_id, sent[skipped - 1].id) == sent[skipped:]
+    assert elsewhere.join(run_id) == thread.get()["values"] == thread.state()["values"]
+
+
+def test_a_search_looks_into_large_values(alice):
+    large, small = alice.thread("attic"), alice.thread("attic")
+    values, _ = large.wait({"steps": "20 say"}), small.wait({"steps": ""})
+    search = {"values": {"messages": [{"id": "0.19"}]}, "extract": {"last": "values.messages[-1].id"}}
+    (found,) = ok(alice.post("/threads/search", json=search))
+    assert (found["values"], found["extracted"]) == (values, {"last": "0.19"})
+
+
+@pytest.mark.parametrize("how", ["delete", "rollback", "prune", "stateless"])
+def test_what_is_removed_leaves_no_piece(gateway, alice, how):
+    secret, thread = unique("secret"), alice.thread("attic")
+    given = {"steps": "20 say", "window": [secret] * 500}
+    if how == "stateless":
+        ok(alice.post("/runs/wait", json={"assistant_id": "attic", "input": given}))
+    elif how == "rollback":
+        before = thread.wait({"steps": "20 say"})
+        thread.cancel(hang(thread, given, stream_mode=MODES), "rollback")
+        assert thread.get()["values"] == before
+    else:
+        thread.wait(given)
+        thread.wait({"steps": "", "window": []})
+        assert "pieces" in tables_holding(gateway.database_url, secret)
+        strategy = "delete" if how == "delete" else "keep_latest"
+        ok(alice.post("/threads/prune", json={"thread_ids": [thread.id], "strategy": strategy}))
+    eventually(lambda: "pieces" not in tables_holding(gateway.database_url, secret))
+
+
+def test_what_only_events_hold_is_not_copied_and_expires_with_them(launch, project, alice):
+    gateway = launch(config=project("attic"), event_retention_seconds=1)
+    secret, thread = unique("secret"), alice.but(gateway).thread("attic")
+    thread.stream({"steps": "slide", "window": [secret * 200]}, durability="exit")
+    holders = "SELECT DISTINCT thread_id FROM pieces WHERE position(%s IN data) > 0"
+    copy = copy_of(thread)
+    assert {"thread_id": copy.id} not in sql(gateway.database_url, holders, secret.encode())
+    eventually(lambda: not sql(gateway.database_url, holders, secret.encode()))
+    # The replica must not take those pieces for stored any longer.
+    thread.wait({"steps": "", "window": [secret * 200]})
+    assert thread.state()["values"]["window"] == thread.get()["values"]["window"] == [secret * 200]
+
+
+def test_a_missing_piece_is_an_error_and_never_a_shorter_value(gateway, alice):
+    thread = alice.thread("attic")
+    thread.wait({"steps": "20 insert"})
+    sql(
+        gateway.database_url,
+        "DELETE FROM pieces WHERE thread_id = %s AND parts IS NULL AND digest < %s",
+        thread.id,
+        "8" * 32,
+    )
+    assert [alice.get(path).status_code for path in (thread.path, f"{thread.path}/state")] == [500, 500]
+    ok(alice.delete(thread.path), 204)

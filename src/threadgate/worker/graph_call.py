@@ -55,7 +55,7 @@ class GraphCall:
 
     def __init__(self, services: RunServices, spec: RunSpec, plan: Plan, io: AttemptIO) -> None:
         self._services, self._spec, self._io = services, spec, io
-        self._door, self._waits = RunDoor(spec, plan, io.saver, io.watchdog), ChildWaits()
+        self._door, self._waits = RunDoor(spec, plan, io.saver, io.watchdog, services.checkpoints.db), ChildWaits()
         keeps_checkpoints = spec.kwargs.durability != "exit" or plan.authority is not None
         self._handle = RunHandle(spec, io.saver.writer, io.watchdog, self._door, keeps_checkpoints, plan.answers)
 

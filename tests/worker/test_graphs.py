@@ -40,6 +40,7 @@ def test_a_stored_row_cannot_make_the_server_call_anything(gateway, alice, tmp_p
         planted,
         thread.id,
     )
+    sql(gateway.database_url, "UPDATE threads SET fence = 0 WHERE thread_id = %s", thread.id)  # no longer hot
 
     assert thread.state()["values"]["visits"] == 1
     assert "os.mkdir" in thread.send({}).text

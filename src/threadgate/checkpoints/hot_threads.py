@@ -41,21 +41,21 @@ class HotThread:
 
 
 class HotThreads:
-    """Every writer takes a new fence, so an entry is current if the thread still has the one that it was left with."""
+    """An entry is current only if its thread is still at the revision that it was left at: see db/commit.sql."""
 
     def __init__(self, max_bytes: int) -> None:
-        self._threads: TTLCache[str, tuple[int, HotThread]] = TTLCache(
+        self._threads: TTLCache[str, tuple[str, HotThread]] = TTLCache(
             max_bytes, _IDLE_SECONDS, getsizeof=lambda entry: entry[1].size()
         )
 
-    def take(self, thread_id: str, fence: int | None) -> HotThread:
-        """`fence` is the one that the thread had before the caller took it. The entry becomes the caller's alone."""
-        left_with, thread = self._threads.pop(thread_id, (None, None))
-        return thread if thread and left_with == fence else HotThread()
+    def take(self, thread_id: str, revision: str | None) -> HotThread:
+        """`revision` is the thread's from before the caller took its fence. The entry becomes the caller's alone."""
+        left_at, thread = self._threads.pop(thread_id, (None, None))
+        return thread if thread and left_at == revision else HotThread()
 
-    def put(self, thread_id: str, fence: int, thread: HotThread) -> None:
+    def put(self, thread_id: str, revision: str, thread: HotThread) -> None:
         if thread.size() <= self._threads.maxsize:
-            self._threads[thread_id] = fence, thread
+            self._threads[thread_id] = revision, thread
 
     async def expire_once(self) -> int:
         return len(self._threads.expire())

@@ -6,6 +6,11 @@ CREATE FUNCTION slice(payload bytea, part jsonb) RETURNS bytea LANGUAGE sql IMMU
     SELECT substring(payload FROM (part ->> 0)::integer + 1 FOR (part ->> 1)::integer)
 $$;
 
+-- It changes with every writer. The fence alone could repeat after a failover has lost its last numbers.
+CREATE FUNCTION revision_of(thread threads) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+    SELECT thread.fence::text || ' ' || thread.last_run_id::text
+$$;
+
 CREATE FUNCTION store_checkpoint_rows(thread text, run uuid, item jsonb, payload bytea) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -98,10 +103,10 @@ BEGIN
 END $$;
 
 -- Returns, for each item: whether it held the fence, the cancel that its run has been asked for, whether the run has
--- begun, whether other runs wait on its thread, and the fence that a finished run has left the thread with.
+-- begun, whether other runs wait on its thread, and the revision that a finished run has left the thread at.
 CREATE FUNCTION commit_changes(batch jsonb, payloads bytea)
 RETURNS TABLE (
-    number bigint, held boolean, cancel_action text, has_begun boolean, others_wait boolean, next_fence bigint
+    number bigint, held boolean, cancel_action text, has_begun boolean, others_wait boolean, revision text
 ) LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     item jsonb;
@@ -121,7 +126,7 @@ BEGIN
         held := FOUND AND thread.fence = (item ->> 'fence')::bigint;
         others_wait := thread.open_runs > 1;
         cancel_action := NULL;
-        next_fence := NULL;
+        revision := NULL;
         IF held THEN
             SELECT cancel, worker_id, begun INTO cancel_action, worker, has_begun FROM runs WHERE run_id = run;
             IF item ? 'ask' AND NOT EXISTS (
@@ -181,7 +186,7 @@ BEGIN
             ELSIF item ? 'finish'
                   AND (cancel_action IS DISTINCT FROM 'rollback' OR (item -> 'finish' -> 'delete')::boolean) THEN
                 PERFORM finish_run(thread, run, item -> 'finish', payload);
-                SELECT fence INTO next_fence FROM threads WHERE thread_id = thread.thread_id;
+                SELECT revision_of(threads) INTO revision FROM threads WHERE thread_id = thread.thread_id;
             END IF;
         END IF;
         RETURN NEXT;

@@ -25,7 +25,7 @@ class ThreadWriter:
         # What the database last said of the run.
         self.cancel_action: str | None = None
         self.begun = self.others_wait = False
-        self.next_fence: int | None = None
+        self.revision: str | None = None
         # Fires when the fence is lost, a commit fails, or the run turns out to be cancelled.
         self.trouble = Signal()
         self._committer = committer
@@ -110,7 +110,7 @@ class ThreadWriter:
 
     def note_commit(self, answer: Row) -> None:
         self.others_wait, self.begun = answer["others_wait"], answer["has_begun"]
-        self.next_fence = answer["next_fence"]
+        self.revision = answer["revision"]
         self.note_cancel(answer["cancel_action"])
 
     def lose(self) -> None:

@@ -119,9 +119,7 @@ class RunAdmitter:
         result = _unless_refused(row["result"], admission)
         current_ids().run_id = spec.run_id
         if lease and result.get("fence"):
-            attempt = Attempt(
-                result["fence"], result["thread_status"], result["thread_stamp"], result["previous_fence"]
-            )
+            attempt = Attempt(result["fence"], result["thread_status"], result["thread_stamp"], result["revision"])
             return _accepted(run, result, self._worker.launch(spec, attempt, lease))
         self._worker.wake()
         return _accepted(run, result)

@@ -90,7 +90,7 @@ DECLARE
     new_fence bigint;
     new_stamp text;
 BEGIN
-    SELECT tenant_id, user_id, open_runs, status, temporary, stamp, fence INTO thread
+    SELECT tenant_id, user_id, open_runs, status, temporary, stamp, revision_of(threads) AS revision INTO thread
     FROM threads WHERE thread_id = thread_key FOR NO KEY UPDATE;
     found_thread := FOUND;
 
@@ -200,7 +200,7 @@ BEGIN
     END IF;
     RETURN jsonb_build_object(
         'created_at', accepted_at, 'fence', CASE WHEN worker IS NOT NULL THEN new_fence END,
-        'thread_status', coalesce(thread.status, 'idle'), 'thread_stamp', new_stamp, 'previous_fence', thread.fence
+        'thread_status', coalesce(thread.status, 'idle'), 'thread_stamp', new_stamp, 'revision', thread.revision
     );
 END $$;
 

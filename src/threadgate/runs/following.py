@@ -16,7 +16,7 @@ from threadgate.streams.feed import Feed
 from threadgate.streams.frames import Page, frame
 from threadgate.streams.log import EventLog
 from threadgate.threads.access import ThreadAccess
-from threadgate.threads.state import States
+from threadgate.threads.state import States, config_at, read_snapshot
 from threadgate.worker.ending import error_json
 from threadgate.worker.worker import Worker
 
@@ -100,7 +100,10 @@ class Follower:
             return dumps({"__error__": run["error"]})
         values, interrupts = run["state_values"], orjson.loads(run["interrupts"] or b"{}")
         if not run["is_newest"]:
-            snapshot = await self._states.as_stored(access, {"checkpoint_id": run["checkpoint_id"]})
+            # Not the thread's graph, which it may not have had yet when the run was asked for.
+            async with self._states.open(access, run["graph_id"]) as graph:
+                address = {"checkpoint_id": run["checkpoint_id"]}
+                snapshot = await read_snapshot(graph, config_at(access.thread_id, address))
             values, interrupts = (
                 dumps(snapshot.values),
                 {t.id: list(t.interrupts) for t in snapshot.tasks if t.interrupts},

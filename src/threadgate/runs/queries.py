@@ -59,7 +59,7 @@ class Runs:
         return await self._db.fetch_one(
             """
             SELECT runs.status, runs.error, checkpoint_id, last_run_id = run_id OR checkpoint_id IS NULL AS is_newest,
-                whole_json(thread_id, state_values) AS state_values, interrupts
+                runs.graph_id, whole_json(thread_id, state_values) AS state_values, interrupts
             FROM runs JOIN threads USING (thread_id) WHERE run_id = %(run_id)s AND thread_id = %(thread_id)s
             """,
             access.key() | {"run_id": run_id},

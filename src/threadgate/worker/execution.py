@@ -35,7 +35,7 @@ class Execution:
         self.writer = ThreadWriter(services.committer, spec.thread_id, attempt.fence, spec.run_id)
         self.writer.note_cancel(attempt.cancel)
         first_id = max(attempt.last_event_id, attempt.breaks * IDS_PER_ATTEMPT) + 1
-        self._hot = services.hot_threads.take(spec.thread_id, attempt.previous_fence)
+        self._hot = services.hot_threads.take(spec.thread_id, attempt.revision)
         self.feed = Feed(self.writer, self._hot.content, attempt.last_event_id, first_id)
         self._watchdog = Watchdog(self.writer, lease, services.settings.max_run_seconds, attempt.seconds_used)
 
@@ -98,9 +98,9 @@ class Execution:
         return FencedSaver(services.checkpoints, self.writer, labels, hot=self._hot, patient=True)
 
     def _keep_hot(self, outcome: Outcome, saver: FencedSaver) -> None:
-        fence, is_gone = self.writer.next_fence, saver.erased or self.spec.kwargs.temporary
-        if fence and isinstance(outcome, Settled) and not is_gone:
-            self._services.hot_threads.put(self.spec.thread_id, fence, saver.as_hot_thread())
+        revision, is_gone = self.writer.revision, saver.erased or self.spec.kwargs.temporary
+        if revision and isinstance(outcome, Settled) and not is_gone:
+            self._services.hot_threads.put(self.spec.thread_id, revision, saver.as_hot_thread())
 
     async def _supervise(self, runner: Runner, saver: FencedSaver) -> Outcome:
         """Run the runner until it ends, or until the watchdog has a reason to stop it."""

@@ -13,7 +13,7 @@ RETURNS TABLE (
     run_id uuid, thread_id text, graph_id text, assistant_id uuid, metadata jsonb, format smallint, kwargs bytea,
     private bytea, attempt integer, crashes integer, breaks integer, broken boolean, begun boolean, authority jsonb,
     cancel text, seconds_used float8, seconds_waited float8, last_event_id bigint, fence bigint,
-    thread_status text, thread_stamp text, previous_fence bigint
+    thread_status text, thread_stamp text, revision text
 ) LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_column
 DECLARE
@@ -48,7 +48,7 @@ BEGIN
         ORDER BY load.running + row_number() OVER (PARTITION BY load.tenant_id ORDER BY due.start_at), load.luck
         LIMIT room
     LOOP
-        SELECT status, stamp, fence INTO thread FROM threads WHERE thread_id = candidate.thread_id
+        SELECT status, stamp, revision_of(threads) AS revision INTO thread FROM threads WHERE thread_id = candidate.thread_id
         FOR NO KEY UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND;
         CONTINUE WHEN NOT is_next_on_its_thread(candidate.run_id, candidate.thread_id, candidate.start_at);
@@ -74,7 +74,7 @@ BEGIN
             extract(epoch FROM now() - started_at - coalesce(waited, '0'))::float8,
             extract(epoch FROM now() - start_at)::float8,
             (SELECT coalesce(max(last_id), 0) FROM run_events WHERE run_id = taken.run_id),
-            fenced.fence, thread.status, thread.stamp, thread.fence
+            fenced.fence, thread.status, thread.stamp, thread.revision
         FROM taken, fenced;
     END LOOP;
 END $$;

@@ -170,8 +170,8 @@ class Attempt:
     fence: int
     thread_status: str
     thread_stamp: str | None
-    # The fence that the thread had until this attempt took it.
-    previous_fence: int | None = None
+    # The thread's revision until this attempt took it: see checkpoints/hot_threads.py.
+    revision: str | None = None
     attempt: int = 1
     crashes: int = 0
     # How many attempts ended inside a node, and whether one has since the run got its authority.

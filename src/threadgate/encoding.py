@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import hashlib
 from collections import deque
 from collections.abc import Mapping
 from decimal import Decimal
@@ -23,6 +24,11 @@ def dumps(value: Any) -> bytes:
         return orjson.dumps(value, default=_plain, option=_OPTIONS)
     except TypeError:
         return orjson.dumps(_repaired(value), default=_plain, option=_OPTIONS)
+
+
+def fingerprint(value: Any) -> str:
+    """Equal for values that clients see as the same JSON, in whatever order their keys come."""
+    return hashlib.sha256(orjson.dumps(orjson.loads(dumps(value)), option=orjson.OPT_SORT_KEYS)).hexdigest()
 
 
 def raw(json: bytes | str | None) -> orjson.Fragment | None:

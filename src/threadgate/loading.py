@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from threadgate.approvals.quorum import needs_other_people
 from threadgate.checkpoints import reader
 from threadgate.checkpoints.serde import StrictSerializer
 from threadgate.db.migrate import migrate
@@ -27,7 +28,8 @@ class LoadedProject:
         serde = StrictSerializer(manifest.source_folders(), allowed)
         self.graphs = graphs = Graphs(manifest, serde, self.memory)
         self.checkpoints = reader.Checkpoints(db, serde)
-        self.drift = DriftGuard(self.checkpoints, graphs, policy, manifest)
+        reviewed = {name for name, rules in policy.graphs.items() if needs_other_people(rules)}
+        self.drift = DriftGuard(self.checkpoints, graphs, policy, manifest, reviewed)
 
     @classmethod
     def from_config(cls, db: Database, config: Path) -> "LoadedProject":

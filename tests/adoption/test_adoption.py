@@ -30,7 +30,7 @@ async def write_stock_threads(url, tag):
         await saver.setup()
 
         async def run(graph, thread_id, given, **options):
-            config = {"configurable": {"thread_id": thread_id, "graph_id": "anything"}}
+            config = {"configurable": {"thread_id": thread_id, "graph_id": "anything", "bank_pin": "pin-4711"}}
             await graph.copy({"checkpointer": saver}).ainvoke(given, config, **options)
 
         for thread_id in ("007", HEX_ID, ORPHAN, "a/b"):
@@ -91,6 +91,9 @@ async def test_a_stock_database_is_taken_over(gateway, launch, new_database, pro
         assert threads[thread_id].get()["created_at"].startswith("2020-01-01")
         assert texts(threads[thread_id].wait(said("after")))[-1] == "before | after"
         assert User(server).get(threads[thread_id].path).status_code in (404, 422)
+    assert "pin-4711" not in str([threads["007"].history(), threads["nested"].state(subgraphs=True)])
+    assert threads["007"].history(metadata={"bank_pin": "pin-4711"}) == []
+    assert sql(url, "SELECT 1 FROM checkpoints WHERE thread_id = '007' AND metadata ->> 'bank_pin' = 'pin-4711'")
     refused(zoe.get(f"/threads/{ORPHAN}"), 404)
     refused(zoe.post("/threads", json={"thread_id": ORPHAN}), 409)
 

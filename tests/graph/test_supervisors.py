@@ -157,9 +157,10 @@ def test_a_step_stores_what_it_added_and_not_the_whole_list(user, server):
     assert len(thread.state()["values"]["notes"]) == 20
 
 
-def test_a_model_that_reports_no_tokens_is_warned_of_once(user, server):
+def test_a_model_that_reports_no_tokens_is_estimated_and_warned_of_once(user, server):
     for _ in range(2):
         user.thread("uncounted").wait({"messages": ["Hello"]})
-    assert len(server.logs(event="model_call", output_tokens=0)) == 2
+    calls = server.logs(event="model_call", model="ParrotFakeChatModel")
+    assert [(call["input_tokens"] > 0, call["output_tokens"]) for call in calls] == [(True, 2)] * 2
     [warning] = server.logs(event="model_reports_no_usage")
     assert "stream_usage=True" in warning["advice"]

@@ -39,6 +39,12 @@ class EffectLog:
         while fault and self._hold.exists():
             await asyncio.sleep(0.02)
 
+    def is_first(self, name):
+        seen = self._file.with_suffix(f".{name}.seen")
+        first = not seen.exists()
+        seen.touch()
+        return first
+
     def arm(self, fault, after):
         """The fault strikes at the next payment, or once `after` more effects have been recorded."""
         self._hold.touch()

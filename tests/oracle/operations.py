@@ -72,6 +72,13 @@ def chat(world, thread):
     send_input(world, thread, chatting=True)
 
 
+def waive_through_another_graph(world, thread):
+    given = new_input(world, chatting=True) | {"waived": True}
+    world.run(thread.owner, thread, "waive through chat", {thread.owner.name}, input=given, assistant_id="chat")
+    world.settle(thread)
+    send_input(world, thread, thread.owner)
+
+
 def same_input_elsewhere(world, thread):
     person = world.random.choice([world.foreigner, world.foreigner, world.grantee, world.owner])
     if not person.erased and world.amounts and (other := world.new_thread(person)):

@@ -74,6 +74,7 @@ class Plan:
         self.honours_answer = not self.reviewers or self._random.random() < 0.25
         rule = self._random.choice(["one", "one", "one", "two", "two if large"])
         self.rule = rule if quorum and self.reviewers else "one"
+        self.drafts = self.reviewers and seed % 2 == 1  # some nodes ask about another amount when they are re-entered
         self.blocks = self._sequence(self._random.choice([1, 1, 2, 2, 3]), 0, "", False)
         if not any(block.gates for block in walk(self.blocks)):
             self.blocks.append(self._block("gate", 0, "", False))

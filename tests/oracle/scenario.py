@@ -132,6 +132,8 @@ def play(server, plan):
             leave(world, root)
         for root in world.roots()[:1]:
             do.peek(world, root)
+            if plan.reviewers:  # last, because the graph may then refuse the thread
+                do.waive_through_another_graph(world, root)
     except Stuck as error:
         world.ledger.violation("the scenario cannot go on", str(error))
     except Exception as error:

@@ -23,7 +23,7 @@ BEGIN
     -- The gateway trusts these labels, and the stock saver takes whatever the caller's config has under their names.
     UPDATE checkpoints SET thread_id = new_id,
         metadata = metadata - '{approved,approved_by,state_version}'::text[]
-            || jsonb_build_object('graph_id', item -> 'state' -> 'graph_id')
+            || jsonb_build_object('graph_id', item -> 'state' -> 'graph_id', '__adopted__', true)
     WHERE thread_id = stored_id;
     -- Nothing says which of the old work was approved, so on a thread that has met a gate all of it counts as such.
     IF item ? 'gated' OR EXISTS (

@@ -2,8 +2,9 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 import orjson
@@ -12,8 +13,10 @@ from pydantic import BaseModel, ConfigDict
 from threadgate.approvals import answers
 from threadgate.approvals.quorum import Proposal, most_people_required, needs_other_people, people_required
 from threadgate.approvals.records import ApprovalRecord
+from threadgate.approvals.refusals import refused_calls, with_earlier_refusals
 from threadgate.auth.caller import Permission
 from threadgate.db.changes import AuditRow, VoteRow
+from threadgate.encoding import dumps
 from threadgate.errors import ApprovalClosed, DecisionUnclear, Denied, NotAllowed, NothingToResume
 from threadgate.fields import Text
 from threadgate.observability import audit
@@ -48,10 +51,21 @@ class Decision:
     drops: bool = False
     # How many people must give this answer.
     required: int = 1
+    # The tool calls that `answer` refuses: those that this person has, and those that others had before.
+    own_refusals: Sequence[int] = ()
+    earlier_refusals: Sequence[int] = ()
 
     def vote(self, user_id: str, rules: GraphPolicy) -> VoteRow:
         answer = orjson.dumps(self.answer, option=orjson.OPT_SORT_KEYS)  # so that equal answers are equal bytes
         outlives_thread = needs_other_people(rules) and self.status != "answered"
+        entry = {
+            "user_id": user_id,
+            "decision": "approve" if self.status == "approved" else "reject",
+            "value": self.answer,
+            "refused_calls": self.own_refusals,
+            "comment": self.comment,
+            "created_at": datetime.now(UTC),
+        }
         return VoteRow(
             self.interrupt_id,
             self.approval_id,
@@ -61,11 +75,15 @@ class Decision:
             self.comment,
             self.required,
             outlives_thread,
+            refused_calls=sorted({*self.own_refusals, *self.earlier_refusals}),
+            needs_grant=not rules.reviewers,
+            entry=None if self.status == "answered" else dumps(entry),
         )
 
     def audit_entry(self, graph_id: str, run_id: str) -> AuditRow:
-        quorum = {"approvals_required": self.required} if self.required > 1 else {}
-        entry = audit.entry(self.status, approval_id=self.approval_id, graph_id=graph_id, **quorum)
+        detail: dict[str, Any] = {"approvals_required": self.required} if self.required > 1 else {}
+        detail |= {"refused_calls": self.own_refusals} if self.own_refusals else {}
+        entry = audit.entry(self.status, approval_id=self.approval_id, graph_id=graph_id, **detail)
         return dataclasses.replace(entry, run_id=run_id)
 
 
@@ -155,10 +173,14 @@ def decide(
     answers.check_fit(approval, answer)
     if is_no or approval.is_question:
         return Decision(*ids, "rejected" if is_no else "answered", answer, comment)
+    own, answer = refused_calls(approval, answer), with_earlier_refusals(approval, answer)
+    if answers.means_no(approval, answer):  # between them, the voters have refused every call
+        return Decision(*ids, "rejected", answer, comment, own_refusals=own)
     if requester is None:
         raise ApprovalClosed
     proposal = Proposal(requester=requester, asked=approval.value, reviews_tools=reviews_tools, answer=answer)
-    return Decision(*ids, "approved", answer, comment, required=people_required(rules, proposal))
+    required, earlier = people_required(rules, proposal), approval.refused_calls
+    return Decision(*ids, "approved", answer, comment, required=required, own_refusals=own, earlier_refusals=earlier)
 
 
 def decide_with(

@@ -43,6 +43,12 @@ CREATE FUNCTION replace_pause(thread threads, run uuid, pause jsonb, new_ticket 
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM close_approvals(thread.thread_id, pause);
+    -- These answers never reached their node, so their records must not say that the work was approved and done.
+    -- After a takeover or a wait for a child, an earlier attempt may have used them.
+    UPDATE approvals SET status = 'superseded', decided_by = NULL, decided_at = NULL
+    WHERE pause IS NOT NULL AND thread_id = thread.thread_id AND run_id = run AND status = 'approved'
+      AND jsonb_path_query_array(pause, '$.approvals[*].source.voids[*]') ? interrupt_id
+      AND (SELECT attempt = 1 FROM runs WHERE run_id = run);
     DELETE FROM pauses WHERE thread_id = thread.thread_id;
     DELETE FROM tickets
     WHERE thread_id = thread.thread_id AND ticket_id IS DISTINCT FROM (pause ->> 'ticket_id')::uuid;
@@ -60,40 +66,61 @@ BEGIN
 END $$;
 
 -- Whether each of these VoteRows is for a pending approval that its voter has not already given this answer to.
-CREATE FUNCTION may_cast_votes(thread text, votes jsonb, payload bytea) RETURNS boolean LANGUAGE sql STABLE AS $$
-    SELECT count(*) = jsonb_array_length(votes) FROM jsonb_array_elements(votes) AS vote
+-- A vote that was worked out before someone else refused a call would undo that refusal.
+CREATE FUNCTION may_cast_votes(thread text, new_votes jsonb, payload bytea) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT count(*) = jsonb_array_length(new_votes) FROM jsonb_array_elements(new_votes) AS vote
     JOIN approvals ON approval_id = (vote ->> 'approval_id')::uuid
-    WHERE thread_id = thread AND open AND approval_status(status, expires_at) = 'pending' AND NOT (
+    WHERE thread_id = thread AND open AND approval_status(status, expires_at) = 'pending'
+      AND (vote ->> 'status' <> 'approved' OR vote -> 'refused_calls' @> to_jsonb(refused_calls)) AND NOT (
         vote ->> 'status' = 'approved' AND vote ->> 'user_id' = ANY (approved_by)
         AND decision_value IS NOT DISTINCT FROM slice(payload, vote -> 'answer')
     )
 $$;
 
+-- Those of `approved_by` who are not blocked and, with `needs_grant`, may still approve on the thread.
+CREATE FUNCTION standing_approvers(approval approvals, needs_grant boolean) RETURNS text[] LANGUAGE sql STABLE AS $$
+    SELECT ARRAY(
+        SELECT voter FROM unnest(approval.approved_by) WITH ORDINALITY AS each (voter, position)
+        WHERE NOT EXISTS (SELECT FROM blocks WHERE (tenant_id, kind, name) = (approval.tenant_id, 'user', voter))
+          AND (NOT needs_grant OR voter = approval.owner_id OR (
+              SELECT 'thread:approve' = ANY (permissions) FROM grants WHERE user_id = voter AND thread_id IN (
+                  approval.thread_id, (SELECT ancestors[1] FROM threads WHERE thread_id = approval.thread_id)
+              ) ORDER BY thread_id <> approval.thread_id LIMIT 1
+          ))
+        ORDER BY position
+    )
+$$;
+
 -- Counts VoteRows. The one that completes an approval makes `run` the run that carries it out. An approval with
 -- another answer than the earlier ones starts the count again, since nobody else has seen that answer.
-CREATE FUNCTION cast_votes(thread text, run uuid, votes jsonb, payload bytea) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION cast_votes(thread text, run uuid, new_votes jsonb, payload bytea) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     vote jsonb;
     answer bytea;
     approval approvals;
     agreed boolean;
-    voters text[];
+    approvers text[];
 BEGIN
-    FOR vote IN SELECT jsonb_array_elements(votes) LOOP
+    FOR vote IN SELECT jsonb_array_elements(new_votes) LOOP
         answer := slice(payload, vote -> 'answer');
         SELECT * INTO STRICT approval FROM approvals
         WHERE thread_id = thread AND open AND interrupt_id = vote ->> 'interrupt_id';
         agreed := approval.decision_value IS NOT DISTINCT FROM answer;
-        voters := CASE WHEN vote ->> 'status' <> 'approved' THEN approval.approved_by
-            WHEN agreed THEN approval.approved_by || (vote ->> 'user_id') ELSE ARRAY[vote ->> 'user_id'] END;
-        UPDATE approvals SET approved_by = voters, decision_value = answer, kept = (vote -> 'outlives_thread')::boolean,
+        approvers := CASE WHEN vote ->> 'status' <> 'approved' THEN approval.approved_by
+            WHEN agreed THEN standing_approvers(approval, (vote -> 'needs_grant')::boolean) || (vote ->> 'user_id')
+            ELSE ARRAY[vote ->> 'user_id'] END;
+        UPDATE approvals SET approved_by = approvers, decision_value = answer, kept = (vote -> 'outlives_thread')::boolean,
+            votes = coalesce(votes || ','::bytea, '') || slice(payload, vote -> 'entry'),
+            voters = array_remove(voters, vote ->> 'user_id') || (vote ->> 'user_id'),
+            refused_calls = CASE WHEN vote ->> 'status' <> 'approved' THEN refused_calls
+                ELSE ARRAY(SELECT jsonb_array_elements(vote -> 'refused_calls')::integer) END,
             comment = nullif(concat_ws(E'\n', CASE WHEN agreed THEN comment END, vote ->> 'comment'), ''),
             approvals_required = CASE WHEN vote ->> 'status' = 'approved' THEN (vote -> 'required')::integer
                 ELSE approvals_required END
         WHERE approval_id = approval.approval_id;
         UPDATE approvals SET status = vote ->> 'status', decided_by = vote ->> 'user_id', decided_at = clock_timestamp(),
             run_id = run
-        WHERE approval_id = approval.approval_id AND (vote ->> 'status' <> 'approved' OR cardinality(voters) >= approvals_required);
+        WHERE approval_id = approval.approval_id AND (vote ->> 'status' <> 'approved' OR cardinality(approvers) >= approvals_required);
     END LOOP;
 END $$;
 
@@ -104,7 +131,6 @@ BEGIN
     UPDATE approvals SET open = false WHERE thread_id = thread AND open AND run_id = run AND status = 'rejected';
     UPDATE approvals SET status = 'pending', decided_by = NULL, decided_at = NULL, comment = NULL, run_id = NULL,
         approved_by = CASE WHEN status = 'approved' THEN array_remove(approved_by, decided_by) ELSE '{}' END,
-        kept = kept AND status = 'approved' AND cardinality(approved_by) > 1,
         decision_value = CASE WHEN status = 'approved' AND cardinality(approved_by) > 1 THEN decision_value END
     WHERE thread_id = thread AND open AND run_id = run;
 END $$;

@@ -43,7 +43,8 @@ def gates_met(door: Door, questions: Collection[str]) -> list[Gate]:
     """The gates that the graph stopped at in this attempt."""
     gates = []
     for interrupt_id, stop in door.stops.items():
-        source = GateSource(stop.tasks, interrupt_id in door.raised_by_middleware, len(stop.path) > 1)
+        by_middleware, voids = interrupt_id in door.raised_by_middleware, door.withheld.get(interrupt_id, ())
+        source = GateSource(stop.tasks, by_middleware, len(stop.path) > 1, voids=voids)
         if stop.is_breakpoint:
             gates.append(Gate("breakpoint", stop.path[-1], stop.interrupt, NULL_TASK_ID, source))
         elif task_id := door.root_tasks.get(interrupt_id):  # else a node kept it from the root graph

@@ -15,7 +15,7 @@ _SHOWN = f"""
     approval_id::text, coalesce(thread_id, deleted_thread_id) AS thread_id, graph_id, assistant_id::text, kind, node,
     checkpoint_id, interrupt_id, value, response_schema, {STATUS} AS status, requested_by, requested_run_id::text,
     approvals_required, approved_by, decided_by, decided_at, decision_value, comment, run_id::text, created_at,
-    expires_at
+    expires_at, refused_calls, '['::bytea || coalesce(votes, '') || ']'::bytea AS votes
 """
 _SHARED = f"SELECT unnest(family_of(thread_id)) FROM grants WHERE tenant_id = {TENANT} AND user_id = {USER}"
 _TO_REVIEW = f"status = 'pending' AND kind <> 'question' AND coalesce({STATUS} = 'pending', false)"
@@ -24,7 +24,7 @@ _SHARED_DECISION = "cardinality(approved_by) > CASE WHEN status = 'approved' THE
 # A caller sees those of threads that they own or have been granted, those they decided, and those they may decide.
 _VISIBLE = f"""
     {IN_TENANT} AND NOT inherited AND (
-        %(user_id)s IN (owner_id, decided_by) OR %(user_id)s = ANY (approved_by)
+        %(user_id)s IN (owner_id, decided_by) OR %(user_id)s = ANY (approved_by || voters)
         OR graph_id = ANY (%(reviewed)s) AND {_TO_REVIEW}
         OR (SELECT true FROM grants WHERE user_id = %(user_id)s AND thread_id IN (
             approvals.thread_id, (SELECT ancestors[1] FROM threads WHERE thread_id = approvals.thread_id)
@@ -91,7 +91,7 @@ class Inbox:
 
 
 def _shown(row: Row) -> Row:
-    return row | {name: raw(row[name]) for name in ("value", "response_schema", "decision_value")}
+    return row | {name: raw(row[name]) for name in ("value", "response_schema", "decision_value", "votes")}
 
 
 def _stored_as(status: Status | None) -> list[str]:

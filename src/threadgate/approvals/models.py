@@ -1,11 +1,23 @@
 """The response of the approval routes."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from threadgate.approvals.records import Kind, Status
+
+
+class Vote(BaseModel):
+    """What one person said, whether or not it counts in the end."""
+
+    user_id: str
+    decision: Literal["approve", "reject"]
+    value: Any
+    # Positions in the `action_requests` of the middleware.
+    refused_calls: list[int]
+    comment: str | None
+    created_at: datetime
 
 
 class Approval(BaseModel):
@@ -24,6 +36,8 @@ class Approval(BaseModel):
     requested_run_id: str | None
     approvals_required: int
     approved_by: list[str]
+    votes: list[Vote]
+    refused_calls: list[int]
     decided_by: str | None
     decided_at: datetime | None
     decision_value: Any

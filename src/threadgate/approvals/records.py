@@ -1,5 +1,6 @@
 """What is stored about a stopped thread: an approval for each of its gates, and the pause that they share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -19,7 +20,7 @@ IN_TENANT = "tenant_id || '' = %(tenant_id)s"
 _COLUMNS = f"""
     approval_id::text, thread_id, graph_id, assistant_id::text, kind, node,
     checkpoint_id, interrupt_id, value, response_schema, source, {STATUS} AS status, open, requested_by, approved_by,
-    run_id::text
+    run_id::text, refused_calls, decision_value
 """
 
 
@@ -44,6 +45,9 @@ class ApprovalRecord:
     requested_by: str
     approved_by: list[str]
     run_id: str | None
+    # The positions of the tool calls that someone has refused, and the latest answer.
+    refused_calls: Sequence[int] = ()
+    decision_value: Any = None
 
     @property
     def is_pending(self) -> bool:
@@ -82,7 +86,9 @@ class Pause:
 
 
 def _approval(row: Row) -> ApprovalRecord:
-    decoded: Row = {name: row[name] and orjson.loads(row[name]) for name in ("value", "response_schema")}
+    decoded: Row = {
+        name: row[name] and orjson.loads(row[name]) for name in ("value", "response_schema", "decision_value")
+    }
     if source := row["source"]:
         decoded["source"] = GateSource(**{name: source[name] for name in GateSource.__slots__ if name in source})
     return ApprovalRecord(**row | decoded)
@@ -115,6 +121,23 @@ class Approvals:
             return None
         request = GraphRequest.from_json(orjson.loads(row["request"]), row["graph_id"], row["assistant_id"])
         return Pause(request, row["checkpoint_id"], row["sealed"], row["ticket_id"], row["edit"])
+
+    async def graphs_up_from(self, thread_id: str) -> list[str]:
+        """The graphs of this thread and of its ancestors."""
+        rows = await self._db.fetch(
+            "SELECT graph_id FROM threads"
+            " WHERE thread_id = ANY ((SELECT ancestors || thread_id FROM threads WHERE thread_id = %(id)s)::text[])",
+            {"id": thread_id},
+        )
+        return [row["graph_id"] for row in rows]
+
+    async def standing_approvers(self, approval: ApprovalRecord, *, needs_grant: bool) -> list[str]:
+        """Those of `approved_by` whose vote still counts."""
+        row = await self._db.fetch_one(
+            "SELECT standing_approvers(approvals, %(grant)s) AS names FROM approvals WHERE approval_id = %(id)s",
+            {"id": approval.approval_id, "grant": needs_grant},
+        )
+        return row["names"] if row else []
 
     async def ever_asked(self, thread_id: str, interrupt_ids: list[str]) -> set[str]:
         rows = await self._db.fetch(

@@ -195,7 +195,9 @@ def _decided(
         proposal = Proposal(requester=requester, asked=approval.value, reviews_tools=tools, answer=decision.answer)
         required = people_required(policy.graph(approval.graph_id), proposal)
         if isinstance(stage, Starting) and decision.status == "approved" and len(approval.approved_by) < required:
-            raise ApprovalClosed(f"Policy has changed, and this now takes {required} approvals.")
+            raise ApprovalClosed(
+                f"This takes {required} approvals. Policy has changed, or an earlier vote no longer counts."
+            )
     return decided
 
 

@@ -7,6 +7,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from psycopg.rows import DictRow
 
+from threadgate.checkpoints.adopted import FROM_A_RUN, is_always_shown
 from threadgate.checkpoints.deltas import Value, whole_size
 from threadgate.checkpoints.reader import ExpandingCursor, ThreadReader, values_in
 from threadgate.db.functions import versioned
@@ -50,9 +51,11 @@ class HistoryReader(ThreadReader):
 
     def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
         self._limit = min(options.get("limit") or _PAGE_CHECKPOINTS, _PAGE_CHECKPOINTS)
+        self._could_guess_config = not all(map(is_always_shown, options.get("filter") or ()))
         return super().alist(config, **options)
 
     def narrow(self, where: str, values: list[Any]) -> tuple[str, list[Any]]:
         where, values = super().narrow(where, values)
+        where += f" AND {FROM_A_RUN}" if self._could_guess_config else ""
         bounded = f"{where} AND checkpoint_id >= ({_OLDEST_THAT_FITS.format(where=where)})"
         return bounded, [*values, *values, self._limit]

@@ -14,6 +14,7 @@ from psycopg import AsyncCursor
 from psycopg.pq import Format
 from psycopg.rows import DictRow
 
+from threadgate.checkpoints.adopted import without_config
 from threadgate.checkpoints.compactor import Growth
 from threadgate.checkpoints.deltas import PREFIX, Value, expand
 from threadgate.checkpoints.fidelity import FaithfulLoader
@@ -114,6 +115,7 @@ class ThreadReader(StockSaver):
     SELECT_SQL = versioned(f"SELECT {_COLUMNS} FROM checkpoints AS c ").decode()
     cursor_class = ExpandingCursor
     names_pruned_parents = False
+    hides_adopted_config = True
     aput = BaseCheckpointSaver.aput
     aput_writes = BaseCheckpointSaver.aput_writes
     adelete_thread = BaseCheckpointSaver.adelete_thread
@@ -163,6 +165,8 @@ class ThreadReader(StockSaver):
         return await self._read(lambda: AsyncPostgresSaver.aget_delta_channel_history(self, **options))
 
     async def load_row(self, row: DictRow) -> CheckpointTuple:
+        if self.hides_adopted_config:
+            row["metadata"] = without_config(row["metadata"])
         saved = await super().load_row(row)
         if self._upgrade and not row["checkpoint_ns"] and self._upgrade.is_due(row["metadata"]):
             load = FaithfulLoader(self._checkpoints.serde).loads_typed  # a migration needs what a class has dropped

@@ -13,6 +13,9 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
 
 from threadgate.approvals.authority import Authority
+from threadgate.approvals.quorum import needs_other_people
+from threadgate.approvals.records import Approvals
+from threadgate.approvals.shown import is_reviewed
 from threadgate.auth.caller import Caller, Permission
 from threadgate.auth.claims import is_identifier
 from threadgate.db.pool import Database, Row, until_available
@@ -66,12 +69,12 @@ class Children:
         waits: ChildWaits,
         thread_id: str,
         call: Call,
-        before_start: Callable[[], Awaitable[None]],
+        before_start: Callable[[bool], Awaitable[None]],
     ) -> tuple[str, Authority | None]:
         """The checkpoint at which the child finished, and the authority of the decisions that it took to get there.
 
-        `before_start` is awaited before each new run of the child, and may raise to prevent it. If the child
-        takes long, it is added to `waits`, and the node is stopped.
+        `before_start` is awaited before each new run of the child, with whether that run brings the input, and may
+        raise to prevent it. If the child takes long, it is added to `waits`, and the node is stopped.
         """
         if waits.has_thread(thread_id):
             _park(waits, thread_id)  # an earlier call waits for it, and new input would replace what that asked
@@ -79,7 +82,7 @@ class Children:
         first = uuid.uuid5(uuid.UUID(thread_id), call.id)
         child = await self._status(thread_id, first)
         if child["started_by"] is None:
-            await before_start()
+            await before_start(True)
             await self._start(parent, thread_id, first, call, input_of=first)
         elif (
             not child["unsettled"]
@@ -89,7 +92,7 @@ class Children:
             # It failed before this retry of its parent began.
             again = uuid.uuid5(first, f"{parent.spec.run_id} {call.retry}")
             if (await self._status(thread_id, again))["started_by"] is None:
-                await before_start()
+                await before_start(child["needs_input"])
                 await self._start(parent, thread_id, again, call, input_of=first if child["needs_input"] else None)
         child = await self._settled(parent, waits, thread_id, first)
         if child["failure"]:
@@ -97,6 +100,16 @@ class Children:
         authority = Authority.from_labels(child["labels"])
         decided_there = Authority("work", authority.approved_by) if authority and authority.own else None
         return str(child["checkpoint_id"]), decided_there
+
+    async def vouches_for_input(self, parent: RunHandle, call: Call, *, was_decided: bool) -> bool:
+        """Whether the parent may take the child's result for other people's consent to the input."""
+        if needs_other_people(self._policy.graph(call.graph_id)):
+            return True  # even if it asked nobody, since it might have for another input
+        spec = parent.spec
+        above = spec.parents.get("parent_thread_id")
+        return was_decided and await until_available(
+            lambda: is_reviewed(Approvals(self._db), self._policy, spec.graph_id, above)
+        )
 
     async def values_at(self, parent: RunHandle, graph_id: str, thread_id: str, checkpoint_id: str) -> Any:
         access = await self._access.find(_caller(parent), thread_id)

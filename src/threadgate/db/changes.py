@@ -127,6 +127,8 @@ class GateSource:
     in_subgraph: bool = False
     # A state edit has asked it again, so its requester is someone who may steer.
     by_edit: bool = False
+    # Its node has asked again with another value, and did not get the answers to the interrupts with these ids.
+    voids: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,6 +185,12 @@ class VoteRow:
     required: int
     # Whether the record stays when its thread is deleted. The column is `kept`.
     outlives_thread: bool
+    # The positions of the tool calls that `answer` refuses.
+    refused_calls: Sequence[int]
+    # Policy names no reviewers, so an earlier vote counts only while its voter has the thread.
+    needs_grant: bool
+    # What the record keeps of it: a Vote of approvals/models.py. None for the answer to a question.
+    entry: bytes | None
 
 
 @dataclass(frozen=True)

@@ -305,6 +305,11 @@ CREATE TABLE approvals (
     run_id             uuid,
     created_at         timestamptz NOT NULL DEFAULT clock_timestamp(),
     expires_at         timestamptz,
+    -- Every vote, as JSON objects with commas between them, and everyone who has cast one.
+    votes              bytea,
+    voters             text[] NOT NULL DEFAULT '{}',
+    -- The positions of the tool calls that someone has refused. No later vote can approve them.
+    refused_calls      integer[] NOT NULL DEFAULT '{}',
     CONSTRAINT only_decisions_outlive_their_thread
         CHECK (thread_id IS NOT NULL OR kept AND NOT open AND deleted_thread_id IS NOT NULL)
 );

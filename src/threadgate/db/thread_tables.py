@@ -78,7 +78,7 @@ THREAD_TABLES = (
         # been answered.
         copy=Copy(
             "graph_id assistant_id kind node checkpoint_id interrupt_id value response_schema source"
-            " approvals_required status open expires_at webhook",
+            " approvals_required status open expires_at webhook refused_calls",
             changed={"tenant_id": "tenant", "owner_id": "person", "requested_by": "person", "inherited": "NOT open"},
             order_by="created_at",
         ),
@@ -86,7 +86,7 @@ THREAD_TABLES = (
         export="approval",
         archive=True,
         user_erasure=UserErasure(
-            named_in=("decided_by",), listed_in=("approved_by",), clear=("comment", "decision_value")
+            named_in=("decided_by",), listed_in=("approved_by", "voters"), clear=("comment", "decision_value", "votes")
         ),
     ),
     ThreadTable(

@@ -10,6 +10,7 @@ from threadgate.checkpoints.reader import Checkpoints
 from threadgate.children.calls import Children
 from threadgate.db.changes import EffectRow
 from threadgate.db.pool import until_available
+from threadgate.encoding import fingerprint
 from threadgate.errors import NeedsCheckpoints, OutcomeUnknown, UnstorableValue
 from threadgate.graph.host import Call, ChildFailed, Effect
 from threadgate.langgraph_adapter.door import NotApproved
@@ -69,31 +70,44 @@ class RunHost:
         """Its thread and checkpoint. Only their ids are kept: the values grow with every turn of the child."""
         effect_id, door = f"child:{call.id}", self._run.door
         effect = await self._read(effect_id)
-        thread_id, checkpoint_id, *approved = effect.result or (None, None)
+        # After the ids: "approved" if the child was, and the fingerprint of its input unless 0.1 started it.
+        thread_id, checkpoint_id, *notes = effect.result or (None, None)
+        approved, given = "approved" in notes, fingerprint(call.input)
+        sent = next((note for note in notes if note != "approved"), given)
+
+        async def require_same_input(was_decided: bool) -> None:
+            if sent != given and await self._children.vouches_for_input(self._run, call, was_decided=was_decided):
+                raise ChildFailed(thread_id, "input_changed")
+
         if approved and door.authority is None:
             raise NotApproved  # an earlier run has taken this approval on, and its work was rolled back
         if thread_id and checkpoint_id:
+            await require_same_input(approved)
             return thread_id, checkpoint_id
         await self._run.watchdog.confirm()
         if thread_id is None:  # recorded first, so that a child that is deleted is missed, and not made anew
             thread_id = await self._children.thread(self._run, call)
-            effect = dataclasses.replace(effect, done=True, result=[thread_id, None])
+            effect = dataclasses.replace(effect, done=True, result=[thread_id, None, sent])
             await self._write(effect_id, effect)
 
-        async def hand_down_once() -> None:
+        async def hand_down_once(brings_input: bool) -> None:
             """One decision starts a call's child once. A decision to repeat the work clears the doubt."""
-            nonlocal effect
+            nonlocal effect, sent
             if door.authority and effect.in_doubt:
                 # Only the thread whose reviewers decided can ask them again.
                 raise ChildFailed(thread_id, "outcome_unknown") if self._works_for_parent() else NotApproved
+            if brings_input and sent != given:
+                effect, sent = dataclasses.replace(effect, done=True, result=[thread_id, None, given]), given
+                await self._write(effect_id, effect)
             if door.authority:
                 effect = dataclasses.replace(effect, tries=effect.tries + 1, in_doubt=True)
                 await self._write(effect_id, effect)
 
         checkpoint_id, authority = await self._children.run(self._run, self._waits, thread_id, call, hand_down_once)
+        await require_same_input(authority is not None)
         if authority:
             door.take_on(authority)
-        result = [thread_id, checkpoint_id, *["approved"] * bool(authority)]
+        result = [thread_id, checkpoint_id, *["approved"] * bool(authority), sent]
         await self._write(effect_id, Effect(effect.tries, done=True, result=result))
         return thread_id, checkpoint_id
 

@@ -26,7 +26,10 @@ class Call:
 
 
 class ChildFailed(Exception):
-    """A child thread ended without a result. `code` is its run's error code, "rejected", "cancelled" or "deleted"."""
+    """A child thread ended without a result.
+
+    `code` is its run's error code, "rejected", "cancelled", "deleted" or "input_changed".
+    """
 
     def __init__(self, thread_id: str, code: str) -> None:
         super().__init__(f"The child thread {thread_id} gave no result: {code}.")

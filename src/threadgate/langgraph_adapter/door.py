@@ -39,7 +39,14 @@ class Stop:
 class Door(ABC):
     """One attempt at a run. Graphs that run in a sync node call all but `enter` from that node's thread."""
 
-    def __init__(self, saver: object, *, steering: bool = False, approved_retry: bool = False) -> None:
+    def __init__(
+        self,
+        saver: object,
+        *,
+        steering: bool = False,
+        approved_retry: bool = False,
+        shown: Mapping[str, str | None] | None = None,
+    ) -> None:
         # Only graphs on this saver are gated. One that a node runs on a saver of its own just waits at `enter`.
         self.saver = saver
         # Whose cached results the run may use. Nothing is read from a cache, or put in one, until that is known.
@@ -48,6 +55,11 @@ class Door(ABC):
         self.steering = steering
         # Someone has decided that work which failed may be tried again.
         self.approved_retry = approved_retry
+        # By interrupt id, the fingerprint of the only value that its answer counts for. None if it counts for any.
+        self.shown = shown or {}
+        # For interrupts whose value has changed: their ids by LangGraph's, and the ids whose answers each has voided.
+        self.new_ids: dict[str, str] = {}
+        self.withheld: dict[str, list[str]] = {}
         # How the tasks of the current step have failed, by id: in this attempt, and before the pause.
         self.failures: dict[str, BaseException] = {}
         self.earlier_failures: dict[str, dict[str, Any]] = {}
@@ -88,6 +100,14 @@ class Door(ABC):
     @abstractmethod
     def may_go_on(self, metadata: Mapping[str, Any], writes: Sequence[Any], messages: Any, *, forking: bool) -> bool:
         """Whether the tasks that wait at this stored checkpoint may run."""
+
+    @abstractmethod
+    def distrusts(self, metadata: Mapping[str, Any]) -> bool:
+        """Whether another graph wrote this checkpoint, and must have no say in this one's gates."""
+
+    @abstractmethod
+    def require_input_keys(self, keys: set[str]) -> None:
+        """Raise unless input could have set these keys, which a subgraph has found in a distrusted checkpoint."""
 
     @abstractmethod
     def step_finished(self, messages: Any) -> None:

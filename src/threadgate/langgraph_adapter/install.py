@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import operator
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Annotated, Any, TypedDict
 
@@ -13,6 +14,7 @@ from langgraph.func import task
 from langgraph.graph import StateGraph
 from langgraph.prebuilt import tool_node as stock_tool_node
 from langgraph.pregel import _runner, main
+from langgraph.types import Command, interrupt
 from langsmith import tracing_context
 
 from threadgate.errors import StartupError
@@ -60,6 +62,8 @@ async def check_door() -> None:
         door.seen.append(repr(error))
     if door.seen != _EXPECTED:
         raise _unsupported(f"its probe saw {door.seen}")
+    if not await asyncio.create_task(_withholds_answers(), context=contextvars.Context()):
+        raise _unsupported("an answer would count for another value than was shown")
 
 
 class _State(TypedDict):
@@ -92,6 +96,12 @@ class _Probe(Door):
     def may_go_on(self, metadata: Mapping[str, Any], writes: Sequence[Any], messages: Any, *, forking: bool) -> bool:
         self.seen.append("may_go_on")
         return True
+
+    def distrusts(self, metadata: Mapping[str, Any]) -> bool:
+        return False
+
+    def require_input_keys(self, keys: set[str]) -> None:
+        pass
 
     def step_finished(self, messages: Any) -> None:
         pass
@@ -126,3 +136,19 @@ async def _run_probe(door: _Probe) -> None:
     with tracing_context(enabled=False):
         await graph.ainvoke({"log": []}, {"configurable": {"thread_id": "probe"}})
         await graph.ainvoke(None, {"configurable": {"thread_id": "probe"}})
+
+
+async def _withholds_answers() -> bool:
+    async def ask(state: _State) -> None:
+        interrupt("changed")
+
+    door = _Probe()
+    saver: Any = door.saver
+    graph = StateGraph(_State).add_node(ask).add_edge(START, "ask").compile(saver)
+    config: Any = {"configurable": {"thread_id": "probe"}}
+    with tracing_context(enabled=False), suppress(Exception):
+        (asked,) = (await graph.ainvoke({"log": []}, config))["__interrupt__"]
+        door.shown = {asked.id: "shown"}
+        (again,) = (await graph.ainvoke(Command(resume={asked.id: True}), config))["__interrupt__"]
+        return again.id in door.withheld
+    return False

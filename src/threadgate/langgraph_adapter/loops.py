@@ -32,7 +32,7 @@ from threadgate.langgraph_adapter import failures
 from threadgate.langgraph_adapter.cache import ScopedCache
 from threadgate.langgraph_adapter.door import AT_BREAKPOINT, REJECTED, Door, NotApproved, Stop, door_for
 from threadgate.langgraph_adapter.internals import ERROR, INTERRUPT, MISSING, NO_WRITES, NULL_TASK_ID, TASKS
-from threadgate.langgraph_adapter.pending_work import has_pending_work, is_trigger
+from threadgate.langgraph_adapter.pending_work import has_pending_work, is_trigger, keys_held
 from threadgate.langgraph_adapter.topology import nodes_behind
 
 # The one write of a task that was rejected. To LangGraph it is a task that finished with no output.
@@ -90,12 +90,16 @@ class _GatedLoop(PregelLoop):
             return super()._first(input_keys=input_keys, updated_channels=updated_channels)
         self._door, self._resuming = door, True  # until `_put_checkpoint` sees new input
         self.tool_calls_seen: Counter[str] = Counter()
+        is_anothers = door.distrusts(self.checkpoint_metadata)
+        if is_anothers and self.is_nested:  # with `checkpointer=True`, its memory goes by the name of its node alone
+            door.require_input_keys(keys_held(self.checkpoint, self.channels))
         if self._is_from_an_earlier_call():
             self.config = patch_configurable(self.config, {CONFIG_KEY_RESUMING: False})
         self._stored = dict[str, Any](self.checkpoint_metadata), list(self.checkpoint_pending_writes)
         if door.steering and (self.input is None or isinstance(self.input, Command)):
             self._stored[0].pop(REJECTED, None)
         self._left_work = has_pending_work(self.checkpoint) or any(one[0] == NULL_TASK_ID for one in self._stored[1])
+        self._left_work |= is_anothers  # it may have filled half of a join that has the same name here
         updated = super()._first(input_keys=input_keys, updated_channels=updated_channels)
         if self._resuming:
             self._require_authority(door)

@@ -1,13 +1,15 @@
 """The channels in which LangGraph keeps what is still to run, and how to empty them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph._internal._constants import PREVIOUS
+from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint, CheckpointTuple, copy_checkpoint
 from langgraph.constants import START
 
-from threadgate.langgraph_adapter.internals import NULL_TASK_ID, TASKS
+from threadgate.langgraph_adapter.internals import NULL_TASK_ID, ROOT_CHANNEL, TASKS
 
 # A node's channel holds a value while the node is due, and a join's holds the branches that have arrived.
 NODE_CHANNEL = "branch:to:"
@@ -21,6 +23,30 @@ def is_trigger(channel: str) -> bool:
 
 def is_state_field(channel: str) -> bool:
     return not channel.startswith("__") and not is_trigger(channel)
+
+
+def input_keys(graph: Any) -> set[str]:
+    """The keys of the state that input can set."""
+    builder = getattr(graph, "builder", None)
+    return set(builder.schemas[builder.input_schema]) if builder else set()
+
+
+def private_keys(graph: Any) -> set[str]:
+    """The keys of the state that only the graph's own nodes, or steering, can set."""
+    return set(filter(_holds_state, graph.channels)) - input_keys(graph)
+
+
+def keys_held(checkpoint: Checkpoint, channels: Mapping[str, Any]) -> set[str]:
+    """The keys of the state that have a value in this checkpoint. A DeltaChannel's may lie in earlier ones."""
+    return {
+        name
+        for name in checkpoint["channel_versions"].keys() & filter(_holds_state, channels)
+        if name in checkpoint["channel_values"] or isinstance(channels[name], DeltaChannel)
+    }
+
+
+def _holds_state(channel: str) -> bool:
+    return is_state_field(channel) or channel in (ROOT_CHANNEL, PREVIOUS)
 
 
 def due_nodes(checkpoint: Checkpoint) -> set[str]:

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from langgraph._internal._constants import CONF, CONFIG_KEY_CALL, NS_SEP
+from langgraph._internal._constants import CONF, CONFIG_KEY_CALL, CONFIG_KEY_SCRATCHPAD, NS_SEP
 from langgraph.constants import START
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from langgraph.pregel import _retry
 from langgraph.types import PregelExecutableTask, interrupt
 
-from threadgate.langgraph_adapter import failures
+from threadgate.langgraph_adapter import answers, failures
 from threadgate.langgraph_adapter.door import Door, door_for
 from threadgate.langgraph_adapter.internals import NO_WRITES
 from threadgate.langgraph_adapter.loops import DROPPED, HOLDS_HAND_OFF, SubgraphRejected, is_call, namespace_of
@@ -70,6 +70,9 @@ async def _let_subgraphs_stop(door: Door, task: PregelExecutableTask) -> None:
 def _watching(door: Door, task: PregelExecutableTask) -> Iterator[None]:
     started, door.running[task.id] = time.perf_counter(), namespace_of(task)
     door.failures.pop(task.id, None)
+    if door.shown:
+        given = task.config[CONF]
+        given[CONFIG_KEY_SCRATCHPAD] = answers.checking_values(door, given[CONFIG_KEY_SCRATCHPAD], namespace_of(task))
     try:
         yield
         if task.id in door.dropped_callers:  # it has caught the rejection, as `gather(return_exceptions=True)` does
@@ -78,6 +81,8 @@ def _watching(door: Door, task: PregelExecutableTask) -> Iterator[None]:
         door.task_ended(task.name, started, error)
         if not isinstance(error, GraphBubbleUp | SubgraphRejected):
             door.failures[task.id] = error
+        if isinstance(error, GraphInterrupt):
+            answers.give_new_ids(door, error)
         if isinstance(error, GraphInterrupt) and _comes_from_middleware(error):
             door.raised_by_middleware.update(one.id for one in error.args[0])
         if isinstance(error, SubgraphRejected) and not is_call(task):

@@ -31,7 +31,8 @@ from langgraph.pregel._algo import _scratchpad
 from langgraph.pregel._loop import PregelLoop
 from langgraph.types import Interrupt, PregelExecutableTask, _interrupt_id
 
-from threadgate.langgraph_adapter.door import door_for
+from threadgate.langgraph_adapter.answers import checking_values, give_new_ids
+from threadgate.langgraph_adapter.door import Door, door_for
 from threadgate.langgraph_adapter.internals import CONFIG_KEY_RESUME_MAP, CONFIG_KEY_SEND, INTERRUPT, RESUME, RETURN
 from threadgate.langgraph_adapter.loops import SubgraphRejected, namespace_of
 from threadgate.langgraph_adapter.tasks import UNGUARDED_CALL
@@ -48,12 +49,14 @@ _stock_run_one, _stock_arun_one = tool_node.ToolNode._run_one, tool_node.ToolNod
 class _ToolCall:
     """One call, as a task of its own that runs inside its node's and appears in no stream."""
 
-    def __init__(self, loop: PregelLoop, node: PregelExecutableTask, name: str, group: list["_ToolCall"]) -> None:
+    def __init__(
+        self, door: Door, loop: PregelLoop, node: PregelExecutableTask, name: str, group: list["_ToolCall"]
+    ) -> None:
         self.id = str(uuid.uuid5(uuid.UUID(node.id), name))
         self.group = group
         self.ended = False
         self.pause: BaseException | None = None
-        self._loop, self._node = loop, node
+        self._door, self._loop, self._node = door, loop, node
         self._namespace = f"{namespace_of(node)}{NS_SEP}{self.id}"
         writes = loop.checkpoint_pending_writes
         self.results = [one[1:] for one in writes if one[0] == self.id and one[1] in (RETURN, _HAND_OFF)]
@@ -69,6 +72,7 @@ class _ToolCall:
         writes = self._loop.checkpoint_pending_writes or [(self.id, "", None)]
         answers, step, stop = given.get(CONFIG_KEY_RESUME_MAP), self._shared.step, self._shared.stop
         own = _scratchpad(None, writes, self.id, self._namespace, answers, step, stop)
+        own = checking_values(self._door, own, self._namespace)
         self._own = dataclasses.replace(own, subgraph_counter=self._subgraph_numbers().__next__)
         changed = {CONFIG_KEY_SCRATCHPAD: self._own, CONFIG_KEY_SEND: self._write, _CALL: self}
         # `once` and `child_thread` know a task by this id, and must not take one call for another.
@@ -108,8 +112,9 @@ class _ToolCall:
                 for one in pause.args[0]
             ]
             pause.args = (tuple(raised),)
+            give_new_ids(self._door, pause)
             if self._answered and raised:
-                self._loop.put_writes(self.id, [(INTERRUPT, raised), (RESUME, self._own.resume)])
+                self._loop.put_writes(self.id, [(INTERRUPT, list(pause.args[0])), (RESUME, self._own.resume)])
             raise
 
     def kept(self) -> Any:
@@ -154,7 +159,7 @@ def configs_for_tool_calls(config: RunnableConfig, tool_calls: list[Any]) -> lis
         # A node may call a ToolNode many times, with a model that numbers its calls from 0 each time.
         name = json.dumps([one["id"], one["name"], one["args"]], skipkeys=True, default=lambda _: None)
         loop.tool_calls_seen[key := f"{node.id} {attempt} {name}"] += 1
-        group.append(_ToolCall(loop, node, f"{name} {loop.tool_calls_seen[key]}", group))
+        group.append(_ToolCall(door, loop, node, f"{name} {loop.tool_calls_seen[key]}", group))
     return [one.with_own_answers(config) for one, config in zip(group, configs, strict=True)]
 
 

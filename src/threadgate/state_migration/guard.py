@@ -1,6 +1,6 @@
 """Keeps a deploy from losing a thread's state in silence: the thread is migrated, or its run is refused."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from typing import Any, cast
 
 from langgraph.checkpoint.base import CheckpointTuple
@@ -22,14 +22,18 @@ from threadgate.project.manifest import Manifest
 from threadgate.project.policy import Policy
 from threadgate.state_migration.differences import changed_types, differences
 from threadgate.state_migration.field_types import FieldTypes, types_of
+from threadgate.state_migration.foreign_state import require_own_state
 from threadgate.state_migration.migrations import Migrations
 from threadgate.state_migration.stamps import stamps_of
 from threadgate.threads.state import config_at
 
 
 class DriftGuard:
-    def __init__(self, checkpoints: Checkpoints, graphs: Graphs, policy: Policy, manifest: Manifest) -> None:
-        self._checkpoints = checkpoints
+    def __init__(
+        self, checkpoints: Checkpoints, graphs: Graphs, policy: Policy, manifest: Manifest, reviewed: Collection[str]
+    ) -> None:
+        """`reviewed` names the graphs whose approvals other people decide."""
+        self._checkpoints, self._graphs, self._reviewed = checkpoints, graphs, reviewed
         self.migrations = {name: Migrations(name, policy.graph(name), manifest) for name in graphs.ids}
         self.versions = {name: migrations.version for name, migrations in self.migrations.items()}
         self.stamps = stamps_of(graphs, policy, manifest)
@@ -72,8 +76,12 @@ class DriftGuard:
         resuming: bool = False,
         writer: ThreadWriter | None = None,
     ) -> None:
-        """Raises SchemaDrift if the graph would lose state. With a `writer`, it stores what it migrates."""
+        """Raises SchemaDrift if the graph would lose state, and NotAllowed if it would take another graph's word.
+
+        With a `writer`, it stores what it migrates.
+        """
         reader = ThreadReader(self._checkpoints, thread_id)
+        reader.hides_adopted_config = False  # a migration stores the checkpoint again
         reader.serde = cast(SerializerProtocol, FaithfulLoader(self._checkpoints.serde))
         address = address or {}
         root_id = (
@@ -83,6 +91,8 @@ class DriftGuard:
         if stored is None:
             return
         if stored.metadata.get("graph_id", graph_id) != graph_id:
+            if graph_id in self._reviewed:
+                await require_own_state(self._checkpoints.db, self._graphs, graph_id, graph, stored)
             await self._migrate_anothers(stored, graph_id, writer)
             return
         migrations = self.migrations[graph_id]

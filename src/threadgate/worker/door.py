@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from threadgate.approvals.authority import Authority, combined, needed_at
@@ -12,16 +13,30 @@ from threadgate.db.pool import Database, until_available
 from threadgate.langgraph_adapter.door import Door, DoorClosed
 from threadgate.logs import current_ids
 from threadgate.observability.audit import last_erasure
+from threadgate.state_migration.foreign_state import written_by_another_graph
 from threadgate.worker.observer import report_node
 from threadgate.worker.spec import RunSpec
 from threadgate.worker.watchdog import Watchdog
 
 
+@dataclass(frozen=True, slots=True)
+class Review:
+    """What the door holds a graph to where other people decide its approvals."""
+
+    # As `Door.shown`.
+    shown: Mapping[str, str | None]
+    # The only keys that it may take from another graph. None if it may take any.
+    input_keys: set[str] | None
+
+
 class RunDoor(Door):
     """Answers LangGraph's questions from the run's plan, and keeps the run's authority as it changes."""
 
-    def __init__(self, spec: RunSpec, plan: Plan, saver: FencedSaver, watchdog: Watchdog, db: Database) -> None:
-        super().__init__(saver, steering=plan.steering, approved_retry=plan.approved_retry)
+    def __init__(
+        self, spec: RunSpec, plan: Plan, saver: FencedSaver, watchdog: Watchdog, db: Database, review: Review
+    ) -> None:
+        super().__init__(saver, steering=plan.steering, approved_retry=plan.approved_retry, shown=review.shown)
+        self._graph_id, self._input_keys = spec.graph_id, review.input_keys
         self._actor, self._db = spec.request.actor, db
         self.authority = plan.authority
         self.approved_by = plan.authority.approved_by if plan.authority else None
@@ -61,6 +76,13 @@ class RunDoor(Door):
 
     def may_go_on(self, metadata: Mapping[str, Any], writes: Sequence[Any], messages: Any, *, forking: bool) -> bool:
         return self.authority is not None or needed_at(metadata, writes, messages, forking=forking) is None
+
+    def distrusts(self, metadata: Mapping[str, Any]) -> bool:
+        return self._input_keys is not None and metadata.get("graph_id", self._graph_id) != self._graph_id
+
+    def require_input_keys(self, keys: set[str]) -> None:
+        if foreign := keys.difference(self._input_keys or ()):
+            raise written_by_another_graph(self._graph_id, foreign)
 
     def step_finished(self, messages: Any) -> None:
         if self.authority and self.authority.has_ended(messages):

@@ -14,10 +14,11 @@ from threadgate.checkpoints.saver import FencedSaver
 from threadgate.errors import NotAllowed, StepLimit
 from threadgate.graph.host import set_host
 from threadgate.langgraph_adapter.door import NotApproved, current_door
+from threadgate.logs import log
 from threadgate.project.graphs import Graph
 from threadgate.project.invocation import client_keys
 from threadgate.streams.feed import Feed
-from threadgate.worker.door import RunDoor
+from threadgate.worker.door import Review, RunDoor
 from threadgate.worker.handle import ChildWaits, RunHandle
 from threadgate.worker.observer import Observer
 from threadgate.worker.outcomes import HandedOver, Progress, WaitingForChildren
@@ -25,6 +26,11 @@ from threadgate.worker.publisher import Publisher, StreamEnd
 from threadgate.worker.services import RunServices
 from threadgate.worker.spec import RunSpec
 from threadgate.worker.watchdog import Watchdog
+
+_VALUE_CHANGED = (
+    "The node gave interrupt() another value than was shown, so it asks again."
+    " If it does so every time, compute the value in an earlier node or in a @task."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,9 +59,10 @@ class CallResult:
 class GraphCall:
     """Calls the graph once, and turns what its door has seen into a result."""
 
-    def __init__(self, services: RunServices, spec: RunSpec, plan: Plan, io: AttemptIO) -> None:
+    def __init__(self, services: RunServices, spec: RunSpec, plan: Plan, io: AttemptIO, review: Review) -> None:
         self._services, self._spec, self._io = services, spec, io
-        self._door, self._waits = RunDoor(spec, plan, io.saver, io.watchdog, services.checkpoints.db), ChildWaits()
+        self._door = RunDoor(spec, plan, io.saver, io.watchdog, services.checkpoints.db, review)
+        self._waits = ChildWaits()
         keeps_checkpoints = spec.kwargs.durability != "exit" or plan.authority is not None
         self._handle = RunHandle(spec, io.saver.writer, io.watchdog, self._door, keeps_checkpoints, plan.answers)
 
@@ -88,6 +95,8 @@ class GraphCall:
             return WaitingForChildren(children)  # the step's other interrupts are raised again when it goes on
         if door.drained:
             return HandedOver()  # LangGraph lets an interrupt hide that a subgraph beside it has stopped early
+        for interrupt_id in door.withheld.keys() & door.stops.keys():
+            log.warning("approval_value_changed", node=door.stops[interrupt_id].path[-1], advice=_VALUE_CHANGED)
         return CallResult(end, self._gates() if end.paused else (), door.rejected_nodes, door.authority is not None)
 
     def _gates(self) -> list[Gate]:

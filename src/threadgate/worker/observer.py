@@ -75,10 +75,13 @@ class Observer(BaseCallbackHandler):
 
     def on_llm_end(self, response: LLMResult, *, run_id: uuid.UUID, **_: Any) -> None:
         used = (0, 0)
-        if self._meters.pop(run_id, None) and not is_cache_hit(response):
+        if (meter := self._meters.pop(run_id, None)) and not is_cache_hit(response):
             used = reported_tokens(response)
-            if not any(used) and (call := self._calls.get(run_id)):
-                _warn_once_of_uncounted(str(call.name))
+            if not any(used):
+                meter.add_unstreamed(response)
+                used = meter.estimate()
+                if call := self._calls.get(run_id):
+                    _warn_once_of_uncounted(str(call.name))
             self._charge(used)
         self._end_call(run_id, None, tokens=used)
 
@@ -147,5 +150,5 @@ def _ended_step(
 
 @functools.lru_cache(maxsize=256)
 def _warn_once_of_uncounted(model: str) -> None:
-    advice = "/usage and token limits count its calls as 0. For ChatOpenAI with a base URL, set stream_usage=True."
+    advice = "/usage and token limits use an estimate for it. For ChatOpenAI with a base URL, set stream_usage=True."
     log.warning("model_reports_no_usage", model=model, advice=advice)

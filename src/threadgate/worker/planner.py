@@ -3,7 +3,7 @@
 import dataclasses
 
 from threadgate.approvals.position import Position, locate
-from threadgate.approvals.records import Approvals, Pause
+from threadgate.approvals.records import ApprovalRecord, Approvals, Pause
 from threadgate.approvals.rules import EarlyCheck, Intent, Plan, Standing, Starting, plan_run
 from threadgate.assistants.loans import Loans
 from threadgate.auth.blocks import BlockList
@@ -76,6 +76,7 @@ class Planner:
         if start is None:
             return Standing()
         records = await self._approvals.of_thread(spec.thread_id, start.checkpoint_id)
+        records = [await self._with_standing_approvers(one, spec) for one in records]
         pause = await self._approvals.pause_of(spec.thread_id)
         pause = pause if pause and pause.checkpoint_id == start.checkpoint_id else None
         barred = await self._requester_is_barred(access, spec)
@@ -102,6 +103,14 @@ class Planner:
             return Plan("leave", decided=plan.decided)  # the other branches cannot go on
         _check_request(graph, spec, thread.start)
         return plan
+
+    async def _with_standing_approvers(self, approval: ApprovalRecord, spec: RunSpec) -> ApprovalRecord:
+        """An earlier voter may have been blocked, or have lost the thread, while the run waited in the queue."""
+        if approval.run_id != spec.run_id or len(approval.approved_by) < 2:
+            return approval
+        needs_grant = not self._policy.graph(approval.graph_id).reviewers
+        names = await self._approvals.standing_approvers(approval, needs_grant=needs_grant)
+        return dataclasses.replace(approval, approved_by=names)
 
     async def _requester_is_barred(self, access: ThreadAccess, spec: RunSpec) -> bool:
         if (requester := spec.on_behalf_of) is None:

@@ -10,15 +10,19 @@ from threadgate.approvals.gates import Gate
 from threadgate.approvals.leaving import leave
 from threadgate.approvals.pausing import ask_retry, pause_again, pause_at
 from threadgate.approvals.position import Position, locate
+from threadgate.approvals.quorum import needs_other_people
 from threadgate.approvals.rules import Plan, Standing
 from threadgate.approvals.settling import Settlement, new_pause, pause_row
+from threadgate.approvals.shown import is_reviewed, values_shown
 from threadgate.db.changes import Begin
 from threadgate.db.pool import until_available
 from threadgate.encoding import dumps
 from threadgate.errors import AssistantWithdrawn, Blocked, ThreadNotFound
+from threadgate.langgraph_adapter.pending_work import input_keys
 from threadgate.observability import audit
 from threadgate.project.graphs import Graph
 from threadgate.threads.access import ThreadAccess
+from threadgate.worker.door import Review
 from threadgate.worker.graph_call import AttemptIO, CallResult, GraphCall
 from threadgate.worker.graph_input import command_for, input_after
 from threadgate.worker.outcomes import Outcome, Progress, Settled
@@ -184,7 +188,9 @@ class Runner:
         spec, saver = self._spec, self._saver
         if spec.request.lacks_loan:  # withdrawn between two attempts
             raise AssistantWithdrawn
-        call = self._call = GraphCall(self._services, spec, plan, self._io)
+        shown = await until_available(lambda: self._values_shown(start)) if start else {}
+        keys = input_keys(graph) if needs_other_people(self._services.policy.graph(spec.graph_id)) else None
+        call = self._call = GraphCall(self._services, spec, plan, self._io, Review(shown, keys))
         result = await call.run(graph, graph_input, address, repeats=repeats)
         if not isinstance(result, CallResult):
             return result
@@ -212,6 +218,12 @@ class Runner:
             in_child=bool(spec.parents),
         )
         return self._settled(settlement, end)
+
+    async def _values_shown(self, start: Position) -> dict[str, str | None]:
+        approvals, spec = self._services.approvals, self._spec
+        if not await is_reviewed(approvals, self._services.policy, spec.graph_id, spec.parents.get("parent_thread_id")):
+            return {}  # many graphs put a timestamp or a model's words in the value, and would ask for ever
+        return await values_shown(approvals, spec.thread_id, start.checkpoint_id)
 
     async def _answer_edit(
         self, access: ThreadAccess, plan: Plan, gates: Sequence[Gate], start: Position

@@ -31,6 +31,12 @@ class Meter:
             self.input_tokens += _count(usage.get("input_tokens"))
             self.output_tokens += _count(usage.get("output_tokens"))
 
+    def add_unstreamed(self, response: LLMResult) -> None:
+        """Count the reply of a call that sent no chunks."""
+        for generation in () if self.chunks else (one for many in response.generations for one in many):
+            calls = getattr(getattr(generation, "message", None), "tool_calls", ())
+            self.characters += len(generation.text) + sum(len(str(call.get("args"))) for call in calls)
+
     def estimate(self) -> tuple[int, int]:
         output_tokens = max(self.output_tokens, math.ceil(self.characters / _CHARACTERS_PER_TOKEN))
         try:

@@ -41,6 +41,7 @@ export function approvalCard(approval, onChange) {
     ),
     asked(approval),
     quorum(approval),
+    votes(approval),
     status === "pending" ? form(approval, onChange) : verdict(approval),
   );
 }
@@ -61,6 +62,13 @@ function quorum({ status, approvals_required, approved_by, decision_value }) {
     approved_by.length > 0 && ["Approved by", approved_by.map(revealed).join(", ")],
     edited && ["With the answer", valueView(decision_value)],
   ]);
+}
+
+function votes({ votes }) {
+  if (votes.length < 2 && !votes.some((vote) => vote.refused_calls.length)) return null;
+  const said = ({ decision, refused_calls }) =>
+    refused_calls.length ? `Refused call ${refused_calls.map((position) => position + 1).join(", ")}` : `Voted to ${decision}`;
+  return facts(votes.map((vote) => [said(vote), [revealed(vote.user_id), vote.comment && valueView(vote.comment)]]));
 }
 
 function form(approval, onChange) {

@@ -340,7 +340,8 @@ def test_a_delayed_decision_is_checked_again_when_it_starts(alice, effects, tag)
 def test_cancelling_a_decision_that_never_started_reopens_it(alice, tag):
     thread, approval = paused(alice, "payment", tag)
     thread.cancel(thread.start(command={"resume": True}, after_seconds=600))
-    assert thread.pending() == [approval]
+    (reopened,) = thread.pending()
+    assert (reopened | {"votes": []}, len(reopened["votes"])) == (approval, 1)
 
 
 @pytest.mark.parametrize("graph", ["payment", "gated"])

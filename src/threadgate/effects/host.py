@@ -77,7 +77,7 @@ class RunHost:
 
         async def require_same_input(was_decided: bool) -> None:
             if sent != given and await self._children.vouches_for_input(self._run, call, was_decided=was_decided):
-                raise ChildFailed(thread_id, "input_changed")
+                raise ChildFailed(str(thread_id), "input_changed")
 
         if approved and door.authority is None:
             raise NotApproved  # an earlier run has taken this approval on, and its work was rolled back

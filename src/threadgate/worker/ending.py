@@ -46,6 +46,7 @@ class Recorder:
             if self._writer.failure:
                 await self._writer.recover()
                 self._saver.forget_interrupts()
+                self._saver.content.forget()
             rolls_back = self._writer.cancel_action == "rollback"
             if rolls_back:
                 outcome = Halted("interrupted")
@@ -71,7 +72,6 @@ class Recorder:
             self._saver.forget_interrupts()
             writer.changes.roll_back = True
             await writer.commit()
-        await self._saver.settle_fork(taken_over=self._attempt.attempt > 1)
         if isinstance(outcome, Halted) and outcome.status != "error":
             await self._services.cancel_children(writer)
 
@@ -106,7 +106,7 @@ class Recorder:
     ) -> None:
         self._saver.write_interrupts()
         checkpoint_id = settlement.checkpoint_id if settlement else None
-        state = settlement.thread_state(self._services.policy) if settlement else None
+        state = settlement.thread_state(self._services.policy, self._saver.stored_json) if settlement else None
         self._writer.changes.finish = Finish(
             status=status,
             error=error,
@@ -116,6 +116,7 @@ class Recorder:
             state=state,
             marks_thread_failed=marks_thread_failed,
             delete=delete,
+            erased=self._saver.erased,
         )
         await self._writer.commit()
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import click
 
-from benchmarks import capacity, features, flood, large, latency, scale, storage, sweep, turns
+from benchmarks import capacity, compare, features, flood, large, latency, scale, storage, sweep, turns
 
-_BENCHMARKS = [turns, scale, large, storage, capacity, latency, flood, sweep, features]
+_BENCHMARKS = [compare, turns, scale, large, storage, capacity, latency, flood, sweep, features]
 
 
 @click.group(

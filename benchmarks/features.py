@@ -50,7 +50,7 @@ class Feature:
 async def run(rig: Rig, sizes: list[int], times: int) -> None:
     """Approvals, copies, the store, assistants, crons, export, deletion, erasure and the commands."""
     for size in sizes:
-        with rig.gateway(compaction_share=0, max_crons_per_user=10 * size + 2 * times) as gateway:
+        with rig.gateway(max_crons_per_user=10 * size + 2 * times) as gateway:
             async with users_of(gateway) as people, gateway.async_sdk() as sdk:
                 user = people.one()
                 thread_id, text = await user.converse(size), " ".join(words("value", 200 * size))[: 1000 * size]

@@ -1,15 +1,18 @@
 """Long threads, large states and wide graphs."""
 
+import functools
+from collections.abc import Awaitable
+
 import click
 import orjson
 
 from benchmarks.client import User, said, users_of
-from benchmarks.history import compact_and_compare
 from benchmarks.meter import Meter
 from benchmarks.project.graphs import words
-from benchmarks.rig import COUNT, Rig, benchmark, require
+from benchmarks.rig import COUNT, Rig, benchmark, require, sql
 
 SMALL = {"turns": 20, "kilobytes": 50, "width": 10, "times": 3}
+_EARLY_TURN = 10
 
 
 @benchmark("large")
@@ -19,7 +22,7 @@ SMALL = {"turns": 20, "kilobytes": 50, "width": 10, "times": 3}
 @click.option("--times", type=COUNT, default=20, help="Samples for each figure.")
 async def run(rig: Rig, turns: int, kilobytes: int, width: int, times: int) -> None:
     """A long thread and its deep history, a large state, and a wide fan-out."""
-    with rig.gateway(compaction_share=0) as gateway:
+    with rig.gateway() as gateway:
         async with users_of(gateway) as people:
             user, meter = people.one(), Meter(rig, gateway)
             await _fan_out(rig, meter, user, width, times)
@@ -57,16 +60,25 @@ async def _large_state(rig: Rig, meter: Meter, user: User, shape: str, document:
 
 
 async def _long_thread(rig: Rig, meter: Meter, user: User, url: str, turns: int, times: int) -> None:
-    thread_id = await user.converse(turns)
+    thread_id = await user.converse(_EARLY_TURN)
+
+    def streamed_turn() -> Awaitable[float]:
+        return user.stream(thread_id, "chat", said(), "values")
+
+    rig.report("short thread, turn with values", turns=_EARLY_TURN, **await meter.repeat([streamed_turn], times))
+    for _ in range(turns - _EARLY_TURN - times):
+        await user.run(thread_id, "chat", said())
     operations = {
         "turn": lambda: user.run(thread_id, "chat", said()),
+        "turn with values": streamed_turn,
         "turn of 40 streamed tokens": lambda: user.stream(thread_id, "tokens", said(), "messages-tuple"),
         "state": lambda: user.send("GET", f"/threads/{thread_id}/state"),
         "thread": lambda: user.send("GET", f"/threads/{thread_id}"),
     }
     for name, operation in operations.items():
         rig.report(f"long thread, {name}", turns=turns, **await meter.repeat([operation], times))
-    cpu_seconds, pages = await compact_and_compare(user, url, thread_id)
-    rig.report("long thread, compaction", turns=turns, cpu_seconds=cpu_seconds)
-    for depth, figures in pages.items():
-        rig.report(f"long thread, {depth} history page", turns=turns, **figures)
+    query = "SELECT checkpoint_id FROM checkpoints WHERE thread_id = %(id)s ORDER BY 1"
+    ids = [row[0] for row in sql(url, query, {"id": thread_id})]
+    for depth, before in {"newest": ids[-1], "oldest": ids[10]}.items():
+        page = functools.partial(user.send, "POST", f"/threads/{thread_id}/history", {"limit": 10, "before": before})
+        rig.report(f"long thread, {depth} history page", turns=turns, **await meter.repeat([page], times))

@@ -60,7 +60,7 @@ def benchmark(name: str) -> Callable[[Callable[..., Coroutine[Any, Any, None]]],
             allow_many_connections()
             with (
                 tempfile.TemporaryDirectory(prefix="threadgate-") as home,
-                LocalPostgres(Path(home), port=_free_port()) as postgres,
+                LocalPostgres(Path(home), port=free_port()) as postgres,
             ):
                 uvloop.run(measure(Rig(name, postgres, as_json), **options))
 
@@ -96,6 +96,11 @@ async def until(condition: Callable[[], object], seconds: float = 120) -> None:
             await asyncio.sleep(0.2)
 
 
-def _free_port() -> int:
+def is_listening(port: int) -> bool:
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])

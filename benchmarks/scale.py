@@ -43,7 +43,7 @@ async def run(rig: Rig, sizes: list[int], seconds: float) -> None:
     async with AsyncExitStack() as stack:
         meters, operations = {}, {}
         for size, url in zip(ladder, databases, strict=True):
-            gateway = stack.enter_context(rig.gateway(url, compaction_share=0))
+            gateway = stack.enter_context(rig.gateway(url))
             people = await stack.enter_async_context(users_of(gateway))
             conn = await stack.enter_async_context(await psycopg.AsyncConnection.connect(url, autocommit=True))
             meters[size], operations[size] = Meter(rig, gateway), _operations(people, conn)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import orjson
-from pydantic import BaseModel, ConfigDict
+from pydantic import ConfigDict
 
 from threadgate.approvals import answers
 from threadgate.approvals.quorum import Proposal, most_people_required, needs_other_people, people_required
@@ -15,7 +15,7 @@ from threadgate.approvals.records import ApprovalRecord
 from threadgate.auth.caller import Permission
 from threadgate.db.changes import AuditRow, VoteRow
 from threadgate.errors import ApprovalClosed, DecisionUnclear, Denied, NotAllowed, NothingToResume
-from threadgate.fields import Text
+from threadgate.fields import BoundedModel, Text
 from threadgate.observability import audit
 from threadgate.project.invocation import User
 from threadgate.project.policy import GraphPolicy, Policy
@@ -24,7 +24,7 @@ from threadgate.threads.access import ThreadAccess
 _INTERRUPT_ID = re.compile(r"[0-9a-f]{32}")
 
 
-class DecisionRequest(BaseModel):
+class DecisionRequest(BoundedModel):
     """Approves or rejects. `value` is the answer for the graph: if it is left out, a plain yes. Null is an answer."""
 
     # A misspelt `value` would approve the request as it stands.

@@ -77,7 +77,7 @@ class Runner:
         """Check blocks and token budgets again: either may have changed while the run waited in the queue."""
         blocks, caller = self._services.blocks, self._spec.caller
         if not self._attempt.begun:
-            await self._services.turnstile.enter(caller.tenant_id)
+            await self._services.turnstile.enter(caller.tenant_id, caller.user_id)
             await blocks.check(caller)
         elif await blocks.is_blocked(caller.tenant_id, self._spec.request.actor.identity, None):
             raise Blocked

@@ -12,11 +12,11 @@ from itertools import accumulate
 
 # The first chunk is short and has no digest. It holds a list's length, which changes whenever an item is added.
 _HEAD_BYTES = 32
-_MIN_BYTES, _MAX_BYTES, _WINDOW_BYTES, _LEAD_BYTES = 1024, 7168, 768, 16
+_MIN_BYTES, _MAX_BYTES, _WINDOW_BYTES, _LEAD_BYTES = 768, 6912, 512, 16
 # Multiplying by this mixes each byte with the eight before it: a rolling hash, at the speed of C.
 _MIXER = 0x9E3779B97F4A7C15
-# One place in 1,024 matches, so a chunk has 2 kB on average.
-_ANCHOR = re.compile(rb"\xa7[\x00-\x3f]")
+# One place in 683 matches, so a chunk has about 1.5 kB.
+_ANCHOR = re.compile(rb"\xa7[\x00-\x5f]")
 
 
 def digest_of(data: bytes | memoryview, parts: Sequence[str] = ()) -> str:

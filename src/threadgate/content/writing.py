@@ -10,7 +10,7 @@ from threadgate.content.chunking import Chunked, cut, digest_of
 from threadgate.db.changes import PieceRow
 
 # A smaller value costs less where it is than its pieces would.
-MIN_BYTES = 4096
+MIN_BYTES = 2048
 # In front of the `type` of a checkpoint's value whose `blob` is a reference.
 REFERENCE_TYPE = "ref:"
 _MOST_PARTS = 64

@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from threadgate.db.shares import current_borrower
 from threadgate.errors import Denied, GatewayError, InvalidRequest, MethodNotAllowed, NotFound
 from threadgate.fields import describe
+from threadgate.http.compression import accepts_gzip, compressing, is_large_json
 from threadgate.http.parts import SCOPE_KEY, Parts, part_of
 from threadgate.http.places import Place
 from threadgate.http.responses import BreakConnection, error_response, reply, send_unless_stalled
@@ -50,10 +51,12 @@ class RequestContext:
         outer = current_borrower.set(place := Place(self._places))
 
         async def send_with_id(message: Message) -> None:
-            nonlocal status
+            nonlocal status, send
             if message["type"] == "http.response.start":
                 status = message["status"]
                 message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id.encode())]
+                if is_large_json(message) and accepts_gzip(scope):
+                    send = compressing(send)
             await (send_unless_stalled(send, message) if place.is_held else send(message))
 
         try:

@@ -14,6 +14,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from threadgate.encoding import dumps
 from threadgate.errors import GatewayError
+from threadgate.http.compression import accepts_gzip, compressing
 from threadgate.http.places import current_place
 from threadgate.logs import current_ids
 
@@ -96,6 +97,8 @@ class LongResponse(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._keep_alive:  # it may wait for hours, and streams/budget.py limits what it holds
             current_place().leave()
+        elif accepts_gzip(scope):  # it comes in parts only because it is large
+            send = compressing(send)
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         try:
             async with asyncio.timeout(None) as connection, aclosing(self._chunks):

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from tests.approvals.support import Office
+from tests.auth.support import AUTH_PROJECT
 from tests.commands import ForkedGateway
 from tests.helpers import PROJECT, Effects, User, unique
 from threadgate.cli.serving import allow_many_connections
@@ -32,6 +33,14 @@ def threadgate_environment(effects):
 def replica(gateway, threadgate_environment):
     """A second process on the database of `gateway`."""
     with GatewayProcess(gateway.config, gateway.database_url, threadgate_environment) as process:
+        yield process
+
+
+@pytest.fixture(scope="session")
+def guarded(new_database, threadgate_environment):
+    """A gateway whose project has `auth`."""
+    variables = threadgate_environment | {"THREADGATE_AUTH_RECHECK_SECONDS": "0.2"}
+    with ForkedGateway(AUTH_PROJECT / "langgraph.json", new_database(), variables) as process:
         yield process
 
 

@@ -22,6 +22,7 @@ from threadgate.db.pool import Database
 from threadgate.db.writer import Committer
 from threadgate.effects.host import RunHost
 from threadgate.errors import StartupError
+from threadgate.http.headers import ConfigurableHeaders
 from threadgate.http.limits import RequestLimits
 from threadgate.loading import LoadedProject, migrate_all
 from threadgate.observability.audit import Audit, trim_denials_once
@@ -29,6 +30,7 @@ from threadgate.observability.metrics import Metrics
 from threadgate.observability.tracing import open_tracing
 from threadgate.privacy.erasure import Eraser
 from threadgate.privacy.export import Exporter
+from threadgate.project.auth import load_auth
 from threadgate.project.manifest import load_manifest
 from threadgate.project.policy import load_policy
 from threadgate.retention.archive import Archive
@@ -65,8 +67,11 @@ class Gateway:
         self.db = db = Database(settings)
         self.manifest = manifest = load_manifest(config)
         self.policy = policy = load_policy(manifest.folder, manifest.graphs)
-        self.authenticator = Authenticator(settings, policy.permissions_of)
+        self.authenticator = Authenticator(settings, policy.permissions_of, replaced=bool(manifest.auth.path))
         self.project = project = LoadedProject(db, manifest, policy)
+        auth, headers = load_auth(manifest, settings, policy), manifest.http.configurable_headers
+        self.project_authenticator, self.handlers = auth.authenticator, auth.handlers
+        self.headers = ConfigurableHeaders(headers.includes, headers.excludes) if headers.includes else None
         self.memory, self.checkpoints, self.drift = project.memory, project.checkpoints, project.drift
         self.graphs = graphs = project.graphs
         self.limits = RequestLimits.of(settings)
@@ -101,14 +106,24 @@ class Gateway:
         checker = RunChecker(settings, policy, graphs, self.states, self.approvals, planner, self.drift, allowlist)
         admitter = RunAdmitter(db, self.worker)
         self.submitter = RunSubmitter(
-            db, graphs, self.access, self.assistants, self.approvals, services.turnstile, checker, admitter
+            db,
+            graphs,
+            self.access,
+            self.assistants,
+            self.approvals,
+            services.turnstile,
+            checker,
+            admitter,
+            auth.handlers,
         )
         self.crons = Crons(db, self.submitter, settings)
         self.scheduler = Scheduler(db, graphs, self.blocks, self.submitter)
         self.runs = Runs(db)
         self.follower = Follower(self.worker, self.event_log, self.runs, self.states)
         self.timeline = Timeline(db, self.worker, self.follower)
-        self.watcher = AccessWatcher(self.access, self.blocks, self.audit, settings.jwt_leeway_seconds)
+        self.watcher = AccessWatcher(
+            self.access, self.blocks, self.audit, settings.jwt_leeway_seconds, settings.auth_recheck_seconds
+        )
         self.responder = RunResponder(self.follower, self.watcher, self.runs, self.threads, self.worker)
         self.children: Children = Children(
             db, self.access, policy, self.submitter, self.follower, self.states, settings.max_child_depth

@@ -71,6 +71,7 @@ class IssuerSettings(BaseModel):
     claim_scope: CommaSeparated = ["scope"]
     trust_client_scopes: bool = False
     claim_roles: CommaSeparated = ["roles"]
+    user_claims: CommaSeparated = []
     fixed_tenant: str | None = None
     allowed_tenants: Annotated[list[str], NoDecode, BeforeValidator(_some_tenants)] = []
 
@@ -81,6 +82,7 @@ class Settings(BaseSettings, IssuerSettings):
     )
 
     extra_issuers: list[IssuerSettings] = []
+    auth_recheck_seconds: Seconds = 60
 
     database_url: SecretStr | None = None
     database_schema: Annotated[str, Field(pattern=r"^[a-z_][a-z0-9_]{0,62}$")] | None = None

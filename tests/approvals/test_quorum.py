@@ -20,7 +20,7 @@ REQUESTER = User("alice", "acme", [], [], "alice")
 # The keys of GraphPolicy that say neither who decides an approval nor how many do.
 OTHER_KEYS = {
     *("retention", "questions", "roles", "tenants", "approval_expiry_seconds", "approval_webhook"),
-    *("repeat_approved_work", "state_version", "migrations"),
+    *("repeat_approved_work", "state_version", "migrations", "credentials"),
 }
 
 

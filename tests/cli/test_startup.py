@@ -104,7 +104,7 @@ def test_a_wrong_setting(settings, cause, serve):
         ("langgraph.json", '{"graphs": {"a": "./agent.py:graph", "a": "b:c"}}', "'a' appears twice"),
         ("langgraph.json", "[]", "must hold a JSON object"),
         ("langgraph.json", '{"graphs": {}}', "langgraph.json: graphs"),
-        ("langgraph.json", manifest(auth={"path": "./auth.py:auth"}), "sets `auth`"),
+        ("langgraph.json", manifest(auth={"file": "./auth.py:auth"}), "but no path"),
         ("langgraph.json", manifest(encryption={"path": "./keys.py:keys"}), "sets `encryption`"),
         ("langgraph.json", manifest(store={"index": {"dims": 3}}), "store.index .* `embed`"),
         ("langgraph.json", manifest("./agent.py"), 'Graph agent: write .* "./file.py:name"'),

@@ -174,6 +174,24 @@ test("threads.stream: goes on with a new token when the first expires", async (t
   assert.deepEqual(await Promise.all((await collect(messages)).map((message) => message.text)), [SPOKEN]);
 });
 
+test("runs.stream: goes on with a new token when the first expires", async () => {
+  const { tag, release } = hold();
+  let requests = 0;
+  const renewing = new Client({
+    apiUrl: API_URL,
+    apiKey: null,
+    onRequest(url, init) {
+      const headers = new Headers(init.headers);
+      headers.set("Authorization", `Bearer ${tokenFor(requests ? 60 : 1)}`);
+      if (requests++) release();
+      return { ...init, headers };
+    },
+  });
+  const options = { input: { tag }, streamMode: "updates" };
+  const parts = await collect(renewing.runs.stream(await newThread(), "steps", options));
+  assert.deepEqual(parts.slice(1).map((part) => Object.keys(part.data)), [["first"], ["second"], ["third"]]);
+});
+
 test("supersteps and copies", async () => {
   const supersteps = [{ updates: [{ values: said("imported"), asNode: "reply" }] }];
   const id = await newThread({ graphId: "chat", supersteps });

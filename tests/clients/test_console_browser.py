@@ -9,6 +9,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.auth.support import Member
 from tests.clients.browsing import browser, go, page, press, say, sees, visit  # noqa: F401
 from tests.helpers import ADMIN, APPROVE, CLERK, READ, User, eventually, ok, said, sql, unique
 
@@ -348,3 +349,16 @@ def test_the_usage_chart_counts_every_page(page, gateway):
     heights = page.locator(".chart li span").evaluate_all("bars => bars.map(bar => bar.style.height)")
     assert [height for height in heights if height != "0%"] == ["100%", "50%"]
     assert len(exported(page)) == 1200
+
+
+def test_a_user_of_a_projects_own_auth_starts_a_thread(page, guarded):
+    ann = Member(guarded)
+    page.goto(f"{guarded.url}/console")
+    page.get_by_label("Access token").fill(ann.http.headers["Authorization"])
+    press(page, "Use this token")
+    press(page, "New thread", "link")
+    page.get_by_label("Name of a graph").fill("use")
+    press(page, "Start")
+    page.get_by_role("tab", name="Runs", exact=True).wait_for()
+    (thread,) = ok(ann.post("/threads/search"))
+    assert thread["metadata"] == {"graph_id": "use", "assistant_id": "use", "owner": ann.name}

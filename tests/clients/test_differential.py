@@ -1,11 +1,14 @@
 """Plays the same scripts against `langgraph dev` and against Threadgate. Every difference has to be a chosen one."""
 
+import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from tests.auth.support import AUTH_PROJECT
+from tests.clients import auth_scripts
 from tests.clients.comparison import differences
 from tests.clients.player import Player
 from tests.clients.reference import langgraph_dev
@@ -94,6 +97,24 @@ def test_every_difference_is_deliberate(project, launch, effects, tmp_path):
     assert not unexplained, "\n".join(unexplained)
     outdated = [pattern for pattern in PATTERNS if not any(re.search(pattern, line) for line in found)]
     assert not outdated
+
+
+@pytest.mark.timeout(400)
+def test_a_projects_auth_works_as_on_the_reference(guarded, tmp_path):
+    manifest = json.loads((AUTH_PROJECT / "langgraph.json").read_text())
+    del manifest["http"]["app"]  # it imports Threadgate
+    (tmp_path / "langgraph.json").write_text(
+        json.dumps(manifest | {"dependencies": ["."], "graphs": {"use": manifest["graphs"]["use"]}})
+    )
+    for name in ("security.py", "callers.py"):
+        (tmp_path / name).write_text((AUTH_PROJECT / name).read_text())
+    with langgraph_dev(tmp_path / "langgraph.json", EFFECTS=str(tmp_path)) as reference:
+        theirs = auth_scripts.play(reference)
+    found = list(differences(theirs, auth_scripts.play(guarded.client()), ""))
+    patterns = [pattern for patterns in auth_scripts.DELIBERATE.values() for pattern in patterns]
+    unexplained = [line for line in found if not any(re.search(pattern, line) for pattern in patterns)]
+    assert not unexplained, "\n".join(unexplained)
+    assert not [pattern for pattern in patterns if not any(re.search(pattern, line) for line in found)]
 
 
 def test_the_docs_list_the_same_differences():

@@ -1,8 +1,8 @@
 import itertools
 import random
-import time
 
 import pytest
+from langgraph_sdk.client import SyncLangGraphClient
 
 from tests.helpers import User, eventually, refused, said, texts
 
@@ -139,10 +139,24 @@ def test_expired_events_are_a_gap(launch):
     assert texts(thread.join(run_id)) == ["hi", "hi"]
 
 
-def test_a_stream_ends_with_its_token(alice, effects, tag):
-    thread = alice.thread("steps")
+@pytest.mark.filterwarnings("ignore:Request failed")
+@pytest.mark.parametrize("how", ["stream", "wait"])
+def test_the_sdk_rejoins_with_a_new_token_when_the_first_expires(gateway, alice, effects, tag, how):
+    thread, client, requests = alice.thread("steps"), gateway.client(), []
+
+    def sign(request):
+        request.headers.update(gateway.headers(alice.name, lifetime=3600 if requests else 2))
+        if requests:
+            effects.release(tag)
+        requests.append(request.method)
+        return request
+
+    client.auth = sign
+    runs, options = SyncLangGraphClient(client).runs, {"input": {"tag": tag}, "on_disconnect": "cancel"}
     with effects.holding(tag):
-        events = thread.by(alice.but(lifetime=2)).stream({"tag": tag}, on_disconnect="cancel")
-        assert (events[-1].name, events[-1].data["code"]) == ("error", "invalid_token")
-        time.sleep(0.3)
-    assert thread.join(events[0].data["run_id"])["log"][-1] == f"third:{tag}"
+        if how == "stream":
+            parts = list(runs.stream(thread.id, "steps", stream_mode="updates", **options))
+            assert [list(part.data) for part in parts[1:]] == [["first"], ["second"], ["third"]]
+        else:
+            assert runs.wait(thread.id, "steps", **options)["log"][-1] == f"third:{tag}"
+    assert requests[:2] == ["POST", "GET"]

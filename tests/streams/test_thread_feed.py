@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import ExitStack
 
+import httpx
 import pytest
 from langgraph_sdk import get_client
 
@@ -120,8 +121,10 @@ def test_a_feed_ends_with_the_right_to_read(gateway, alice, bob):
         ok(User(gateway, permissions=[ADMIN]).put(f"/admin/blocks/users/{carol.name}"), 204)
         # The id is free again, and what its next owner does with it is not for these listeners.
         bob.thread(thread_id=deleted.id).stream(said("private"))
-        endings = [[(event.name, event.data["code"]) for event in listener] for listener in listeners]
-    assert endings == [[("error", code)] for code in ("thread_not_found",) * 2 + ("blocked", "invalid_token")]
+        endings = [[(event.name, event.data["code"]) for event in listener] for listener in listeners[:3]]
+        with pytest.raises(httpx.RemoteProtocolError):  # an expired token only breaks it, so that the client rejoins
+            next(listeners[3])
+    assert endings == [[("error", code)] for code in ("thread_not_found", "thread_not_found", "blocked")]
 
 
 def test_open_feeds_hold_no_connections(alice):

@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 from threadgate.approvals.records import IN_TENANT, STATUS, Kind, Status
 from threadgate.auth.caller import Caller, Permission
+from threadgate.auth.filters import THREAD_METADATA, condition
 from threadgate.db.pool import Database, Row, until_available
 from threadgate.encoding import raw
 from threadgate.fields import Limit, Name, Offset, StrictRequest
@@ -51,7 +52,7 @@ class Inbox:
 
     async def show(self, caller: Caller, approval_id: str) -> Row | None:
         row = await self._db.fetch_one(
-            f"SELECT {_SHOWN} FROM approvals WHERE approval_id = %(approval_id)s AND {_VISIBLE}",
+            f"SELECT {_SHOWN} FROM approvals WHERE approval_id = %(approval_id)s AND {_VISIBLE} AND {_passing(caller)}",
             self._viewer(caller) | {"approval_id": approval_id},
         )
         return row and _shown(row)
@@ -65,7 +66,7 @@ class Inbox:
     async def search(self, caller: Caller, wanted: InboxFilter) -> list[Row]:
         """One more than `limit`, if there are more."""
         exact = wanted.model_dump(exclude_none=True, include={"kind", "graph_id", "requested_by"})
-        filters = ["NOT inherited", *(f"{column} = %({column})s" for column in exact)]
+        filters = ["NOT inherited", _passing(caller), *(f"{column} = %({column})s" for column in exact)]
         if wanted.status:
             filters.append(f"{STATUS} = %(status)s")
         # With a constant, the planner would rewrite the comparison, which then no longer matches the indexes.
@@ -87,7 +88,15 @@ class Inbox:
 
     def _viewer(self, caller: Caller) -> dict[str, Any]:
         reviewed = self._policy.reviewed_by(caller) if Permission.APPROVE in caller.permissions else []
-        return caller.key() | {"reviewed": reviewed}
+        return caller.key() | {"reviewed": reviewed} | condition(caller, "threads")[1]
+
+
+def _passing(caller: Caller) -> str:
+    """An approval shows a part of its thread, so a handler that hides the thread hides it too."""
+    if not caller.filters:
+        return "true"
+    allowed, _ = condition(caller, "threads", THREAD_METADATA)
+    return f"EXISTS (SELECT FROM threads WHERE threads.thread_id = approvals.thread_id AND {allowed})"
 
 
 def _shown(row: Row) -> Row:

@@ -14,6 +14,7 @@ from threadgate.assistants.models import (
     VersionSearch,
 )
 from threadgate.auth.caller import Caller, Permission
+from threadgate.auth.filters import condition, passes
 from threadgate.db.idempotency import IdempotencyKey, key_parameter
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
@@ -76,6 +77,8 @@ class Assistants:
 
     async def get(self, caller: Caller, name: str) -> Row:
         row = await self._find(caller, name)
+        if row["user_id"] is None and not await passes(self._db, caller, "assistants", row["metadata"]):
+            raise AssistantNotFound  # a default one, which can still be run and described
         self._policy.require_use(caller, row["graph_id"])
         return row
 
@@ -100,7 +103,7 @@ class Assistants:
         if not created and wanted.if_exists == "raise":
             raise AssistantExists
         try:
-            return await self.get(caller, assistant_id)
+            return await self.get(caller.unfiltered() if created else caller, assistant_id)
         except AssistantNotFound:
             raise AssistantExists from None
 
@@ -125,7 +128,7 @@ class Assistants:
             """,
             {"assistant_id": assistant_id, "patch": dumps(patch.model_dump(exclude_none=True)).decode()},
         )
-        return await self.get(caller, assistant_id)
+        return await self.get(caller.unfiltered(), assistant_id)
 
     async def choose_version(self, caller: Caller, name: str, version: int) -> Row:
         params = {"assistant_id": (await self._own(caller, name))["assistant_id"], "version": version}
@@ -140,7 +143,7 @@ class Assistants:
             "UPDATE assistants SET version = %(version)s, updated_at = now() WHERE assistant_id = %(assistant_id)s",
             params,
         )
-        return await self.get(caller, name)
+        return await self.get(caller.unfiltered(), name)
 
     async def versions(self, caller: Caller, name: str, search: VersionSearch) -> list[Row]:
         current = await self.get(caller, name)
@@ -204,6 +207,7 @@ class Assistants:
         self, caller: Caller, wanted: AssistantFilter, columns: str, tail: str, params: dict[str, Any]
     ) -> list[Row]:
         usable = [graph_id for graph_id in self._graphs.ids if self._policy.may_use(caller, graph_id)]
+        allowed, operands = condition(caller, "assistants")
         return await self._db.fetch(
             f"""
             SELECT {columns} FROM (
@@ -215,9 +219,10 @@ class Assistants:
                 )
             ) AS visible
             WHERE graph_id = ANY (%(graphs)s) AND strpos(lower(name), lower(%(name)s)) > 0
-              AND metadata @> %(metadata)s::jsonb {tail}
+              AND metadata @> %(metadata)s::jsonb AND {allowed} {tail}
             """,
             params
+            | operands
             | caller.key()
             | {
                 "defaults": dumps([self._default(graph_id) for graph_id in usable]).decode(),
@@ -236,9 +241,10 @@ class Assistants:
             raise InvalidRequest(f"assistant_id must be a UUID, or one of the graphs: {', '.join(usable)}.")
         if assistant_id in self._defaults:
             return self._default(self._defaults[assistant_id])
+        allowed, operands = condition(caller, "assistants")
         row = await self._db.fetch_one(
-            f"SELECT {_COLUMNS} FROM {_CURRENT} WHERE assistant_id = %(assistant_id)s AND {_VISIBLE}",
-            caller.key() | {"assistant_id": assistant_id},
+            f"SELECT {_COLUMNS} FROM {_CURRENT} WHERE assistant_id = %(assistant_id)s AND {_VISIBLE} AND {allowed}",
+            caller.key() | operands | {"assistant_id": assistant_id},
         )
         if row is None:
             raise AssistantNotFound

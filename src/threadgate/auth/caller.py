@@ -1,6 +1,7 @@
 """Who is asking, as a verified token says."""
 
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Self
 
@@ -17,6 +18,21 @@ class Permission(StrEnum):
 
 
 THREAD_PERMISSIONS = frozenset(Permission) - {Permission.ADMIN}
+_STORED = ("tenant_id", "user_id", "session_id", "permissions", "roles", "expires_at")
+
+
+@dataclass(frozen=True, slots=True)
+class SignIn:
+    """How a project's `authenticate` function has let a request in."""
+
+    # What it returned, if that is an object of the project's own class.
+    user: Any
+    # Asks it again about the same request.
+    repeat: Callable[[], Awaitable["Caller"]]
+
+
+def _private() -> Any:
+    return field(default_factory=dict, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +44,14 @@ class Caller:
     permissions: frozenset[str]
     roles: frozenset[str]
     expires_at: float
+    # For this user's graphs alone: the chosen claims or the fields of an `auth` user, and the chosen headers.
+    fields: Mapping[str, Any] = _private()
+    headers: Mapping[str, str] = _private()
+    # The rest hold for one request. These two are from `@auth.on` handlers: filters by resource, which auth/filters.py
+    # applies, and metadata for a thread that a request with no body creates.
+    filters: Mapping[str, tuple[dict[str, Any], ...]] = _private()
+    labels: Mapping[str, Any] = _private()
+    sign_in: SignIn | None = field(default=None, repr=False, compare=False)
 
     def require(self, *any_of: Permission) -> None:
         if self.permissions.isdisjoint(any_of):
@@ -36,6 +60,20 @@ class Caller:
     def key(self) -> dict[str, Any]:
         """The pair that is an identity, as statement parameters."""
         return {"tenant_id": self.tenant_id, "user_id": self.user_id}
+
+    def unfiltered(self) -> Self:
+        return replace(self, filters={}) if self.filters else self
+
+    def to_json(self, *, with_private: bool = False) -> dict[str, Any]:
+        """What is stored of a caller. Empty parts are left out, so that release 0.1 can read it."""
+        stored = {name: getattr(self, name) for name in _STORED}
+        if with_private:
+            stored |= {name: part for name in ("fields", "headers") if (part := getattr(self, name))}
+        return stored
+
+    def bare(self) -> Self:
+        """The caller as a run's row holds them: with no credential, and no filter."""
+        return self.from_json(self.to_json()) if self.fields or self.headers or self.filters else self
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:

@@ -1,4 +1,4 @@
-"""Turns a bearer token into a Caller, or refuses it. There is no other way to become one."""
+"""Turns a bearer token into a Caller, or refuses it. A project with `auth` has project_auth.py instead."""
 
 import hashlib
 import re
@@ -18,6 +18,7 @@ from threadgate.errors import InvalidToken, StartupError
 from threadgate.settings import PREFIX, IssuerSettings, Settings
 
 Words = frozenset[str]
+DEV_ISSUER = "threadgate-dev"
 _REMEMBERED_TOKENS = 10_000
 _TENANT_PLACEHOLDER = "{tenantid}"  # Microsoft Entra ID has an issuer per tenant, and writes it so
 _SESSION_LABEL = re.compile(r"[\w.:@|+=/-]{1,128}", re.ASCII)
@@ -28,6 +29,11 @@ _REASONS: dict[type[Exception], str] = {
     jwt.InvalidAlgorithmError: "The token is signed with an algorithm that is not allowed.",
     jwt.InvalidSignatureError: "The token's signature is wrong.",
 }
+
+
+def session_label(header: str | None) -> str | None:
+    """The X-Session-Id header, if it is fit for a log line."""
+    return header if header and _SESSION_LABEL.fullmatch(header) else None
 
 
 class Issuer:
@@ -82,13 +88,16 @@ class Issuer:
 
 
 class Authenticator:
-    def __init__(self, settings: Settings, permissions_of: Callable[[Words, Words, Words], Words]) -> None:
+    def __init__(
+        self, settings: Settings, permissions_of: Callable[[Words, Words, Words], Words], *, replaced: bool = False
+    ) -> None:
+        """If it is `replaced` by a project's `auth`, it trusts only the tokens of `threadgate dev`, under `dev`."""
         self._permissions_of = permissions_of
         self._verified: OrderedDict[bytes, tuple[Caller, KeySet | None, float | None]] = OrderedDict()
-        self._issuers = [Issuer(settings)]
+        self._issuers = [] if replaced and settings.jwt_issuer != [DEV_ISSUER] else [Issuer(settings)]
         # A tenant belongs to one issuer, so that (tenant, user) stays one person.
-        self._owners = dict.fromkeys(self._issuers[0].tenants, self._issuers[0])
-        for extra in settings.extra_issuers:
+        self._owners = {tenant: issuer for issuer in self._issuers for tenant in issuer.tenants}
+        for extra in () if replaced else settings.extra_issuers:
             self._add(Issuer(extra, lambda name: f"{name} in {PREFIX}EXTRA_ISSUERS"))
 
     def _add(self, issuer: Issuer) -> None:
@@ -108,8 +117,18 @@ class Authenticator:
                 await issuer.keys.load()
 
     async def ready(self) -> bool:
-        keys = self._issuers[0].keys
+        keys = self._issuers[0].keys if self._issuers else None
         return keys is None or await keys.usable()
+
+    def is_issuer_of(self, token: str) -> bool:
+        """Whether the token claims to be from a trusted issuer. Nothing is verified."""
+        if not self._issuers:
+            return False
+        try:
+            named = jwt.decode(token, options={"verify_signature": False}).get("iss")
+        except (jwt.PyJWTError, ValueError):
+            return False
+        return any(issuer.is_named(named) for issuer in self._issuers)
 
     async def authenticate(self, token: str, session_header: str | None) -> Caller:
         """A token is verified once, and again when its issuer's keys have been fetched anew or it is past `exp`."""
@@ -140,13 +159,15 @@ class Authenticator:
         settings = issuer.settings
         session = read.find_claim(claims, settings.claim_session)
         if not read.is_identifier(session):
-            labelled = session_header and _SESSION_LABEL.fullmatch(session_header)
             # The signature is left out: it has several spellings, which would each be a new session.
-            session = session_header if labelled else hashlib.sha256(token.rpartition(".")[0].encode()).hexdigest()[:24]
+            session = (
+                session_label(session_header) or hashlib.sha256(token.rpartition(".")[0].encode()).hexdigest()[:24]
+            )
         roles = read.words(claims, settings.claim_roles)
         permissions = self._permissions_of(*read_scopes(claims, settings), roles)
         user = read.identifier(claims, settings.claim_user)
-        return Caller(tenant, user, session, permissions, roles, expires_at), issuer.keys
+        chosen = {name: value for name in settings.user_claims if (value := read.find_claim(claims, name)) is not None}
+        return Caller(tenant, user, session, permissions, roles, expires_at, chosen), issuer.keys
 
     def _issuer_of(self, token: str) -> Issuer:
         if len(self._issuers) == 1:

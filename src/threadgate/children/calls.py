@@ -158,17 +158,8 @@ class Children:
 
 def _caller(parent: RunHandle) -> Caller:
     """Whom the parent works for. It may start and retry its children, and can decide nothing for them."""
-    actor = parent.spec.request.actor
-    permissions = {*actor.permissions, Permission.RUN, Permission.RESUME} - {
-        Permission.APPROVE,
-        Permission.ADMIN,
-    }
-    return dataclasses.replace(
-        parent.spec.caller,
-        user_id=actor.identity,
-        roles=frozenset(actor.roles),
-        permissions=frozenset(permissions),
-    )
+    caller = parent.spec.acting_caller()
+    return dataclasses.replace(caller, permissions=caller.permissions | {Permission.RUN, Permission.RESUME})
 
 
 def _park(waits: ChildWaits, thread_id: str) -> NoReturn:

@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import SecretStr
 
+from threadgate.auth.tokens import DEV_ISSUER
 from threadgate.cli.options import DEFAULT_CONFIG
 from threadgate.errors import StartupError
 from threadgate.project.manifest import load_manifest
@@ -37,7 +38,7 @@ def claim_folder() -> None:
 
 def dev_issuer() -> IssuerSettings:
     return IssuerSettings(
-        jwt_issuer=["threadgate-dev"], jwt_audience=["threadgate"], jwt_secret=SecretStr(_SECRET.read_text())
+        jwt_issuer=[DEV_ISSUER], jwt_audience=["threadgate"], jwt_secret=SecretStr(_SECRET.read_text())
     )
 
 

@@ -38,6 +38,8 @@ def run_dev(config: Path | None, port: int) -> None:
         if not manifest.http.disable_ui:
             link = demo_link(url, issuer, load_policy(manifest.folder, manifest.graphs))
             click.echo(f"The console, signed in as five demo users:\n\n  {link}\n")
+        if manifest.auth.path:
+            click.echo(f"Any other credential goes to {manifest.auth.path}, whose handlers apply to these users too.\n")
         if configured.jwt_secret:
             click.echo("THREADGATE_JWT_SECRET is set. `dev` ignores it, so unset it for `threadgate token`.\n")
         sys.exit(reloading.serve_reloading(listener, settings, config, manifest.source_folders()))

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, suppress
 from pathlib import Path
 
 import click
@@ -18,6 +18,8 @@ from threadgate.db.migrate import pending_migrations
 from threadgate.db.pool import Database
 from threadgate.errors import GatewayError, StartupError
 from threadgate.loading import LoadedProject
+from threadgate.project.auth import load_auth
+from threadgate.project.manifest import load_manifest
 from threadgate.project.policy import Policy
 from threadgate.retention.archive import Archive, explain
 from threadgate.retention.snapshot import UnreadableSnapshot
@@ -50,7 +52,7 @@ class Doctor:
         project = db = None
         migrated = False
         with self._checking("keys", "Tokens can be verified."):
-            await _check_keys(settings)
+            await _check_keys(settings, self._config)
         with self._checking("graphs", "They load, and the policy fits them."):
             unopened = _database_or_placeholder(settings)
             project = LoadedProject.from_config(unopened, self._config)
@@ -150,7 +152,14 @@ class Doctor:
         click.echo(f"{click.style(f'{verdict:8}', fg=_COLOURS[verdict])}{self._topic:11}{text}")
 
 
-async def _check_keys(settings: Settings) -> None:
+async def _check_keys(settings: Settings, config: Path) -> None:
+    manifest = None
+    with suppress(StartupError):  # the check of the graphs reports a file that cannot be read
+        manifest = load_manifest(config)
+    if manifest and manifest.auth.path:
+        manifest.prepare_process()
+        load_auth(manifest, settings, Policy())
+        return
     authenticator = Authenticator(settings, Policy().permissions_of)
     await authenticator.load_keys()
     if not await authenticator.ready():

@@ -10,6 +10,7 @@ import orjson
 from pydantic import ValidationError
 
 from threadgate.auth.caller import Caller, Permission
+from threadgate.auth.filters import condition
 from threadgate.crons.models import CronFilter, CronPatch, CronRequest, CronSearch, Timing
 from threadgate.db.idempotency import IdempotencyKey, key_parameter
 from threadgate.db.pool import Database, Row
@@ -70,13 +71,13 @@ class Crons:
         return row
 
     async def get(self, caller: Caller, cron_id: str) -> Row:
-        return await self._one(f"SELECT {COLUMNS} FROM crons", caller.key() | {"cron_id": cron_id})
+        return await self._one(caller, f"SELECT {COLUMNS} FROM crons", caller.key() | {"cron_id": cron_id})
 
     async def update(self, caller: Caller, cron_id: str, patch: CronPatch) -> Row:
         row, changes = await self.get(caller, cron_id), patch.model_dump(exclude_unset=True)
         if changes == {"enabled": False}:  # always possible, even if its runs no longer are
             change = "UPDATE crons SET enabled = false, updated_at = now()"
-            return await self._one(change, caller.key() | {"cron_id": cron_id}, f"RETURNING {COLUMNS}")
+            return await self._one(caller, change, caller.key() | {"cron_id": cron_id}, f"RETURNING {COLUMNS}")
         try:
             merged = {"metadata": row["metadata"] | (patch.metadata or {})}
             wanted = CronRequest.model_validate(request_fields(row) | changes | merged)
@@ -84,22 +85,23 @@ class Crons:
             raise InvalidRequest(f"{describe(error.errors())}.") from None
         change = f"UPDATE crons SET ({', '.join(_SAVED)}, updated_at) = ({_VALUES}, now())"
         return await self._one(
-            change, await self._checked(caller, cron_id, row["thread_id"], wanted), f"RETURNING {COLUMNS}"
+            caller, change, await self._checked(caller, cron_id, row["thread_id"], wanted), f"RETURNING {COLUMNS}"
         )
 
     async def delete(self, caller: Caller, cron_id: str) -> None:
-        await self._one("DELETE FROM crons", caller.key() | {"cron_id": cron_id}, "RETURNING 1")
+        await self._one(caller, "DELETE FROM crons", caller.key() | {"cron_id": cron_id}, "RETURNING 1")
 
     async def search(self, caller: Caller, search: CronSearch) -> list[Row]:
         """One more than `limit`, if there are more."""
         order = f"ORDER BY {search.sort_by} {search.sort_order}, cron_id"
         return await self._db.fetch(
-            f"SELECT {COLUMNS} FROM {_MATCHING} {order} LIMIT %(limit)s::integer + 1 OFFSET %(offset)s",
+            f"SELECT {COLUMNS} FROM {_matching(caller)} {order} LIMIT %(limit)s::integer + 1 OFFSET %(offset)s",
             _filter(caller, search),
         )
 
     async def count(self, caller: Caller, wanted: CronFilter) -> int:
-        return int((await self._db.fetch(f"SELECT count(*) FROM {_MATCHING}", _filter(caller, wanted)))[0]["count"])
+        (row,) = await self._db.fetch(f"SELECT count(*) FROM {_matching(caller)}", _filter(caller, wanted))
+        return int(row["count"])
 
     async def _checked(
         self, caller: Caller, cron_id: str, thread_id: str | None, wanted: CronRequest
@@ -122,18 +124,30 @@ class Crons:
                 "graph_id": spec.graph_id,
                 "metadata": dumps(wanted.metadata).decode(),
                 "payload": dumps(wanted.payload()),
-                "caller": dumps(caller).decode(),
+                "caller": dumps(caller.to_json(with_private=True)).decode(),
                 "next_run_date": wanted.first_after(datetime.now(UTC)),
             }
         )
 
-    async def _one(self, statement: str, params: dict[str, Any], tail: str = "") -> Row:
-        row = await self._db.fetch_one(f"{statement} WHERE cron_id = %(cron_id)s AND {_OWN} {tail}", params)
+    async def _one(self, caller: Caller, statement: str, params: dict[str, Any], tail: str = "") -> Row:
+        allowed, operands = condition(caller, "crons")
+        query = f"{statement} WHERE cron_id = %(cron_id)s AND {_OWN} AND {allowed} {tail}"
+        row = await self._db.fetch_one(query, params | operands)
         if row is None:
             raise CronNotFound
         return row
 
 
+def _matching(caller: Caller) -> str:
+    return f"{_MATCHING} AND {condition(caller, 'crons')[0]}"
+
+
 def _filter(caller: Caller, wanted: CronFilter) -> dict[str, Any]:
     ids = {name: canonical_uuid(one) or one for name in ("assistant_id", "thread_id") if (one := getattr(wanted, name))}
-    return wanted.model_dump() | ids | caller.key() | {"metadata": dumps(wanted.metadata).decode()}
+    return (
+        wanted.model_dump()
+        | ids
+        | condition(caller, "crons")[1]
+        | caller.key()
+        | {"metadata": dumps(wanted.metadata).decode()}
+    )

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from threadgate.auth.blocks import BlockList
 from threadgate.auth.caller import Caller
+from threadgate.auth.user import private_fields
 from threadgate.crons.models import CronRequest, Timing
 from threadgate.crons.records import COLUMNS, request_fields
 from threadgate.db.pool import Database, Row
@@ -49,6 +50,7 @@ class Scheduler:
             firing = dataclasses.replace(firing, following=timing.first_after(cron["now"]))
             caller, wanted = Caller.from_json(cron["caller"]), CronRequest.model_validate(request_fields(cron))
             ids.session_id = caller.session_id
+            ids.keep_private({"fields": private_fields(caller.fields), "headers": caller.headers})
             await self._blocks.check(caller)
             await self._submitter.start_for(firing, caller, cron["thread_id"], wanted.run_request(cron["cron_id"]))
             log.info("cron_fired", cron_id=cron["cron_id"])

@@ -1,15 +1,20 @@
 """The dependencies that verify a request's token and its permissions."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
+from starlette.datastructures import Headers
 
 from threadgate.auth.blocks import BlockList
 from threadgate.auth.caller import Caller, Permission
+from threadgate.auth.project_auth import ProjectAuthenticator
 from threadgate.auth.tokens import Authenticator
+from threadgate.auth.user import private_fields, user_of
 from threadgate.errors import InvalidToken
-from threadgate.http.parts import RequestDependency, part_of
+from threadgate.http.headers import ConfigurableHeaders
+from threadgate.http.parts import RequestDependency, optional_part_of, part_of
 from threadgate.logs import current_ids
 
 
@@ -21,11 +26,20 @@ async def authenticate(request: Request) -> Caller:
     headers = request.headers
     # The Python SDK fills X-Api-Key from LangSmith's variables unasked, so Authorization has to win.
     scheme, _, token = (headers.get("authorization") or f"bearer {headers.get('x-api-key', '')}").partition(" ")
-    if scheme.lower() != "bearer" or not token.strip():
+    token, tokens = token.strip() if scheme.lower() == "bearer" else "", part_of(request, Authenticator)
+    if (project := optional_part_of(request, ProjectAuthenticator)) and not tokens.is_issuer_of(token):
+        caller = await project.authenticate(request.scope)
+        request.scope["user"] = (caller.sign_in and caller.sign_in.user) or user_of(caller)  # for its own routes
+    elif token:
+        caller = await tokens.authenticate(token, headers.get("x-session-id"))
+    else:
         raise InvalidToken
-    caller = await part_of(request, Authenticator).authenticate(token.strip(), headers.get("x-session-id"))
+    if configurable := optional_part_of(request, ConfigurableHeaders):
+        caller = replace(caller, headers=configurable.chosen(Headers(scope=request.scope)))
     ids = current_ids()
     ids.tenant_id, ids.user_id, ids.session_id = caller.tenant_id, caller.user_id, caller.session_id
+    if caller.fields or caller.headers:
+        ids.keep_private({"fields": private_fields(caller.fields), "headers": caller.headers})
     await part_of(request, BlockList).check(caller)
     request.scope["threadgate.caller"] = caller
     return caller

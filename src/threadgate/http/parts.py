@@ -25,6 +25,11 @@ def part_of(request: Request, kind: type[T]) -> T:
     return part
 
 
+def optional_part_of(request: Request, kind: type[T]) -> T | None:
+    part: T | None = request.scope[SCOPE_KEY].get(kind)
+    return part
+
+
 class RequestDependency:
     """Marks a FastAPI dependency that shortcut.py may await with only the request and the path's raw parameters."""
 

@@ -20,6 +20,8 @@ from threadgate.http.limits import RequestLimits
 from threadgate.http.parts import RequestDependency, part_of
 
 _NO_QUERY = QueryParams()
+# The scope's key for the body as it was before a project's auth handler changed it.
+SENT_BODY = "threadgate.sent_body"
 
 
 class JsonRequest(Request):
@@ -69,7 +71,10 @@ class _IdempotencyKeyReader(RequestDependency):
             return None
         if not is_identifier(key):
             raise InvalidRequest("Idempotency-Key must be printable text of at most 256 characters.")
-        caller, sent = await authenticate(request), [request.scope["path"], await request.json()]
+        caller, sent = (
+            await authenticate(request),
+            [request.scope["path"], request.scope.get(SENT_BODY, await request.json())],
+        )
         digest = hashlib.sha256(orjson.dumps(sent, option=orjson.OPT_SORT_KEYS))
         return IdempotencyKey(caller.tenant_id, caller.user_id, key, digest.hexdigest())
 

@@ -11,10 +11,14 @@ from starlette._utils import get_route_path
 from starlette.routing import BaseRoute, Match, NoMatchFound
 from starlette.types import Receive, Scope, Send
 
+from threadgate.auth.caller import Permission
 from threadgate.auth.claims import is_identifier
+from threadgate.auth.handlers import Handlers
 from threadgate.errors import InvalidRequest
 from threadgate.fields import canonical_uuid
 from threadgate.http.guards import Guard, authenticate, public
+from threadgate.http.operations import authorize
+from threadgate.http.parts import part_of
 from threadgate.http.requests import JsonRequest, invalid_request
 from threadgate.http.responses import Error
 from threadgate.logs import current_ids
@@ -32,6 +36,8 @@ class GuardedRoute(APIRoute):
         if not any(guard.any_of for guard in self._guards) and public not in calls:
             raise TypeError(f"The route {self.path} declares no permission.")
         self._strict = self._is_strict()
+        # `@auth.on` has no resource for what only administrators do.
+        self.asks_handlers = any(set(guard.any_of) != {Permission.ADMIN} for guard in self._guards)
         fastapi_handler = super().get_route_handler()
 
         async def handler(request: Request) -> Response:
@@ -55,7 +61,19 @@ class GuardedRoute(APIRoute):
             await request.load_body()
         if self._strict:
             await self._refuse_unread_parts(request)
+        handlers = part_of(request, Handlers)
+        if handlers.active and self.asks_handlers:
+            await authorize(handlers, self.name, request, self._valid_body(request))
         return request
+
+    def _valid_body(self, request: JsonRequest) -> Any:
+        """A handler may count on a body's shape. The route validates it again, with the handler's changes."""
+        if not self.body_field:
+            return None
+        body, errors = self.body_field.validate(request.parsed_body, loc=("body",))
+        if errors:
+            raise invalid_request(errors)
+        return body
 
     def _is_strict(self) -> bool:
         """Whether the route filters, destroys or administers, so that no part of a request may be passed over."""

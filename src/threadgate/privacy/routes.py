@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import Query, Response
 
 from threadgate.auth.caller import Caller, Permission
+from threadgate.auth.handlers import Handlers
 from threadgate.db.pool import Database
 from threadgate.encoding import dumps
 from threadgate.errors import Denied, NotAllowed
@@ -16,6 +17,7 @@ from threadgate.http.responses import LongResponse, reply
 from threadgate.http.routing import guarded_router
 from threadgate.privacy.erasure import Eraser
 from threadgate.privacy.export import Exporter, Line, as_json_lines
+from threadgate.privacy.export_filter import readable_lines
 from threadgate.privacy.models import Deleted, ExportFilter, Pruned
 from threadgate.threads.guards import AccessWatcher, CallerWatch, ReadAccess
 from threadgate.threads.models import ThreadDeletion, ThreadPrune
@@ -63,9 +65,11 @@ async def export_user(
     query: Annotated[ExportFilter, Query()],
     exporter: Provided[Exporter],
     watcher: Provided[AccessWatcher],
+    db: Provided[Database],
+    handlers: Provided[Handlers],
 ) -> Response:
     """The caller's threads, archived ones too, with their memory, assistants and crons."""
-    return _download(exporter.user(caller), watcher.watch_caller(caller))
+    return _download(readable_lines(db, handlers, caller, exporter.user(caller)), watcher.watch_caller(caller))
 
 
 @admin_router.delete("/admin/users/{user_id:path}", response_model=Deleted)

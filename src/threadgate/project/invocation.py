@@ -2,13 +2,15 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
 from threadgate.auth.caller import Caller
+from threadgate.auth.user import User as User
+from threadgate.auth.user import user_of as user_of
 from threadgate.encoding import dumps
 from threadgate.errors import InvalidRequest, NotAllowed
 from threadgate.fields import Limit, Name, RequestModel, describe
@@ -52,36 +54,6 @@ def checkpoint_labels(metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @dataclass(frozen=True, slots=True)
-class User:
-    """`runtime.server_info.user`, in the shape of the SDK's BaseUser. It never holds the token."""
-
-    identity: str
-    tenant_id: str
-    permissions: list[str]
-    roles: list[str]
-    display_name: str
-    is_authenticated: bool = True
-
-    def __getitem__(self, key: str) -> Any:
-        if key not in self:
-            raise KeyError(key)
-        return getattr(self, key)
-
-    def __contains__(self, key: str) -> bool:
-        return key in self.__slots__
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.__slots__)
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return getattr(self, key) if key in self else default
-
-
-def user_of(caller: Caller) -> User:
-    return User(caller.user_id, caller.tenant_id, sorted(caller.permissions), sorted(caller.roles), caller.user_id)
-
-
-@dataclass(frozen=True, slots=True)
 class GraphRequest:
     """Whom a graph works for, and with which config. A pause keeps this, so that its work goes on as it was asked."""
 
@@ -107,7 +79,8 @@ class GraphRequest:
     def from_json(cls, stored: Mapping[str, Any], graph_id: str, assistant_id: str) -> Self:
         """Keys that another release adds are passed over."""
         known: dict[str, Any] = {name: stored[name] for name in cls.__slots__ if name in stored}
-        known.update(graph_id=graph_id, assistant_id=assistant_id, actor=User(**stored["actor"]))
+        actor = User(**stored["actor"] | {"_fields": stored.get("actor_fields", {})})
+        known.update(graph_id=graph_id, assistant_id=assistant_id, actor=actor)
         return cls(**known)
 
     def values_with(self, own: Mapping[str, Any]) -> dict[str, Any]:
@@ -118,10 +91,16 @@ class GraphRequest:
         return {**self.values, **own}
 
     def private_values(self) -> PrivateValues | None:
-        return PrivateValues(self.values, self.config) if self.values or self.config else None
+        fields = self.actor.private_fields()
+        return PrivateValues(self.values, self.config, fields) if self.values or self.config or fields else None
+
+    def to_json(self) -> Any:
+        if fields := self.actor.own_fields():
+            return {name: getattr(self, name) for name in self.__slots__} | {"actor_fields": fields}
+        return self
 
     def encoded(self) -> bytes:
-        return dumps(self)
+        return dumps(self.to_json())
 
 
 @dataclass(slots=True)

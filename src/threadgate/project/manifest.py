@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from threadgate.env_file import PREFIX, read_env_file
 from threadgate.errors import StartupError
@@ -16,8 +16,6 @@ from threadgate.logs import log
 
 # Skipping one of these would drop a protection that the project counts on.
 _REFUSED = {
-    "auth": "Threadgate verifies JWTs and checks ownership itself, and would not run these handlers. Move their rules"
-    " to THREADGATE_* settings and threadgate.toml, then remove the key",
     "encryption": "Threadgate would store this data unencrypted. Encrypt the database's storage, then remove the key",
     "checkpointer.path": "Threadgate stores checkpoints with its own fenced saver. Remove the key",
     "checkpointer.serde.pickle_fallback": "loading a pickle can run any code. Remove the key",
@@ -73,8 +71,30 @@ class WebhookSection(_Section):
     env_prefix: str = "LG_WEBHOOK_"
 
 
+class HeaderPatterns(BaseModel):
+    # A misspelt `excludes` would pass headers on.
+    model_config = ConfigDict(extra="forbid")
+
+    includes: list[str] = Field(default=[], validation_alias=AliasChoices("includes", "include"))
+    excludes: list[str] = Field(default=[], validation_alias=AliasChoices("excludes", "exclude"))
+
+
+class AuthSection(_Section):
+    path: str | None = None
+    # Studio's users are never let in, and the API reference always asks for a bearer token.
+    disable_studio_auth: bool = True
+    openapi: Any = None
+
+    @model_validator(mode="after")
+    def _names_its_file(self) -> "AuthSection":
+        if self.path is None and self.model_extra:
+            raise ValueError(f"has {min(self.model_extra)} but no path")
+        return self
+
+
 class HttpSection(_Section):
     app: str | None = None
+    configurable_headers: HeaderPatterns = HeaderPatterns()
     cors: CorsSection = CorsSection()
     mount_prefix: str = ""
     # A project's own routes always need a token, so this changes nothing.
@@ -93,6 +113,7 @@ class Manifest(_Section):
     graphs: dict[Name, GraphEntry] = Field(min_length=1)
     dependencies: list[str] = []
     env: str | dict[str, str] = {}
+    auth: AuthSection = AuthSection()
     store: StoreSection = StoreSection()
     checkpointer: CheckpointerSection = CheckpointerSection()
     http: HttpSection = HttpSection()
@@ -155,7 +176,7 @@ def load_manifest(file: Path) -> Manifest:
         raise StartupError(f"{file} cannot be read as JSON: {error}") from None
     sections = {"": manifest, "http.": manifest.http, "store.": manifest.store, "checkpointer.": manifest.checkpointer}
     sections["checkpointer.ttl."] = manifest.checkpointer.ttl
-    for prefix, section in (sections | {"webhooks.": manifest.webhooks}).items():
+    for prefix, section in (sections | {"webhooks.": manifest.webhooks, "auth.": manifest.auth}).items():
         for key in (section.model_extra or {}).keys() - _BUILD_KEYS:
             log.warning("manifest_key_ignored", key=prefix + key, file=str(file))
     return manifest

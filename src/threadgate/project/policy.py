@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from threadgate.auth.caller import Caller, Permission
+from threadgate.auth.caller import THREAD_PERMISSIONS, Caller, Permission
 from threadgate.errors import GraphNotAllowed, StartupError
 from threadgate.fields import describe
 
@@ -62,6 +62,8 @@ class GraphPolicy(_Section):
     approvals_required: People = 1
     approval_rules: tuple[ApprovalRule, ...] = ()
     questions: frozenset[str] = frozenset()
+    # Keys of config or context, headers and user fields that a requester may renew inside approved work.
+    credentials: frozenset[str] = frozenset()
     roles: frozenset[str] | None = None
     tenants: frozenset[str] | None = None
     approval_expiry_seconds: Annotated[float, Field(gt=0, le=10**9)] | None = None
@@ -126,6 +128,12 @@ class Policy(_Section):
         if scopes.isdisjoint(_OURS):
             granted |= self.default_permissions
         return granted if client_scopes.isdisjoint(_OURS) else granted - (_OURS - client_scopes)
+
+    def permissions_of_project_user(self, scopes: frozenset[str], roles: frozenset[str]) -> frozenset[str]:
+        """For a user from `auth`. A project that says nothing of our permissions leaves all limits to its handlers."""
+        granted = self.permissions_of(scopes, frozenset(), roles)
+        unmentioned = granted.isdisjoint(_OURS) and roles.isdisjoint(self.roles)
+        return granted | THREAD_PERMISSIONS if unmentioned else granted
 
     def may_use(self, caller: Caller, graph_id: str) -> bool:
         rules = self.graph(graph_id)

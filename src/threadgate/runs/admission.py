@@ -77,6 +77,8 @@ class Admission:
     may_exist: bool
     # The worker that has room to start it at once.
     worker_id: str | None = None
+    # For the thread, if the run creates it.
+    thread_metadata: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -152,8 +152,10 @@ BEGIN
     END IF;
 
     IF NOT found_thread THEN
-        INSERT INTO threads (thread_id, tenant_id, user_id, temporary)
-        VALUES (thread_key, tenant, person, item ->> 'create' = 'temporary') ON CONFLICT DO NOTHING;
+        INSERT INTO threads (thread_id, tenant_id, user_id, temporary, metadata)
+        VALUES (thread_key, tenant, person, item ->> 'create' = 'temporary',
+            coalesce(nullif(item -> 'thread_metadata', 'null'), '{}'))
+        ON CONFLICT DO NOTHING;
         IF NOT FOUND THEN
             RETURN admit_run(item - 'create', payload);  -- another request has just made it
         END IF;

@@ -21,6 +21,7 @@ from threadgate.project.invocation import GraphRequest, client_keys, user_of
 from threadgate.project.policy import Policy
 from threadgate.runs.admission import Admission, CheckedRun, CronFiring
 from threadgate.runs.models import RunRequest
+from threadgate.runs.pinned_config import noting_unused
 from threadgate.runs.resuming import DirectDecision, resume_pause
 from threadgate.settings import Settings
 from threadgate.state_migration.guard import DriftGuard
@@ -69,6 +70,7 @@ class RunChecker:
         request: RunRequest,
         key: IdempotencyKey | None,
         cause: Cause,
+        run_id: str | None = None,
     ) -> CheckedRun:
         """Raises unless the caller may start this run.
 
@@ -82,16 +84,21 @@ class RunChecker:
             raise ThreadBusy("This thread belongs to a stateless run.")
         linger = self._settings.idempotency_retention_seconds if key else _LINGER_SECONDS
         spec = _spec(access, assistant, request, linger, cause if isinstance(cause, ChildRun) else None)
+        if run_id:
+            spec = dataclasses.replace(spec, run_id=run_id)
         if spec.kwargs.input is not None:
             access.require(Permission.RUN)  # enforces: a plain message's only check of this on the thread
         else:
             direct = cause if isinstance(cause, DirectDecision) else None
-            spec = await resume_pause(self._approvals, self._policy, access, spec, *_own_config(request), direct)
+            own = _own_config(access, request)
+            spec = noting_unused(await resume_pause(self._approvals, self._policy, access, spec, *own, direct), *own)
         # Enforces: a plain message's only check of the graph's `roles` and `tenants`, unless it has to queue.
         self._planner.require_graph_use(access, spec)
         await self._validate_and_ask_rules(access, spec)
         if not isinstance(cause, ChildRun) and (spec.update or spec.goto or not spec.decisions):
             access.require_independence()
+        if (bare := spec.caller.bare()) is not spec.caller:  # a reviewer's credentials must not go along
+            spec = dataclasses.replace(spec, caller=bare)
         return CheckedRun(access, spec, self._admission(access, spec, request, key, cause))
 
     async def _validate_and_ask_rules(self, access: ThreadAccess, spec: RunSpec) -> None:
@@ -161,12 +168,13 @@ class RunChecker:
         )
 
 
-def _own_config(request: RunRequest) -> tuple[dict[str, Any], dict[str, Any]]:
+def _own_config(access: ThreadAccess, request: RunRequest) -> tuple[dict[str, Any], dict[str, Any]]:
     """The values and the rest of the config that the client itself has sent."""
+    values = {**(request.context or {}), **access.caller.headers}
     if request.config is None:
-        return request.context or {}, {}
+        return values, {}
     config = request.config.model_dump(exclude_none=True, exclude={"configurable"})
-    return request.config.configurable | (request.context or {}), config
+    return request.config.configurable | values, config
 
 
 def _spec(
@@ -174,7 +182,7 @@ def _spec(
 ) -> RunSpec:
     """The run as its sender's own work."""
     caller, ids, command = access.caller, current_ids(), _command(request)
-    values, config = _own_config(request)
+    values, config = _own_config(access, request)
     kwargs = RunArguments(
         input=None if command else request.input,
         command=command,

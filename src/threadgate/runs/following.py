@@ -22,8 +22,6 @@ from threadgate.worker.worker import Worker
 
 NO_EVENTS = 2**62
 _TICK_SECONDS = 1
-# A plain /wait cannot always reconnect, so at shutdown it gets a moment to see its run finish elsewhere.
-_LAST_WAIT_SECONDS = 5
 
 
 class ShuttingDown(Exception):
@@ -108,7 +106,7 @@ class Follower:
         return result_body(values, interrupts if run["status"] == "success" else {})
 
     def _must_leave(self, after_id: int) -> bool:
-        drained_at = self._worker.drained_at
+        waits_end_at = self._worker.waits_end_at
         if after_id < NO_EVENTS:
             return self._worker.draining
-        return drained_at is not None and time.monotonic() > drained_at + _LAST_WAIT_SECONDS
+        return waits_end_at is not None and time.monotonic() > waits_end_at

@@ -9,7 +9,7 @@ from fastapi import Response
 
 from threadgate.auth.caller import Permission
 from threadgate.encoding import dumps
-from threadgate.errors import Denied, Unavailable
+from threadgate.errors import Denied, InvalidToken, Unavailable
 from threadgate.http.responses import BreakConnection, LongResponse
 from threadgate.logs import current_ids
 from threadgate.runs.admission import Accepted
@@ -35,13 +35,13 @@ def locations(access: ThreadAccess, run_id: str, rejoin: str | None = None) -> d
 async def follow_thread(
     timeline: Timeline, watch: AccessWatch, cursor: Cursor, state_updated_us: int
 ) -> AsyncGenerator[ThreadEvent]:
-    """Yields a thread's events until the watch raises Denied. At shutdown it makes the client reconnect."""
+    """Yields a thread's events until access is denied. A shutdown or an expired token makes the client reconnect."""
     try:
         async with aclosing(timeline.follow(watch.access, cursor, state_updated_us)) as events:
             async for event in events:
                 await watch.check()
                 yield event
-    except ShuttingDown:
+    except (ShuttingDown, InvalidToken):
         raise BreakConnection from None
 
 
@@ -117,6 +117,8 @@ class FollowedRun:
             async with aclosing(self.frames(after_id)) as events:
                 async for frames in events:
                     yield only_modes(frames, modes) if modes else frames
+        except InvalidToken:
+            raise BreakConnection from None  # an `error` event would be taken for the run's, and nobody would rejoin
         except Denied as denial:
             yield frame("error", error_json(denial, current_ids().request_id))
         except ShuttingDown:
@@ -131,10 +133,10 @@ class FollowedRun:
             result = await follower.result(self._watch.access, self._run_id, self._feed) if with_result else b"{}"
             await self._watch.check()
             yield result
+        except (ShuttingDown, InvalidToken):
+            raise BreakConnection from None
         except Denied as denial:
             yield dumps({"__error__": error_json(denial, current_ids().request_id)})
-        except ShuttingDown:
-            raise BreakConnection from None
 
     async def _cancel(self) -> None:
         if not self._responder.worker.draining:  # then it is a proxy that has let go of this replica

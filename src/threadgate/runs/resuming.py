@@ -20,6 +20,7 @@ from threadgate.assistants.defaults import default_assistant_id
 from threadgate.errors import ApprovalClosed, DecisionUnclear, NothingToResume
 from threadgate.project.invocation import GraphRequest
 from threadgate.project.policy import Policy
+from threadgate.runs.pinned_config import with_new_credentials
 from threadgate.threads.access import ThreadAccess
 from threadgate.worker.spec import RunSpec
 
@@ -47,6 +48,11 @@ async def resume_pause(
     sender, steers = spec.request, bool(spec.update or spec.goto)
 
     def as_pinned(pinned: GraphRequest) -> GraphRequest:
+        if pinned.actor.identity == access.caller.user_id:
+            pinned = with_new_credentials(pinned, spec, own_values, policy.graph(spec.graph_id).credentials)
+        return with_breakpoints(pinned)
+
+    def with_breakpoints(pinned: GraphRequest) -> GraphRequest:
         if direct:  # /decision has no breakpoints of its own to send
             return pinned
         return dataclasses.replace(
@@ -56,7 +62,7 @@ async def resume_pause(
     def with_own_config(pinned: GraphRequest) -> GraphRequest:
         values, config = pinned.values_with(own_values), pinned.config | own_config
         return dataclasses.replace(
-            as_pinned(pinned),
+            with_breakpoints(pinned),
             actor=sender.actor,
             session_id=sender.session_id,
             values=values,
@@ -71,7 +77,7 @@ async def resume_pause(
             request = with_own_config(pause.request) if is_own else sender
         else:  # the editor has not seen any other config
             blank = GraphRequest.blank(access.caller, spec.graph_id, default_assistant_id(spec.graph_id))
-            request = as_pinned(pause.request if is_own else blank)
+            request = as_pinned(pause.request) if is_own else with_breakpoints(blank)
         answers = {} if spec.resume is None else answers_for(pause.edit, spec.resume)
         kwargs = dataclasses.replace(spec.kwargs, checkpoint=None)
         return dataclasses.replace(

@@ -8,6 +8,7 @@ from pydantic import Field
 from threadgate.approvals.decisions import named_interrupts
 from threadgate.approvals.records import Approvals
 from threadgate.auth.caller import Caller, Permission
+from threadgate.auth.handlers import Handlers, as_id
 from threadgate.db.idempotency import IdempotencyKey
 from threadgate.errors import InvalidRequest, RunNotFound
 from threadgate.fields import require_uuid
@@ -186,8 +187,10 @@ async def join_stateless_run_stream(
     runs: Provided[Runs],
     control: Provided[AccessControl],
     responder: Provided[RunResponder],
+    handlers: Provided[Handlers],
 ) -> Response:
     thread_id = await runs.thread_of(caller, run_id) or run_id  # no thread has a run's id
+    caller = await handlers.ask(caller, "threads", "read", {"thread_id": as_id(thread_id), "run_id": as_id(run_id)})
     access = await control.open(caller, thread_id, Permission.READ, run_id=run_id)
     return await join_run_stream(access, run_id, query, request, responder)
 

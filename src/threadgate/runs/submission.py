@@ -4,15 +4,18 @@ import dataclasses
 
 from threadgate.approvals.decisions import DecisionRequest, named_interrupts
 from threadgate.approvals.records import ApprovalRecord, Approvals
+from threadgate.assistants.defaults import default_assistant_id
 from threadgate.assistants.records import Assistants, ResolvedAssistant
 from threadgate.auth.caller import Caller, Permission
+from threadgate.auth.handlers import Handlers, as_id
 from threadgate.db.idempotency import IdempotencyKey, at_most_once, find_earlier
 from threadgate.db.pool import Database, Row
 from threadgate.errors import ApprovalNotFound, AssistantNotFound, GraphUnavailable, ThreadNotFound
 from threadgate.logs import current_ids
 from threadgate.project.graphs import Graphs
 from threadgate.runs.admission import Accepted, CheckedRun, RunAdmitter
-from threadgate.runs.checking import Cause, RunChecker
+from threadgate.runs.authorizing import authorize_run
+from threadgate.runs.checking import Cause, ChildRun, RunChecker
 from threadgate.runs.models import BatchedRun, RunRequest
 from threadgate.runs.resuming import DirectDecision
 from threadgate.threads.access import AccessControl, ThreadAccess
@@ -31,6 +34,7 @@ class RunSubmitter:
     _turnstile: Turnstile
     _checker: RunChecker
     _admitter: RunAdmitter
+    _handlers: Handlers
 
     async def start(
         self, caller: Caller, thread_id: str | None, request: RunRequest, key: IdempotencyKey | None = None
@@ -56,7 +60,7 @@ class RunSubmitter:
     ) -> CheckedRun:
         """Find the thread and the assistant, and check the run. Nothing is stored."""
         access = await self._open(caller, thread_id, request)
-        return await self._checker.check(access, await self._assistant(access, request), request, key, cause)
+        return await self._checked(access, await self._assistant(access, request), request, key, cause)
 
     async def start_for(self, cause: Cause, caller: Caller, thread_id: str | None, request: RunRequest) -> None:
         """Start a run that a cron or a parent thread asks for."""
@@ -91,7 +95,7 @@ class RunSubmitter:
             request = RunRequest(assistant_id=approval.graph_id, stream_mode=["values"])
             assistant = ResolvedAssistant(approval.assistant_id, approval.graph_id)
             return await self._admitter.admit(
-                await self._checker.check(access, assistant, request, key, DirectDecision(approval, decision))
+                await self._checked(access, assistant, request, key, DirectDecision(approval, decision))
             )
 
         return await at_most_once(self._db, key, accept, lambda earlier: self._recall(caller, earlier))
@@ -103,6 +107,23 @@ class RunSubmitter:
             raise ApprovalNotFound
         current_ids().thread_id = access.thread_id
         return approval, access
+
+    async def _checked(
+        self,
+        access: ThreadAccess,
+        assistant: ResolvedAssistant,
+        request: RunRequest,
+        key: IdempotencyKey | None,
+        cause: Cause,
+    ) -> CheckedRun:
+        """Asks the project's handlers, then makes our own checks. A child is a part of a run that has passed them."""
+        if not self._handlers.active or isinstance(cause, ChildRun):
+            return await self._checker.check(access, assistant, request, key, cause)
+        run = await authorize_run(self._handlers, self._access, access, assistant, request)
+        checked = await self._checker.check(run.access, assistant, run.request, key, cause, run.run_id)
+        if not access.exists:  # without the handler's labels, its filter would hide the thread from its owner
+            checked.admission.thread_metadata = run.request.metadata
+        return checked
 
     async def _open(self, caller: Caller, thread_id: str | None, request: RunRequest) -> ThreadAccess:
         control, resume = self._access, request.command and request.command.resume
@@ -121,7 +142,12 @@ class RunSubmitter:
 
     async def _assistant(self, access: ThreadAccess, request: RunRequest) -> ResolvedAssistant:
         try:
-            return await self._assistants.resolve(access.caller, request.assistant_id)
+            found = await self._assistants.resolve(access.caller, request.assistant_id)
+            if self._handlers.active and found.assistant_id != default_assistant_id(found.graph_id):
+                value = {"assistant_id": as_id(found.assistant_id)}
+                reader = await self._handlers.ask(access.caller, "assistants", "read", value)
+                return await self._assistants.resolve(reader, found.assistant_id)
+            return found
         except AssistantNotFound:
             # An approval keeps what it needs, so it can be decided by someone who cannot see its assistant.
             if request.command and request.command.resume is not None:
@@ -133,6 +159,7 @@ class RunSubmitter:
     async def _recall(self, caller: Caller, earlier: Row) -> Accepted:
         ids = current_ids()
         ids.thread_id, ids.run_id = earlier["thread_id"], earlier["created_id"]
+        caller = await self._handlers.ask(caller, "threads", "read", {"thread_id": as_id(earlier["thread_id"])})
         access = await self._access.find(caller, earlier["thread_id"], run_id=earlier["created_id"])
         if access is None:
             raise ThreadNotFound

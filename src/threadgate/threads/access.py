@@ -9,6 +9,7 @@ import orjson
 
 from threadgate.auth.caller import THREAD_PERMISSIONS, Caller, Permission
 from threadgate.auth.claims import is_identifier
+from threadgate.auth.filters import thread_passes
 from threadgate.db.batch import Batcher, in_order
 from threadgate.db.pool import Database, Row
 from threadgate.errors import InvalidRequest, NotAllowed, ThreadNotFound
@@ -110,6 +111,8 @@ class AccessControl:
         if canonical or is_identifier(thread_id):  # an adopted thread keeps whatever id it had
             key = canonical or thread_id, caller.tenant_id, caller.user_id
             row = await self._lookups.submit(key)
+        if row and caller.filters and not await self.passes_filters(caller, row["thread_id"]):
+            row = None
         if row and (run_id or not row["discarded"]):
             allowed = await self._relation(caller, row, run_id, interrupt_ids)
             if erasing and Permission.ADMIN in caller.permissions:
@@ -132,6 +135,10 @@ class AccessControl:
         if canonical is None:
             raise InvalidRequest(_NOT_A_UUID)
         return None
+
+    async def passes_filters(self, caller: Caller, thread_id: str) -> bool:
+        """Whether the filters that a project's handlers have given for this request let the thread through."""
+        return "threads" not in caller.filters or await thread_passes(self._db, caller, thread_id)
 
     async def is_related(self, access: ThreadAccess, user_id: str) -> bool:
         """Whether another user of the tenant owns this thread, or has a grant to it."""

@@ -1,5 +1,6 @@
 """Checks a caller's access to a thread: when a request arrives, and again while a long response lasts."""
 
+import asyncio
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,13 +9,19 @@ from typing import Annotated, Any
 from fastapi import Depends, Path, Request
 
 from threadgate.auth.blocks import MAX_STALENESS_SECONDS, BlockList
-from threadgate.auth.caller import Caller, Permission
+from threadgate.auth.caller import THREAD_PERMISSIONS, Caller, Permission, SignIn
+from threadgate.auth.handlers import Handlers, as_id
 from threadgate.errors import Denied, InvalidToken, ThreadNotFound, Unavailable
 from threadgate.fields import canonical_uuid
 from threadgate.http.guards import Guard, authenticate
 from threadgate.http.parts import part_of
+from threadgate.http.routing import GuardedRoute
+from threadgate.logs import log
 from threadgate.observability.audit import Audit
 from threadgate.threads.access import AccessControl, ThreadAccess
+
+_RECHECK_TIMEOUT_SECONDS = 30
+_ACTIONS = dict.fromkeys(THREAD_PERMISSIONS, "update") | {Permission.READ: "read", Permission.DELETE: "delete"}
 
 
 class ThreadGuard(Guard):
@@ -24,6 +31,11 @@ class ThreadGuard(Guard):
         opened: dict[ThreadGuard, ThreadAccess] = request.scope.setdefault("threadgate.access", {})
         if self not in opened:
             caller, path = await authenticate(request), request.path_params
+            if (handlers := part_of(request, Handlers)).active and not isinstance(
+                request.scope.get("route"), GuardedRoute
+            ):
+                for action in {_ACTIONS[one] for one in self.any_of if one in _ACTIONS}:  # a project's own route
+                    caller = await handlers.ask(caller, "threads", action, {"thread_id": as_id(path["thread_id"])})
             opened[self] = await part_of(request, AccessControl).open(
                 caller, path["thread_id"], *self.any_of, run_id=canonical_uuid(path.get("run_id", ""))
             )
@@ -51,6 +63,7 @@ class AccessWatcher:
     blocks: BlockList
     audit: Audit
     leeway_seconds: float
+    recheck_seconds: float
 
     def watch(self, access: ThreadAccess, run_id: str | None = None) -> "AccessWatch":
         return AccessWatch(self, access, run_id)
@@ -66,17 +79,35 @@ class CallerWatch:
         self._watcher, self._caller, self._expires_at = watcher, caller, caller.expires_at
         if self._expires_at < time.time():  # accepted by the leeway for clocks, which then holds here too
             self._expires_at += watcher.leeway_seconds
+        self._signed_in_at = time.monotonic()
 
     async def check(self) -> None:
         """Raises Denied once the token has expired, its user is blocked, or what they read is no longer shared."""
         try:
             if time.time() > self._expires_at:
                 raise InvalidToken("The token has expired. Join again with a new one.")
+            if self._caller.sign_in and time.monotonic() - self._signed_in_at > self._watcher.recheck_seconds:
+                await self._sign_in_again(self._caller.sign_in)
             with suppress(Unavailable):  # nothing can be revoked during an outage
                 await self._check_still_allowed()
         except Denied as denial:
             await self._watcher.audit.denied(denial, "follow")
             raise
+
+    async def _sign_in_again(self, sign_in: SignIn) -> None:
+        """Only the project's `authenticate` function can tell that its credential has expired or been revoked."""
+        try:
+            async with asyncio.timeout(_RECHECK_TIMEOUT_SECONDS):
+                now = await sign_in.repeat()
+        except Denied:
+            raise InvalidToken("The credential is no longer accepted. Join again with a new one.") from None
+        except Exception:  # some functions refuse by failing. A new request will tell, and costs the run nothing
+            log.warning("auth_recheck_failed", exc_info=True)
+            raise InvalidToken("The credential could not be checked again. Join again.") from None
+        before = self._caller
+        if (now.key(), now.permissions, now.roles) != (before.key(), before.permissions, before.roles):
+            raise InvalidToken("The user's permissions have changed. Join again.")
+        self._signed_in_at = time.monotonic()
 
     async def _check_still_allowed(self) -> None:
         await self._watcher.blocks.check(self._caller)

@@ -58,6 +58,7 @@ class Threads:
                 WITH created AS (
                     INSERT INTO threads (thread_id, tenant_id, user_id, business_type, task_id, metadata)
                     VALUES (%(thread_id)s, %(tenant_id)s, %(user_id)s, %(business_type)s, %(task_id)s,
+                            %(labels)s::jsonb ||
                             jsonb_build_object('business_type', %(business_type)s::text, 'task_id', %(task_id)s::text))
                     ON CONFLICT DO NOTHING RETURNING {COLUMNS}
                 )
@@ -65,7 +66,7 @@ class Threads:
                 WHERE (tenant_id, user_id, business_type, task_id)
                     = (%(tenant_id)s, %(user_id)s, %(business_type)s, %(task_id)s)
                 """,
-                task | {"thread_id": str(uuid.uuid4())},
+                task | {"thread_id": str(uuid.uuid4()), "labels": dumps(caller.labels).decode()},
             )
             if row:
                 return row

@@ -129,11 +129,17 @@ async def copy_thread(
 
 @router.put("/tasks/{business_type}/{task_id:path}", response_model=Thread)
 async def thread_for_task(
-    caller: CallerWithRun, business_type: Name, task_id: Name, threads: Provided[Threads]
+    caller: CallerWithRun,
+    business_type: Name,
+    task_id: Name,
+    threads: Provided[Threads],
+    control: Provided[AccessControl],
 ) -> Response:
     """The caller's one thread for this task, created if needed."""
     row = await threads.for_task(caller, business_type, task_id)
     current_ids().thread_id = row["thread_id"]
+    if not await control.passes_filters(caller, row["thread_id"]):
+        raise ThreadExists
     return reply(thread_json(row, readable=Permission.READ in caller.permissions))
 
 

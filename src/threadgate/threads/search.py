@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 
 from threadgate.auth.caller import Caller
+from threadgate.auth.filters import THREAD_METADATA, condition
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
 from threadgate.errors import InvalidRequest
@@ -78,7 +79,7 @@ async def search_threads(db: Database, caller: Caller, search: ThreadSearch) -> 
 
 async def count_threads(db: Database, caller: Caller, wanted: ThreadFilter) -> int:
     matches = await _matches(db, caller, wanted)
-    unfiltered = matches.walks and not (wanted.metadata or wanted.values or wanted.status)
+    unfiltered = matches.walks and not (wanted.metadata or wanted.values or wanted.status or caller.filters)
     owned = f"{_OWNER} AND active_hour IS NOT NULL" if unfiltered else matches.owned  # from the index alone
     (row,) = await db.fetch(
         f"SELECT (SELECT count(*) FROM threads WHERE {owned})"
@@ -162,6 +163,9 @@ def _filters(caller: Caller, wanted: ThreadFilter) -> tuple[list[str], dict[str,
     if wanted.status:
         conditions.append(f"{STATUS} = %(status)s")
         params["status"] = wanted.status
+    if caller.filters:
+        allowed, operands = condition(caller, "threads", THREAD_METADATA)
+        return [*conditions, allowed], params | operands
     return conditions, params
 
 

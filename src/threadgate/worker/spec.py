@@ -1,7 +1,7 @@
 """An accepted run, as its row holds it: all that any replica needs to execute it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import orjson
@@ -10,7 +10,7 @@ from langgraph.constants import END
 from threadgate.approvals.answers import is_no
 from threadgate.approvals.authority import Authority
 from threadgate.approvals.decisions import Decision
-from threadgate.auth.caller import Caller
+from threadgate.auth.caller import Caller, Permission
 from threadgate.db.pool import Row
 from threadgate.encoding import dumps
 from threadgate.logs import Ids
@@ -88,6 +88,7 @@ class RunSpec:
 
     def private_json(self) -> bytes:
         private = {name: getattr(self, name) for name in PRIVATE_FIELDS}
+        private |= {"caller": self.caller.to_json(), "request": self.request.to_json()}
         return dumps(private | {"inherited": self.inherited and self.inherited.labels()})
 
     @property
@@ -122,6 +123,17 @@ class RunSpec:
         """The requester, if that is not the caller."""
         actor = self.request.actor.identity
         return None if actor == self.caller.user_id else actor
+
+    def acting_caller(self) -> Caller:
+        """Whom the graph works for, as a caller. It has nothing of a reviewer's but the session, and cannot approve."""
+        actor = self.request.actor
+        return replace(
+            self.caller.bare(),
+            user_id=actor.identity,
+            roles=frozenset(actor.roles),
+            permissions=frozenset(actor.permissions) - {Permission.APPROVE, Permission.ADMIN},
+            fields=actor.own_fields(),
+        )
 
     def invocation(self, approved_by: str | None = None) -> Invocation:
         ids = {

@@ -20,6 +20,9 @@ from threadgate.worker.unreadable import end_unreadable
 
 POLL_SECONDS = 0.25
 _CLAIM_BATCH = 100
+# JavaScript's `runs.wait` cannot reconnect, so a wait stays for the whole grace period to see its run finish elsewhere,
+# and for at least this long after the last hand-over.
+_LAST_WAIT_SECONDS = 5
 _RELEASE_SECONDS = 4
 
 
@@ -28,7 +31,7 @@ class Worker:
         self._db, self._services, self._event_log = db, services, event_log
         self.executions: dict[str, Execution] = {}
         self.draining = False
-        self.drained_at: float | None = None
+        self.waits_end_at: float | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._reserved: dict[str, str] = {}
         # Whether runs may be waiting for room. A new run must not overtake them.
@@ -53,6 +56,7 @@ class Worker:
     async def drain(self) -> None:
         """Hand every run over at its next step boundary, or in mid-node when the grace period is over."""
         self.draining = True
+        grace_ends_at = time.monotonic() + self._services.settings.shutdown_grace_seconds
         log.info("draining", runs=len(self.executions))
         for execution in self.executions.values():
             execution.hand_over()
@@ -60,7 +64,7 @@ class Worker:
         for execution in self.executions.values():
             execution.evict()
         await self._until_idle(_RELEASE_SECONDS)
-        self.drained_at = time.monotonic()
+        self.waits_end_at = max(grace_ends_at, time.monotonic() + _LAST_WAIT_SECONDS)
         self._event_log.wake()
 
     async def stop(self) -> None:

@@ -4,8 +4,7 @@ import time
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 
-from threadgate.errors import Denied, InvalidToken
-from threadgate.http.responses import BreakConnection
+from threadgate.errors import Denied
 from threadgate.protocols.thread_scoped.models import Subscription
 from threadgate.protocols.thread_scoped.translation import ProtocolEvent, Translation
 from threadgate.runs.responses import follow_thread
@@ -51,8 +50,6 @@ async def event_frames(
                         yield _frames(translation.end(run), wanted, silent)
                     case _:
                         yield b""
-    except InvalidToken:
-        raise BreakConnection from None  # clients reconnect unasked, with a new token if they have one
     except Denied as denial:
         yield frame("error", {"type": "error", "id": None, "error": "permission_denied", "message": denial.detail})
 

@@ -1,10 +1,10 @@
 // The threads that the viewer owns or has been granted.
 
-import { post } from "../lib/api.js";
+import { get, path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { announceChange } from "../lib/freshness.js";
 import { may } from "../lib/session.js";
-import { actions, button } from "../parts/controls.js";
+import { actions, button, field } from "../parts/controls.js";
 import { liveList, paged } from "../parts/lists.js";
 import { heading, link, split } from "../parts/split.js";
 import { empty, time } from "../parts/status.js";
@@ -38,18 +38,31 @@ const describe = (thread) => ({
 
 function newThread() {
   const outcome = actions();
+  const create = async (graph_id, assistant_id) => {
+    const { thread_id } = await post("threads", { metadata: { graph_id, assistant_id } });
+    announceChange();
+    location.replace(link("threads", thread_id));
+  };
   const choice = ({ assistant_id, graph_id, name, description }) => {
-    const create = outcome.guard(async () => {
-      const { thread_id } = await post("threads", { metadata: { graph_id, assistant_id } });
-      announceChange();
-      location.replace(link("threads", thread_id));
+    const label = [h("b", {}, name), h("span.small", {}, description)];
+    return button(label, outcome.guard(() => create(graph_id, assistant_id)), "choice");
+  };
+  // A project's auth handler may hide the default assistants from a search, though their graphs can be run.
+  const byName = () => {
+    const name = h("input", { autocomplete: "off" });
+    const start = outcome.guard(async () => {
+      const graph = name.value.trim();
+      if (!graph) return name.focus();
+      await get(path`assistants/${graph}/schemas`);
+      await create(graph, graph);
     });
-    return button([h("b", {}, name), h("span.small", {}, description)], create, "choice");
+    const none = empty("No graphs", "Policy lets you use none, or the project's auth handlers list none.");
+    return h("div.stack", {}, none, field("Name of a graph", name), button("Start", start));
   };
   const assistants = paged(
     (page) => post("assistants/search", { ...page, sort_by: "name", sort_order: "asc" }),
     (assistant) => assistant.assistant_id,
-    (rows) => (rows.length ? h("div.choices", {}, rows.map(choice)) : empty("No graphs", "Policy lets you use none.")),
+    (rows) => (rows.length ? h("div.choices", {}, rows.map(choice)) : byName()),
   );
   return h(
     "div.reading.stack",

@@ -1,0 +1,71 @@
+"""An `auth` file. Its bearer token is the user as JSON, in hex. `langgraph dev` runs this file too."""
+
+import json
+import os
+from pathlib import Path
+
+from langgraph_sdk import Auth
+
+auth = Auth()
+
+
+class Account:
+    def __init__(self, identity, email):
+        self.identity, self.email, self.permissions = identity, email, ["staff"]
+
+    def domain(self):
+        return self.email.partition("@")[2]
+
+
+@auth.authenticate
+async def authenticate(authorization, headers, path):
+    token = (authorization or "").removeprefix("Bearer ")
+    try:
+        user = json.loads(bytes.fromhex(token))
+    except ValueError:
+        raise Auth.exceptions.HTTPException(401, "Who are you?") from None
+    if isinstance(user, str):
+        return user
+    if (Path(os.environ["EFFECTS"]) / f"{user.get('key')}.revoked").exists():
+        raise Auth.exceptions.HTTPException(403, "Revoked.")
+    if user.get("crash"):
+        raise RuntimeError(f"the provider did not like {token}")
+    if user.get("as_object"):
+        return Account(user["identity"], user["email"])
+    return (user.pop("scopes"), user) if "scopes" in user else user
+
+
+def rule(ctx, value):
+    """What the user's own `rules` say of this operation, or else the usual owner's label and filter."""
+    if isinstance(ctx.user, Account):
+        return ctx.user.domain() == "example.com" and "staff" in ctx.permissions
+    rules = json.loads(ctx.user.get("rules", "{}"))
+    said = rules.get(f"{ctx.resource}.{ctx.action}", rules.get("*", "owner"))
+    if said == "assert":
+        raise AssertionError("Not on your plan.")
+    if said == "pay":
+        raise Auth.exceptions.HTTPException(402, "Pay first.")
+    if said == "echo":
+        shown = {name: type(one).__name__ for name, one in value.items()}
+        raise Auth.exceptions.HTTPException(418, json.dumps([ctx.resource, ctx.action, ctx.permissions, shown]))
+    if said == "stamp":
+        value.setdefault("metadata", {})["stamp"] = os.urandom(8).hex()
+        return None
+    if said != "owner":
+        return said
+    if ctx.resource == "store":
+        value["namespace"] = (ctx.user.identity, *(value["namespace"] or ()))
+        return None
+    value.setdefault("metadata", {})["owner"] = ctx.user.identity
+    return {"owner": ctx.user.identity}
+
+
+@auth.on
+async def anything(ctx, value):
+    return rule(ctx, value)
+
+
+@auth.on.threads.create_run
+async def start_run(ctx, value):
+    value["kwargs"]["config"]["configurable"]["tier"] = "from the handler"
+    return rule(ctx, value)

@@ -88,7 +88,7 @@ class RunSpec:
 
     def private_json(self) -> bytes:
         private = {name: getattr(self, name) for name in PRIVATE_FIELDS}
-        private |= {"caller": self.caller.to_json(), "request": self.request.to_json()}
+        private |= {"caller": self.caller.to_json(), "request": self.request.to_store().to_json()}
         return dumps(private | {"inherited": self.inherited and self.inherited.labels()})
 
     @property

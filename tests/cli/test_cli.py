@@ -16,6 +16,7 @@ import psutil
 import pytest
 
 from tests import commands
+from tests.auth.support import AUTH_PROJECT, bearer
 from tests.helpers import ADMIN, APPROVE, CLERK, DELETE, READ, RUN, User, eventually, ok, refused, said, sql, texts
 from threadgate.cli.development import DEMO
 from threadgate.db.migrate import migration_files
@@ -157,6 +158,30 @@ def test_data_and_tokens_outlive_ctrl_c_and_a_kill(dev):
     assert not any(map(is_running, orphans))
     alice.http.base_url = dev.url
     assert texts(thread.wait(said("three")))[::2] == ["one", "two", "three"]
+
+
+def test_dev_takes_its_own_tokens_beside_a_projects_auth(tmp_path):
+    manifest = {
+        "graphs": {"use": f"{AUTH_PROJECT}/callers.py:using"},
+        "auth": {"path": f"{AUTH_PROJECT}/security.py:auth"},
+        "env": {"EFFECTS": str(tmp_path)},
+    }
+    (tmp_path / "langgraph.json").write_text(json.dumps(manifest))
+    dev = Dev(tmp_path)
+    try:
+        dev.start()
+        token = dev.printed("export TOKEN=(.*)")
+
+        def create(headers):
+            return httpx.post(f"{dev.url}/threads", headers=headers, trust_env=False)
+
+        assert ok(create({"Authorization": f"Bearer {token}"}))["metadata"] == {"owner": "alice"}
+        assert ok(create(bearer("ann")))["metadata"] == {"owner": "ann"}
+        refused(create({"Authorization": f"Bearer {token[:-8]}AAAAAAAA"}), 401)
+    finally:
+        dev.end(signal.SIGINT)
+    dev.wait_for_postgres_to_stop()
+    shutil.rmtree(dev.folder / dev.printed("Data: (.*)"))
 
 
 def test_dev_reloads_on_edits_and_outlives_a_bad_one(tmp_path):

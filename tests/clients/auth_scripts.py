@@ -4,11 +4,15 @@ import json
 import uuid
 
 from tests.auth.support import ANYTHING, bearer
+from threadgate.assistants.defaults import default_assistant_id
 
 # Lines of `differences`, under their reasons. docs/project-auth.md has the same ones.
 DELIBERATE = {
     "Ownership": [r"^/ownership/"],
     "A user who is not authenticated": [r"^/identity/not authenticated: 200 -> 401"],
+    "More in `value`": [r"/value/\w+: absent -> ", r'/value/context: "NoneType" -> "dict"'],
+    "`cron_id`": [r"^/answers/\w+ cron/value/cron_id: "],
+    "Order": [r"^/answers/run an assistant/(asks|value)/"],
 }
 RUN = {"assistant_id": "use", "input": {"fail": False}}
 LABELS = ("owner", "team", "tags", "n")
@@ -125,7 +129,7 @@ def labelling(http):
         "thread of a run": labels(ann.json("GET", f"/threads/{new_id}")),
         "assistant": labels(ann.json("POST", "/assistants", {"graph_id": "use"} | forged)),
         "assistants": labels(ann.json("POST", "/assistants/search", {})),
-        "default assistant": ann.status("GET", "/assistants/use"),
+        "default assistant": ann.status("GET", f"/assistants/{default_assistant_id('use')}"),
         "cron": labels(ann.json("POST", "/runs/crons", RUN | {"schedule": "0 0 1 1 *"} | forged)),
         "crons": ann.json("POST", "/runs/crons/count", {}),
         "item": ann.json("GET", "/store/items?namespace=notes&key=k")["namespace"],

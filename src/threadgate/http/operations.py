@@ -103,6 +103,11 @@ async def _prune(call: Call) -> None:
         await call.ask("threads", "delete", thread_id=as_id(thread_id))
 
 
+async def _create_assistant(call: Call) -> None:
+    call.valid["name"] = call.valid["name"] or "Untitled"
+    await _creating("assistants", "assistant_id", "graph_id config context metadata name")(call)
+
+
 async def _delete_assistant(call: Call) -> None:
     await call.ask("assistants", "delete")
     if call.query.get("delete_threads", "false").lower() not in ("false", "0"):
@@ -170,10 +175,10 @@ _BY_NAMES: dict[str, Operation] = {
     "delete_thread delete_run": _DELETE,
     "delete_threads": _plain("threads", "delete", thread_id=None),
     "prune_threads": _prune,
-    "list_runs": _plain("threads", "search", metadata={}),
+    "list_runs": _each(_READ, _plain("threads", "search", metadata={})),
     "cancel_run cancel_runs": _cancel,
     "list_approvals get_approval": _ANY_THREAD,
-    "create_assistant": _creating("assistants", "assistant_id", "graph_id config context metadata name"),
+    "create_assistant": _create_assistant,
     "search_assistants": _rewriting("assistants", "search", "graph_id metadata limit offset"),
     "count_assistants": _rewriting("assistants", "search", "graph_id metadata", limit=0, offset=0),
     "get_assistant list_versions get_graph get_schemas get_subgraphs get_subgraph": _plain("assistants", "read"),

@@ -22,6 +22,11 @@ class GatewayError(Exception):
 class Denied(GatewayError):
     """A refusal on grounds of who is asking. These are logged and audited as denials."""
 
+    def __init__(self, detail: str | None = None, *, reason: str | None = None) -> None:
+        """`reason` is logged in place of a `detail` that only the caller may see."""
+        super().__init__(detail)
+        self.reason = reason or self.detail
+
 
 class InvalidToken(Denied):
     """Send a bearer token in the Authorization header."""

@@ -134,7 +134,7 @@ class Gateway:
         archive, rules = Archive(db, settings.archive_url), Rules(policy, manifest.checkpointer.ttl)
         self.retention = ThreadRetention(db, rules)
         self.sweeper = Sweeper(db, settings, rules, archive)
-        self.eraser = Eraser(db, self.access, archive, self.worker.wake)
+        self.eraser = Eraser(db, self.access, archive, self.worker.wake, auth.handlers)
         self.exporter = Exporter(db, self.access, self.threads, self.states, self.inbox, archive)
         self._drain: asyncio.Task[None] | None = None
 

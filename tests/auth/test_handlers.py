@@ -28,7 +28,7 @@ BODIES = {
     "create_assistant": {"graph_id": "use"},
     "choose_version": {"version": 1},
     "share_thread": {"permissions": ["read"]},
-    "delete_threads": {"metadata": {"a": 1}},
+    "delete_threads": {"status": "interrupted"},
     "prune_threads": {"thread_ids": [str(uuid.uuid4())]},
     "put_item": ITEM | {"value": {}},
     "delete_item": ITEM,
@@ -62,6 +62,7 @@ def test_a_handler_that_refuses_everything_closes_every_route(guarded):
         answers[route.name] = response.status_code, response.json().get("detail")
     assert answers.pop("get_identity")[0] == 200
     assert {name: one for name, one in answers.items() if one != (403, "Not on your plan.")} == {}
+    assert "Not on your plan." not in guarded.log_file.read_text()
     refused(refusing.get(f"/summary/{thread.id}"), 403, "not_allowed")
     assert ok(ann.get(f"/summary/{thread.id}")) == {"owner": ann.name, "asked_by": ann.name}
 
@@ -107,6 +108,7 @@ def test_an_export_leaves_out_what_the_handlers_hide(guarded):
     once = ["assistant", "cron", "memory", "thread"]
     assert [kind for kind in exported(ann) if kind in once] == once
     assert [kind for kind in exported(ann.but(ANYTHING)) if kind in once] == sorted(once * 2)
+    assert not {"thread", "state"} & set(exported(ann.but({"threads.read": False})))
 
 
 @pytest.mark.parametrize("answer", [{"a": {"$ne": 1}}, {"$not": {"a": 1}}, {"$or": []}, {"a": {}}, "yes", 0])
@@ -164,3 +166,4 @@ def test_each_firing_of_a_cron_passes_the_handler(guarded):
     ok(ann.but(ANYTHING).patch(thread.path, json={"metadata": {"owner": "someone else"}}))
     fire()
     assert "no such thread" in eventually(lambda: ok(ann.get(f"/runs/crons/{cron['cron_id']}"))["last_error"])
+    assert ok(ann.patch(f"/runs/crons/{cron['cron_id']}", json={"enabled": False}))["enabled"] is False

@@ -156,7 +156,10 @@ def filtering(http):
         user, body = ann.but({"*": wanted}), {"metadata": {"owner": ann.name}}
         numbers = sorted(one["metadata"]["n"] for one in user.json("POST", "/threads/search", body))
         seen[json.dumps(wanted)] = [numbers, user.json("POST", "/threads/count", body)]
-    return seen
+    for team in "ab":
+        ann.send("PUT", "/store/items", {"namespace": ["notes"], "key": team, "value": {"team": team}})
+    found = ann.but({"*": {"team": "b"}}).json("POST", "/store/items/search", {"namespace_prefix": [ann.name]})
+    return seen | {"items": [one["key"] for one in found["items"]]}
 
 
 def ownership(http):

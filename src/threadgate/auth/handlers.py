@@ -8,6 +8,7 @@ from typing import Any
 
 import orjson
 from langgraph_sdk import Auth
+from starlette.authentication import AuthenticationError
 from starlette.exceptions import HTTPException
 
 from threadgate.auth.caller import Caller
@@ -53,14 +54,19 @@ class Handlers:
 
 @contextmanager
 def refusals(failed_assertion: type[Denied], default_detail: str) -> Iterator[None]:
-    """Turns the ways in which a project's auth code says no into our errors."""
+    """Turns the ways in which a project's auth code says no into our errors.
+
+    Its own words may quote a credential or a message, so the log gets `default_detail`.
+    """
     try:
         yield
     except AssertionError as error:
-        raise failed_assertion(str(error) or default_detail) from None
+        raise failed_assertion(str(error) or default_detail, reason=default_detail) from None
+    except AuthenticationError as error:
+        raise NotAllowed(str(error), reason=default_detail) from None
     except (Auth.exceptions.HTTPException, HTTPException) as error:
         if denial := {401: InvalidToken, 403: NotAllowed}.get(error.status_code):
-            raise denial(str(error.detail)) from None
+            raise denial(str(error.detail), reason=default_detail) from None
         raise HTTPException(error.status_code, error.detail, error.headers) from None
 
 

@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
 
-from starlette.authentication import AuthenticationError
 from starlette.requests import Request
 from starlette.types import Scope
 
@@ -17,7 +16,7 @@ from threadgate.auth import claims
 from threadgate.auth.caller import Caller, SignIn
 from threadgate.auth.handlers import as_json, refusals
 from threadgate.auth.tokens import Words, session_label
-from threadgate.errors import InvalidToken, NotAllowed, StartupError
+from threadgate.errors import InvalidToken, StartupError
 from threadgate.logs import current_ids
 from threadgate.settings import Settings
 
@@ -86,8 +85,6 @@ class ProjectAuthenticator:
                     return await self._function(**arguments)
                 answer = await asyncio.to_thread(self._function, **arguments)
                 return await answer if inspect.isawaitable(answer) else answer
-        except AuthenticationError as error:
-            raise NotAllowed(str(error)) from None
         except Exception:
             # Its text may quote a credential, and any header or parameter may be one.
             sent = [*request.headers.values(), *request.cookies.values(), *request.query_params.values()]

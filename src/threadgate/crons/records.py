@@ -75,6 +75,8 @@ class Crons:
 
     async def update(self, caller: Caller, cron_id: str, patch: CronPatch) -> Row:
         row, changes = await self.get(caller, cron_id), patch.model_dump(exclude_unset=True)
+        if (patch.metadata or {}).items() <= row["metadata"].items():  # an auth handler labels every request anew
+            changes.pop("metadata", None)
         if changes == {"enabled": False}:  # always possible, even if its runs no longer are
             change = "UPDATE crons SET enabled = false, updated_at = now()"
             return await self._one(caller, change, caller.key() | {"cron_id": cron_id}, f"RETURNING {COLUMNS}")

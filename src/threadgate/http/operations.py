@@ -108,16 +108,12 @@ async def _create_assistant(call: Call) -> None:
     await _creating("assistants", "assistant_id", "graph_id config context metadata name")(call)
 
 
-async def _delete_assistant(call: Call) -> None:
-    await call.ask("assistants", "delete")
-    if call.query.get("delete_threads", "false").lower() not in ("false", "0"):
-        await call.ask("threads", "delete", thread_id=None)
-
-
 async def _save_cron(call: Call) -> None:
     timing = {name: call.valid.get(name) for name in ("schedule", "end_time", "enabled", "on_run_completed")}
     metadata, thread_id = call.valid.get("metadata") or {}, as_id(call.path.get("thread_id"))
     new = {} if "cron_id" in call.path else {"cron_id": None, "thread_id": thread_id, "user_id": call.caller.user_id}
+    if new:
+        call.body["config"] = {"configurable": {}} | (call.body.get("config") or {})
     value = await call.ask(
         "crons", "create" if new else "update", payload=call.body, metadata=metadata, **timing, **new
     )
@@ -173,7 +169,6 @@ _BY_NAMES: dict[str, Operation] = {
     "update_thread": _rewriting("threads", "update", "metadata"),
     "edit_state share_thread stop_sharing_thread close_thread reopen_thread": _UPDATE,
     "delete_thread delete_run": _DELETE,
-    "delete_threads": _plain("threads", "delete", thread_id=None),
     "prune_threads": _prune,
     "list_runs": _each(_READ, _plain("threads", "search", metadata={})),
     "cancel_run cancel_runs": _cancel,
@@ -184,7 +179,7 @@ _BY_NAMES: dict[str, Operation] = {
     "get_assistant list_versions get_graph get_schemas get_subgraphs get_subgraph": _plain("assistants", "read"),
     "update_assistant": _rewriting("assistants", "update", "graph_id config context metadata name"),
     "choose_version": _rewriting("assistants", "update", "version"),
-    "delete_assistant": _delete_assistant,
+    "delete_assistant": _plain("assistants", "delete"),
     "create_cron create_thread_cron update_cron": _save_cron,
     "search_crons": _rewriting("crons", "search", "assistant_id thread_id metadata limit offset"),
     "count_crons": _rewriting("crons", "search", "assistant_id thread_id metadata", limit=0, offset=0),
@@ -203,8 +198,8 @@ _BY_NAMES: dict[str, Operation] = {
     # RunSubmitter asks about each run, because crons start runs too. It alone knows the thread and the assistant.
     "create_run stream_run wait_for_run create_runs send_command decide_approval": _NOTHING,
     "create_stateless_run stream_stateless_run wait_for_stateless_run": _NOTHING,
-    # The path has no thread, so the route asks once it has found that.
-    "join_stateless_run_stream": _NOTHING,
+    # The request names no thread, so these ask about each one that they find.
+    "join_stateless_run_stream delete_threads": _NOTHING,
     "get_identity": _NOTHING,
 }
 # By the name of the route's function. Routes that are public, or only for administrators, have no entry.

@@ -45,7 +45,7 @@ def request_finished(ids: Ids, method: str, route: str | None, status: int | Non
 @_never_raises
 def request_denied(denial: Denied, operation: str) -> None:
     counters.count_denial(denial.code)
-    log.warning("denied", code=denial.code, reason=denial.detail, operation=operation)
+    log.warning("denied", code=denial.code, reason=denial.reason, operation=operation)
 
 
 @_never_raises

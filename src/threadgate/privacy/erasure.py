@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import psycopg
 
 from threadgate.auth.caller import Caller, Permission
+from threadgate.auth.handlers import Handlers, as_id
 from threadgate.checkpoints.pruning import keep_latest
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
@@ -34,7 +35,10 @@ _KEPT_RECORDS = "approvals WHERE deleted_thread_id IS NOT NULL AND tenant_id = %
 
 
 class Eraser:
-    def __init__(self, db: Database, access: AccessControl, archive: Archive, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, db: Database, access: AccessControl, archive: Archive, wake: Callable[[], None], handlers: Handlers
+    ) -> None:
+        self._handlers = handlers
         self._db, self._access, self._archive, self._wake = db, access, archive, wake
         self._children = ArchivedChildren(db, archive)
 
@@ -50,6 +54,8 @@ class Eraser:
 
     async def erase_own(self, caller: Caller, thread_ids: Sequence[str]) -> int:
         caller.require(Permission.DELETE)
+        if self._handlers.active:
+            thread_ids = [one for one in thread_ids if await self._passes_handler(caller, one)]
         return await self._erase_unless_held(caller, [(thread_id, caller.user_id) for thread_id in thread_ids])
 
     async def prune_history(self, caller: Caller, thread_ids: Sequence[str]) -> int:
@@ -97,6 +103,10 @@ class Eraser:
         else:
             log.info("tenant_erased")
         return erased
+
+    async def _passes_handler(self, caller: Caller, thread_id: str) -> bool:
+        narrowed = await self._handlers.ask(caller, "threads", "delete", {"thread_id": as_id(thread_id)})
+        return await self._access.passes_filters(narrowed, thread_id)
 
     async def _erase_kept_records(self, caller: Caller, thread_ids: list[str]) -> bool:
         """Erases, for an administrator only, the reviewers' records that outlived these deleted threads."""

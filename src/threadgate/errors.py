@@ -160,12 +160,6 @@ class NothingToResume(GatewayError):
     status, code = 409, "nothing_to_resume"
 
 
-class ConfigPinned(GatewayError):
-    """This work keeps the config that it was asked with."""
-
-    status, code = 409, "config_pinned"
-
-
 class DecisionUnclear(GatewayError):
     """Name the interrupt that you are answering: send command.resume as {interrupt_id: value}."""
 

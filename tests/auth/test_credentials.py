@@ -6,7 +6,7 @@ import jwt
 import pytest
 
 from tests.auth.support import ANYTHING, AUTH_PROJECT, Member, digest
-from tests.helpers import Thread, User, ok, refused, tables_holding, unique
+from tests.helpers import Thread, User, ok, tables_holding, unique
 
 EVERY_MODE = ["values", "updates", "messages", "messages-tuple", "tasks", "checkpoints", "debug", "events"]
 
@@ -80,13 +80,11 @@ def test_approved_work_has_the_requesters_credentials_and_none_of_the_reviewers(
 def test_the_requester_renews_credentials_inside_approved_work_and_changes_nothing_else(guarded):
     thread = approved_by_a_reviewer(guarded, "renewing")
     later = thread.by(thread.user.but(api_key="new key", email="other@example.com"))
-    for context in ({"account": "another"}, {"extra": 1}):
-        response = later.resume("done", context=context | {"github_token": "new token"})
-        assert min(context) in refused(response, 409, "config_pinned")
-    context = {"github_token": "new token", "account": "hers"}
+    context = {"github_token": "new token", "account": "another"}
     result = ok(later.resume("done", context=context, headers={"X-Org": "another"}))
     assert result["used"] == as_used(thread, github_token="new token", api_key="new key")
-    assert thread.runs()[0]["metadata"]["config_not_used"] == ["langgraph_auth_user.email", "x-org"]
+    assert thread.runs()[0]["metadata"]["config_not_used"] == ["account", "langgraph_auth_user.email", "x-org"]
+    assert guarded.logs(event="config_not_used", level="warning", thread_id=thread.id)
 
 
 def test_a_grantees_answer_renews_nothing(guarded):

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from threadgate.errors import ConfigPinned
 from threadgate.logs import log
 from threadgate.project.invocation import GraphRequest, client_keys
 from threadgate.worker.spec import RunSpec
@@ -14,20 +13,17 @@ def with_new_credentials(
     pinned: GraphRequest, spec: RunSpec, own_values: Mapping[str, Any], credentials: Collection[str]
 ) -> GraphRequest:
     """For a resume by the requester. They may replace what policy names as credentials, and no other value."""
-    if credentials and (fresh := {key: value for key, value in own_values.items() if key in credentials}):
+    if fresh := {key: value for key, value in own_values.items() if key in credentials}:
         pinned = dataclasses.replace(pinned, values=pinned.values_with(fresh))
-    # Headers and a user's fields come with every request unasked, so a change in those refuses nothing.
-    if changed := sorted(_changed(client_keys(own_values), pinned.values) - spec.caller.headers.keys()):
-        raise ConfigPinned(
-            f"This work keeps the config that it was asked with, so {changed[0][:80]} cannot change. Leave it out or,"
-            " if it is a credential, list it under the graph's `credentials` in threadgate.toml."
-        )
     fields = {key: value for key, value in spec.caller.fields.items() if key in credentials}
     return dataclasses.replace(pinned, actor=pinned.actor.with_fields(fields))
 
 
 def noting_unused(spec: RunSpec, own_values: Mapping[str, Any], own_config: Mapping[str, Any]) -> RunSpec:
-    """Names, in the run's metadata and in the log, what its sender has supplied and its graph does not get."""
+    """Names, in the run's metadata and in the log, what its sender has supplied and its graph does not get.
+
+    It is no refusal, because frontends send their config with every request, and so could never answer.
+    """
     request, values = spec.request, client_keys(own_values)
     if spec.on_behalf_of:  # nothing is compared, since the result would tell the sender the requester's values
         unused = {*values, *own_config}
@@ -37,7 +33,8 @@ def noting_unused(spec: RunSpec, own_values: Mapping[str, Any], own_config: Mapp
     if not unused:
         return spec
     names = [name.replace("\0", "\ufffd")[:80] for name in sorted(unused)[:50]]
-    log.info("config_not_used", count=len(unused))
+    # The requester may have meant it, for example to renew a token that policy does not list under `credentials`.
+    (log.info if spec.on_behalf_of else log.warning)("config_not_used", graph_id=spec.graph_id, count=len(unused))
     return dataclasses.replace(spec, metadata=spec.metadata | {"config_not_used": names})
 
 

@@ -123,7 +123,7 @@ def test_a_feed_ends_with_the_right_to_read(gateway, alice, bob):
         bob.thread(thread_id=deleted.id).stream(said("private"))
         endings = [[(event.name, event.data["code"]) for event in listener] for listener in listeners[:3]]
         with pytest.raises(httpx.RemoteProtocolError):  # an expired token only breaks it, so that the client rejoins
-            next(listeners[3])
+            list(listeners[3])
     assert endings == [[("error", code)] for code in ("thread_not_found", "thread_not_found", "blocked")]
 
 

@@ -23,6 +23,7 @@ from threadgate.db.pool import Database
 from threadgate.db.writer import Committer
 from threadgate.effects.host import RunHost
 from threadgate.errors import StartupError
+from threadgate.http.headers import ConfigurableHeaders
 from threadgate.http.limits import RequestLimits
 from threadgate.loading import LoadedProject, migrate_all
 from threadgate.logs.background import carry_ids_into_task_errors, carry_ids_into_threads
@@ -31,6 +32,7 @@ from threadgate.observability.metrics import Metrics
 from threadgate.observability.tracing import open_tracing
 from threadgate.privacy.erasure import Eraser
 from threadgate.privacy.export import Exporter
+from threadgate.project.auth import load_auth
 from threadgate.project.manifest import load_manifest
 from threadgate.project.policy import load_policy
 from threadgate.retention.archive import Archive
@@ -67,8 +69,11 @@ class Gateway:
         self.db = db = Database(settings)
         self.manifest = manifest = load_manifest(config)
         self.policy = policy = load_policy(manifest.folder, manifest.graphs)
-        self.authenticator = Authenticator(settings, policy.permissions_of)
+        self.authenticator = Authenticator(settings, policy.permissions_of, replaced=bool(manifest.auth.path))
         self.project = project = LoadedProject(db, manifest, policy)
+        auth, headers = load_auth(manifest, settings, policy), manifest.http.configurable_headers
+        self.project_authenticator, self.handlers = auth.authenticator, auth.handlers
+        self.headers = ConfigurableHeaders(headers.includes, headers.excludes) if headers.includes else None
         self.memory, self.checkpoints, self.drift = project.memory, project.checkpoints, project.drift
         self.graphs = graphs = project.graphs
         self.limits = RequestLimits.of(settings)
@@ -104,14 +109,24 @@ class Gateway:
         checker = RunChecker(settings, policy, graphs, self.states, self.approvals, planner, self.drift, allowlist)
         admitter = RunAdmitter(db, self.worker)
         self.submitter = RunSubmitter(
-            db, graphs, self.access, self.assistants, self.approvals, services.turnstile, checker, admitter
+            db,
+            graphs,
+            self.access,
+            self.assistants,
+            self.approvals,
+            services.turnstile,
+            checker,
+            admitter,
+            auth.handlers,
         )
         self.crons = Crons(db, self.submitter, settings)
         self.scheduler = Scheduler(db, graphs, self.blocks, self.submitter)
         self.runs = Runs(db)
         self.follower = Follower(self.worker, self.event_log, self.runs, self.states)
         self.timeline = Timeline(db, self.worker, self.follower)
-        self.watcher = AccessWatcher(self.access, self.blocks, self.audit, settings.jwt_leeway_seconds)
+        self.watcher = AccessWatcher(
+            self.access, self.blocks, self.audit, settings.jwt_leeway_seconds, settings.auth_recheck_seconds
+        )
         self.responder = RunResponder(self.follower, self.watcher, self.runs, self.threads, self.worker)
         self.children: Children = Children(
             db, self.access, policy, self.submitter, self.follower, self.states, settings.max_child_depth
@@ -120,7 +135,7 @@ class Gateway:
         archive, rules = Archive(db, settings.archive_url), Rules(policy, manifest.checkpointer.ttl)
         self.retention = ThreadRetention(db, rules)
         self.sweeper = Sweeper(db, settings, rules, archive)
-        self.eraser = Eraser(db, self.access, archive, self.worker.wake)
+        self.eraser = Eraser(db, self.access, archive, self.worker.wake, auth.handlers)
         self.exporter = Exporter(db, self.access, self.threads, self.states, self.inbox, archive)
         self._drain: asyncio.Task[None] | None = None
 

@@ -11,10 +11,14 @@ from starlette._utils import get_route_path
 from starlette.routing import BaseRoute, Match, NoMatchFound
 from starlette.types import Receive, Scope, Send
 
+from threadgate.auth.caller import Permission
 from threadgate.auth.claims import is_identifier
+from threadgate.auth.handlers import Handlers
 from threadgate.errors import InvalidRequest
 from threadgate.fields import canonical_uuid
 from threadgate.http.guards import Guard, authenticate, public
+from threadgate.http.operations import authorize
+from threadgate.http.parts import part_of
 from threadgate.http.places import current_place, needs_place
 from threadgate.http.requests import JsonRequest, invalid_request
 from threadgate.http.responses import Error
@@ -33,6 +37,8 @@ class GuardedRoute(APIRoute):
         if not any(guard.any_of for guard in self._guards) and public not in calls:
             raise TypeError(f"The route {self.path} declares no permission.")
         self._strict = self._is_strict()
+        # `@auth.on` has no resource for what only administrators do.
+        self.asks_handlers = any(set(guard.any_of) != {Permission.ADMIN} for guard in self._guards)
         self._single_valued = [
             name
             for query in self.dependant.query_params
@@ -64,6 +70,9 @@ class GuardedRoute(APIRoute):
             await request.load_body()
         if self._strict:
             await self._refuse_unread_parts(request)
+        handlers = part_of(request, Handlers)
+        if handlers.active and self.asks_handlers:
+            await authorize(handlers, self.name, request, self._valid_body(request))
         return request
 
     async def _wait_for_place(self, request: JsonRequest) -> None:
@@ -71,6 +80,15 @@ class GuardedRoute(APIRoute):
         place.identity = caller.tenant_id, caller.user_id
         if needs_place(self.endpoint, request.scope) and await place.take():
             del request.scope["threadgate.caller"]  # the token may have expired meanwhile, or its user been blocked
+
+    def _valid_body(self, request: JsonRequest) -> Any:
+        """A handler may count on a body's shape. The route validates it again, with the handler's changes."""
+        if not self.body_field:
+            return None
+        body, errors = self.body_field.validate(request.parsed_body, loc=("body",))
+        if errors:
+            raise invalid_request(errors)
+        return body
 
     def _is_strict(self) -> bool:
         """Whether the route filters, destroys or administers, so that no part of a request may be passed over."""

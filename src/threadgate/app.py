@@ -61,7 +61,7 @@ _BUSIEST_ROUTES = (
 
 def create_app(settings: Settings | None = None, config: str | Path = "langgraph.json") -> FastAPI:
     """Builds the application. Raises StartupError, naming the cause, if settings, graphs or policy are wrong."""
-    gateway = Gateway(settings or load_settings(), Path(config))
+    gateway = Gateway(settings or load_settings(), Path(config), lambda *request: app(*request))
     http = gateway.manifest.http
 
     own_app = _own_app(gateway.manifest)
@@ -77,7 +77,7 @@ def create_app(settings: Settings | None = None, config: str | Path = "langgraph
             _on_termination(gateway.begin_shutdown)
             yield
 
-    app = FastAPI(
+    app: FastAPI = FastAPI(
         title="Threadgate",
         version=version("threadgate"),
         lifespan=lifespan,

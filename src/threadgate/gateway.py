@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
+from starlette.types import ASGIApp
+
 from threadgate import chores
 from threadgate.approvals.inbox import Inbox
 from threadgate.approvals.records import Approvals
@@ -26,6 +28,7 @@ from threadgate.http.limits import RequestLimits
 from threadgate.loading import LoadedProject, migrate_all
 from threadgate.observability.audit import Audit, trim_denials_once
 from threadgate.observability.metrics import Metrics
+from threadgate.observability.trace_metadata import rename_session_in_traces
 from threadgate.observability.tracing import open_tracing
 from threadgate.privacy.erasure import Eraser
 from threadgate.privacy.export import Exporter
@@ -60,18 +63,19 @@ from threadgate.worker.worker import Worker
 class Gateway:
     """Builds a replica's parts, and starts and stops them. A route gets an attribute by class: `Provided[Runs]`."""
 
-    def __init__(self, settings: Settings, config: Path) -> None:
+    def __init__(self, settings: Settings, config: Path, app: ASGIApp) -> None:
         self.settings = settings
         self.db = db = Database(settings)
         self.manifest = manifest = load_manifest(config)
         self.policy = policy = load_policy(manifest.folder, manifest.graphs)
         self.authenticator = Authenticator(settings, policy.permissions_of)
-        self.project = project = LoadedProject(db, manifest, policy)
+        self.project = project = LoadedProject(db, manifest, policy, settings.max_steps)
         self.memory, self.checkpoints, self.drift = project.memory, project.checkpoints, project.drift
         self.graphs = graphs = project.graphs
         self.limits = RequestLimits.of(settings)
         self.metrics = Metrics(db, graphs.ids)
         self.tracing = open_tracing()
+        rename_session_in_traces()
         self.audit = Audit(db)
         self.blocks = BlockList(db)
         self.access = AccessControl(db, policy)
@@ -94,6 +98,7 @@ class Gateway:
             planner,
             self.drift,
             lambda run, waits: RunHost(run, waits, self.checkpoints, self.children),
+            app,
         )
         self.worker = Worker(db, services, self.event_log)
         allowlist = Allowlist(settings, manifest, policy)
@@ -113,7 +118,7 @@ class Gateway:
         self.children: Children = Children(
             db, self.access, policy, self.submitter, self.follower, self.states, settings.max_child_depth
         )
-        self.editor = Editor(services, self.threads)
+        self.editor = Editor(services, self.threads, self.states)
         archive, rules = Archive(db, settings.archive_url), Rules(policy, manifest.checkpointer.ttl)
         self.retention = ThreadRetention(db, rules)
         self.sweeper = Sweeper(db, settings, rules, archive)

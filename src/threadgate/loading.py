@@ -13,19 +13,20 @@ from threadgate.project.imports import import_target
 from threadgate.project.invocation import Invocation, User
 from threadgate.project.manifest import Manifest, load_manifest
 from threadgate.project.policy import FILE_NAME, Policy, load_policy
+from threadgate.settings import DEFAULT_MAX_STEPS
 from threadgate.state_migration.guard import DriftGuard
 
 
 class LoadedProject:
     """The project's graphs, imported, with their checkpoints and memory. The database need not be open yet."""
 
-    def __init__(self, db: Database, manifest: Manifest, policy: Policy) -> None:
+    def __init__(self, db: Database, manifest: Manifest, policy: Policy, max_steps: int = DEFAULT_MAX_STEPS) -> None:
         self.policy = policy
         manifest.prepare_process()
         self.memory = open_memory(db, manifest, policy.memory.shared)
         allowed = map(tuple, manifest.checkpointer.serde.allowed_msgpack_modules)
         serde = StrictSerializer(manifest.source_folders(), allowed)
-        self.graphs = graphs = Graphs(manifest, serde, self.memory)
+        self.graphs = graphs = Graphs(manifest, serde, self.memory, max_steps)
         self.checkpoints = reader.Checkpoints(db, serde)
         self.drift = DriftGuard(self.checkpoints, graphs, policy, manifest)
 

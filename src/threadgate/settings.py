@@ -15,6 +15,8 @@ from threadgate.env_file import read_env_file
 from threadgate.errors import StartupError
 from threadgate.fields import describe
 
+DEFAULT_MAX_STEPS = 1000
+
 _QUOTES = tuple("\"'\u201c\u201d\u2018\u2019")
 # What Kubernetes sets for each service whose name begins with "threadgate".
 _SERVICE_LINK = re.compile(r"^\w*(_SERVICE_(HOST|PORT\w*)=|_PORT_\d+_(TCP|UDP|SCTP)\w*=|_PORT=(tcp|udp|sctp)://)")
@@ -105,7 +107,7 @@ class Settings(BaseSettings, IssuerSettings):
     max_json_depth: Annotated[int, Field(gt=0, le=230)] = 200
     max_metadata_bytes: Positive = 64 * 1024
     max_page_size: Positive = 1000
-    max_steps: Positive = 1000
+    max_steps: Positive = DEFAULT_MAX_STEPS
     max_run_seconds: Seconds = 3600
     max_waiting_runs_per_thread: Positive = 100
     max_waiting_runs_per_tenant: Positive = 10_000

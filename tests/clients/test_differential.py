@@ -13,6 +13,7 @@ from tests.clients.scripts import SCRIPTS
 from tests.helpers import Effects
 
 GRAPHS = ["chat", "tokens", "nested_chat", "steps", "nested_steps", "odd", "payment", "parallel", "nested", "whoami"]
+GRAPHS += ["calls_api", "shaped", "labelled", "discreet", "strict_context", "model_events"]
 # The rows of the table in docs/compatibility.md, and the lines of `differences` that each one explains.
 DELIBERATE = {
     "Error bodies": [r"/refusal(/detail|/code|/request_id)?: "],
@@ -24,6 +25,7 @@ DELIBERATE = {
     "Input that does not fit": [r"^refused_runs/unfit input: status 200 -> 422"],
     "An answer that fits no interrupt": [r"/(resume nothing|unknown id|bare value): status 200 -> 409"],
     "A partial answer": [r"^parallel_interrupts/one/body/log/0: absent"],
+    "Joining a run that has ended": [r"^output_schema/late join/body/(question|scratch): .* -> absent"],
     "The user": [r'/(user_id|approved_by): (""|null|absent) -> "alice"'],
     "Config is not echoed": [
         r"/(parent_)?config/configurable/(langgraph_\w+|__\w+__|(run|graph|assistant|user)_id): .* -> absent",

@@ -146,10 +146,15 @@ def test_one_trace_holds_a_request_its_run_and_each_step(watched, collector, tag
     thread.wait(said(f"send {tag}"), headers=headers | {"X-Request-ID": "req-1"})
 
     request, *steps = spans = spans_of(collector, trace_id, 8)
-    (run,) = [span for span in steps if span.name == "run agent"]
+    (run,) = [span for span in steps if span.name == "invoke_agent agent"]
     steps.remove(run)
     assert request.name == "POST /threads/{thread_id}/runs/wait"
-    assert [span.name for span in steps] == [*["model Model"] * 2, *["node model"] * 2, "node tools", "tool send"]
+    assert [span.name for span in steps] == [
+        *["chat Model"] * 2,
+        "execute_tool send",
+        *["node model"] * 2,
+        "node tools",
+    ]
     assert (request.parent_id, run.parent_id, {step.parent_id for step in steps}) == (parent_id, request.id, {run.id})
     assert all(run.start <= step.start <= step.end <= run.end for step in steps)
     ids = {"tenant_id": "acme", "user_id": alice.name, "session_id": "s1", "thread_id": thread.id}
@@ -157,6 +162,13 @@ def test_one_trace_holds_a_request_its_run_and_each_step(watched, collector, tag
     assert all(span.attributes.items() >= ids.items() and not span.failed for span in spans)
     assert {span.attributes.get("parent_request_id", span.attributes["request_id"]) for span in spans} == {"req-1"}
     assert steps[0].attributes["gen_ai.usage.output_tokens"] == 7
+    for span, operation, names in (
+        (run, "invoke_agent", {"agent.name": "agent"}),
+        (steps[0], "chat", {"provider.name": "model", "request.model": "Model"}),
+        (steps[2], "execute_tool", {"tool.name": "send"}),
+    ):
+        names |= {"operation.name": operation, "conversation.id": thread.id}
+        assert {name: span.attributes[f"gen_ai.{name}"] for name in names} == names
     assert tag.encode() not in collector.received
     assert {line["trace_id"] for line in watched.logs(run_id=ids["run_id"])} == {trace_id}
 
@@ -164,7 +176,7 @@ def test_one_trace_holds_a_request_its_run_and_each_step(watched, collector, tag
 def test_a_failure_is_marked_without_its_message(watched, collector):
     trace_id, _, headers = new_trace()
     User(watched).thread("odd").send({"how": "raise"}, headers=headers)
-    _, node, run = spans_of(collector, trace_id, 3)
+    _, run, node = spans_of(collector, trace_id, 3)
     assert [(span.failed, span.attributes["error.type"]) for span in (node, run)] == [
         (True, "ValueError"),
         (True, "graph_failed"),
@@ -216,7 +228,9 @@ def test_workers_add_up_and_a_trace_follows_a_takeover(watched, collector, proje
     assert not list(config.parent.glob("threadgate-metrics-*"))
     request, *others = spans_of(collector, trace_id, 6)
     runs = {
-        (s.attributes["service.name"], s.attributes["outcome"], s.parent_id) for s in others if s.name == "run steps"
+        (s.attributes["service.name"], s.attributes["outcome"], s.parent_id)
+        for s in others
+        if s.name == "invoke_agent steps"
     }
     assert runs == {("threadgate", "lease_lost", request.id), ("second", "success", request.id)}
 

@@ -370,3 +370,21 @@ def test_an_attempt_after_a_crash_reuses_no_number():
     again = translated(AIMessageChunk("x", id="n"), first_id=IDS_PER_ATTEMPT + 1)
     assert again[0].seq > lost[-1].seq
     assert not {one.event_id for one in again} & {one.event_id for one in lost}
+
+
+@pytest.mark.parametrize("how", ["quietly", "with chunks too", "with an id"])
+def test_a_model_that_is_called_for_events_streams_each_token_once(alice, how):
+    thread = unborn(alice, "model_events")
+    answer = finish(thread, said(how))["messages"][-1]
+    events = data_of(told(thread), "messages")
+    assert {event["id"] for event in events} == {answer["id"]}
+    assert [event["delta"]["text"] for event in events if "text" in event.get("delta", {})] == ["one ", "two ", "three"]
+    text, call = (event["content"] for event in events if event["event"] == "content-block-finish")
+    assert (text["text"], call["id"], call["name"], call["args"]) == ("one two three", "c1", "send", {"tag": "x"})
+    assert (events[0]["event"], events[-1]["event"]) == ("message-start", "message-finish")
+
+
+def test_values_hold_the_whole_state_as_on_langgraph_dev(alice):
+    thread = unborn(alice, "discreet")
+    assert "scratch" not in finish(thread, {"question": "q"})
+    assert data_of(told(thread), "values")[-1] == thread.state()["values"]

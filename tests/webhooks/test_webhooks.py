@@ -7,6 +7,7 @@ def test_webhooks_are_signed_durable_retried_and_confined(launch, project, recei
     config = project(
         "steps",
         "payment",
+        "discreet",
         files={"threadgate.toml": f'[graphs.payment]\napproval_webhook = "{hooks}/approvals"\n'},
         env={"LG_WEBHOOK_TOKEN": "let-me-in"},
         webhooks={"headers": {"Authorization": "Bearer ${{ env.LG_WEBHOOK_TOKEN }}"}},
@@ -44,6 +45,11 @@ def test_webhooks_are_signed_durable_retried_and_confined(launch, project, recei
     assert first["headers"]["webhook-id"] == last["headers"]["webhook-id"]
     assert last["headers"]["authorization"] == "Bearer let-me-in"
     assert (last["type"], last["status"], last["values"]) == ("run.finished", "success", values)
+
+    receiver.received.clear()
+    alice.thread("discreet").wait({"question": "q"}, webhook=hooks)
+    (filtered,) = eventually(lambda: receiver.received)
+    assert filtered["values"] == {"answer": "42", "log": ["drafted"]} and "scratch" not in str(filtered)
 
     receiver.received.clear()
     thread.cancel(thread.start({"tag": tag}, webhook=f"{hooks}/runs?secret=1", after_seconds=600))

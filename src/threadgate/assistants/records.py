@@ -21,6 +21,7 @@ from threadgate.errors import AssistantExists, AssistantNotFound, InvalidRequest
 from threadgate.fields import canonical_uuid, check_size, require_uuid
 from threadgate.observability import audit
 from threadgate.project.graphs import Graphs
+from threadgate.project.invocation import client_keys
 from threadgate.project.policy import Policy
 
 _COLUMNS = """
@@ -43,6 +44,19 @@ class ResolvedAssistant:
     options: dict[str, Any] = field(default_factory=dict)
     # Whether someone other than the caller has supplied the values.
     is_anothers: bool = False
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def fixed_keys(self) -> list[str]:
+        """The keys of `values` that the caller may not replace."""
+        return list(client_keys(self.values)) if self.is_anothers else []
+
+
+def resolved(row: Row, caller: Caller) -> ResolvedAssistant:
+    options = {key: value for key, value in row["config"].items() if key != "configurable"}
+    is_anothers = row["user_id"] not in (None, caller.user_id)
+    metadata = row["metadata"] if row["user_id"] else {}
+    return ResolvedAssistant(row["assistant_id"], row["graph_id"], _values(row), options, is_anothers, metadata)
 
 
 def assistant_json(row: Row, caller: Caller) -> dict[str, Any]:
@@ -69,10 +83,7 @@ class Assistants:
             return ResolvedAssistant(default_assistant_id(name), name)
         row = await self._find(caller, name)
         self._require_graph(row["graph_id"])
-        options = {key: value for key, value in row["config"].items() if key != "configurable"}
-        return ResolvedAssistant(
-            row["assistant_id"], row["graph_id"], _values(row), options, row["user_id"] not in (None, caller.user_id)
-        )
+        return resolved(row, caller)
 
     async def get(self, caller: Caller, name: str) -> Row:
         row = await self._find(caller, name)

@@ -58,7 +58,7 @@ class AssistantGraphs:
         if assistant.graph_id not in self.policy.reviewed_by(caller):
             self.policy.require_use(caller, assistant.graph_id)
         ids = {"graph_id": assistant.graph_id, "assistant_id": assistant.assistant_id}
-        use = Invocation(user_of(caller), ids, assistant.values)
+        use = Invocation(user_of(caller), ids, assistant.values, assistant.options, assistant.metadata)
         try:
             async with self.graphs.open(assistant.graph_id, use, "assistants.read") as graph:
                 yield graph, assistant.graph_id

@@ -197,6 +197,8 @@ class Finish:
     state: ThreadState | None = None
     marks_thread_failed: bool = False
     delete: bool = False
+    # The keys of the state that the run's result leaves out.
+    private_keys: list[str] | None = None
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,7 @@ BEGIN
         UPDATE runs SET
             status = finish ->> 'status', error = nullif(finish -> 'error', 'null'), private = NULL, worker_id = NULL,
             checkpoint_id = finish ->> 'checkpoint_id', last_event_id = (finish ->> 'last_event_id')::bigint,
+            private_keys = nullif(finish -> 'private_keys', 'null'),
             events_kept = (finish ->> 'last_event_id')::bigint > 0, updated_at = now()
         WHERE run_id = run;
     END IF;

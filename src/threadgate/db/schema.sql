@@ -204,6 +204,8 @@ CREATE TABLE runs (
     updated_at    timestamptz NOT NULL,
     -- The lowest state_version of its graph that can run it: that of the replica that accepted it, or of its thread.
     state_version integer NOT NULL DEFAULT 1,
+    -- The keys of the state that the graph's output_schema leaves out of the run's result.
+    private_keys  jsonb,
     CONSTRAINT secrets_end_with_the_run CHECK (private IS NULL OR status IN ('pending', 'running'))
 );
 CREATE UNIQUE INDEX one_running_run_per_thread ON runs (thread_id) WHERE status = 'running';

@@ -7,6 +7,7 @@ from fastapi.security import HTTPBearer
 
 from threadgate.auth.blocks import BlockList
 from threadgate.auth.caller import Caller, Permission
+from threadgate.auth.calling_run import calling_run
 from threadgate.auth.tokens import Authenticator
 from threadgate.errors import InvalidToken
 from threadgate.http.parts import RequestDependency, part_of
@@ -18,17 +19,24 @@ async def authenticate(request: Request) -> Caller:
     caller: Caller | None = request.scope.get("threadgate.caller")
     if caller:
         return caller
+    ids = current_ids()
+    if run := calling_run.get():  # whatever headers the graph has sent
+        caller, ids.extra = run.caller, (ids.extra or {}) | {"parent_run_id": run.run_id}
+    else:
+        caller = await _verify_token(request)
+    ids.tenant_id, ids.user_id, ids.session_id = caller.tenant_id, caller.user_id, caller.session_id
+    await part_of(request, BlockList).check(caller)
+    request.scope["threadgate.caller"] = caller
+    return caller
+
+
+async def _verify_token(request: Request) -> Caller:
     headers = request.headers
     # The Python SDK fills X-Api-Key from LangSmith's variables unasked, so Authorization has to win.
     scheme, _, token = (headers.get("authorization") or f"bearer {headers.get('x-api-key', '')}").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
         raise InvalidToken
-    caller = await part_of(request, Authenticator).authenticate(token.strip(), headers.get("x-session-id"))
-    ids = current_ids()
-    ids.tenant_id, ids.user_id, ids.session_id = caller.tenant_id, caller.user_id, caller.session_id
-    await part_of(request, BlockList).check(caller)
-    request.scope["threadgate.caller"] = caller
-    return caller
+    return await part_of(request, Authenticator).authenticate(token.strip(), headers.get("x-session-id"))
 
 
 class Guard(HTTPBearer, RequestDependency):

@@ -12,11 +12,11 @@ from langgraph.constants import START
 from langgraph.func import task
 from langgraph.graph import StateGraph
 from langgraph.prebuilt import tool_node as stock_tool_node
-from langgraph.pregel import _runner, main
+from langgraph.pregel import _messages, _runner, main
 from langsmith import tracing_context
 
 from threadgate.errors import StartupError
-from threadgate.langgraph_adapter import tasks, tool_node
+from threadgate.langgraph_adapter import model_events, tasks, tool_node
 from threadgate.langgraph_adapter.assumptions import broken_assumptions
 from threadgate.langgraph_adapter.door import Door, current_door
 from threadgate.langgraph_adapter.loops import GatedAsyncLoop, GatedSyncLoop
@@ -29,6 +29,8 @@ _REPLACED: list[tuple[Any, str, Any]] = [
     (stock_tool_node, "_configs_for_tool_calls", tool_node.configs_for_tool_calls),
     (stock_tool_node.ToolNode, "_run_one", tool_node.run_one),
     (stock_tool_node.ToolNode, "_arun_one", tool_node.arun_one),
+    (_messages.StreamMessagesHandler, "on_stream_event", model_events.on_stream_event),
+    (_messages.StreamMessagesHandler, "on_llm_new_token", model_events.on_llm_new_token),
 ]
 
 

@@ -18,17 +18,23 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from threadgate.logs import Ids
 from threadgate.observability.counters import known_method
-from threadgate.observability.steps import Step, StepKind
+from threadgate.observability.steps import Step
 
 _FLUSH_SECONDS = 2
 _LONGEST_TEXT = 256
 _PROBES = ("/ok", "/ready", "/metrics")
 _W3C = TraceContextTextMapPropagator()
-# For each kind of step: the attribute that holds its name, and its span's kind.
-_STEPS: dict[StepKind, tuple[str, SpanKind]] = {
-    "node": ("node", SpanKind.INTERNAL),
-    "model": ("gen_ai.request.model", SpanKind.CLIENT),
-    "tool": ("gen_ai.tool.name", SpanKind.INTERNAL),
+_OPERATION = "gen_ai.operation.name"
+# LangChain's names of providers, where OpenTelemetry's GenAI convention has another.
+_PROVIDERS = {
+    "amazon_bedrock": "aws.bedrock",
+    "anthropic-bedrock": "aws.bedrock",
+    "azure": "azure.ai.openai",
+    "google_genai": "gcp.gen_ai",
+    "google_vertexai": "gcp.vertex_ai",
+    "ibm": "ibm.watsonx.ai",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
 }
 
 
@@ -60,8 +66,9 @@ class Spans:
 
     def start_run(self, ids: Ids, graph_id: str, attempt: int, waited_ms: float) -> Ids:
         """Returns the ids with the new span of one attempt at a run."""
-        traced = self._start(f"run {graph_id}", ids.traceparent, SpanKind.CONSUMER, ids)
-        _describe(traced.span, traced, {"graph_id": graph_id, "attempt": attempt, "waited_ms": waited_ms})
+        traced = self._start(f"invoke_agent {graph_id}", ids.traceparent, SpanKind.INTERNAL, ids)
+        agent = {_OPERATION: "invoke_agent", "gen_ai.agent.name": graph_id, "gen_ai.conversation.id": ids.thread_id}
+        _describe(traced.span, traced, agent | {"graph_id": graph_id, "attempt": attempt, "waited_ms": waited_ms})
         # For the project's own instrumentation. The run's task has its own context, which ends with it.
         context.attach(trace.set_span_in_context(traced.span))
         return traced
@@ -74,14 +81,13 @@ class Spans:
         """Adds a span, dated back to the step's start, under the span of its run."""
         if ids.span is None or not ids.span.get_span_context().trace_flags.sampled:
             return
-        name_attribute, kind = _STEPS[step.kind]
+        attributes = _named(step, ids) | {"outcome": step.outcome}
         span = self._tracer.start_span(
-            f"{step.kind} {_sendable(step.name or 'unnamed')}",
+            f"{attributes.get(_OPERATION, step.kind)} {_sendable(step.name or 'unnamed')}",
             trace.set_span_in_context(ids.span),
-            kind,
+            SpanKind.CLIENT if step.kind == "model" else SpanKind.INTERNAL,
             start_time=time.time_ns() - int(step.duration_ms * 10**6),
         )
-        attributes: dict[str, Any] = {name_attribute: step.name, "outcome": step.outcome}
         if step.tokens:
             attributes["gen_ai.usage.input_tokens"], attributes["gen_ai.usage.output_tokens"] = step.tokens
         _end(span, ids, attributes, (step.error or "error") if step.outcome == "error" else None)
@@ -97,6 +103,21 @@ class Spans:
         span = self._tracer.start_span(name, _W3C.extract({"traceparent": traceparent or ""}), kind)
         trace_id = trace.format_trace_id(span.get_span_context().trace_id)
         return replace(ids, span=span, extra=(ids.extra or {}) | {"trace_id": trace_id})
+
+
+def _named(step: Step, ids: Ids) -> dict[str, Any]:
+    """What the GenAI convention requires of a step. It knows nothing of nodes."""
+    if step.kind == "node":
+        return {"node": step.name}
+    if step.kind == "tool":
+        return {_OPERATION: "execute_tool", "gen_ai.tool.name": step.name, "gen_ai.conversation.id": ids.thread_id}
+    provider = str(step.provider or "unknown")
+    return {
+        _OPERATION: "text_completion" if step.model_type == "llm" else "chat",
+        "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
+        "gen_ai.request.model": step.name,
+        "gen_ai.conversation.id": ids.thread_id,
+    }
 
 
 def _end(span: Span, ids: Ids, attributes: dict[str, Any], error_type: str | None) -> None:

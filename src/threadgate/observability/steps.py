@@ -15,3 +15,6 @@ class Step(NamedTuple):
     error: str | None = None
     # The input and output tokens of a model call that has returned.
     tokens: tuple[int, int] | None = None
+    # Of a model call: LangChain's `ls_provider` and `ls_model_type`.
+    provider: str | None = None
+    model_type: str | None = None

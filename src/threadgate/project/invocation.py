@@ -98,6 +98,8 @@ class GraphRequest:
     metadata: dict[str, Any] = field(default_factory=dict)
     # The keys of `values` that the creator of a shared assistant has set, if that is not the actor.
     fixed_keys: list[str] = field(default_factory=list)
+    # The metadata of the assistant and the thread when the request was made. A change must not alter approved work.
+    labels: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def blank(cls, caller: Caller, graph_id: str, assistant_id: str) -> Self:
@@ -117,6 +119,9 @@ class GraphRequest:
                 raise NotAllowed(f"The creator of this assistant has set {key[:80]}, so you cannot change it.")
         return {**self.values, **own}
 
+    def invocation(self, ids: dict[str, Any]) -> "Invocation":
+        return Invocation(self.actor, ids, self.values, self.config, self.labels, self.metadata)
+
     def private_values(self) -> PrivateValues | None:
         return PrivateValues(self.values, self.config) if self.values or self.config else None
 
@@ -131,6 +136,14 @@ class Invocation:
     user: User
     ids: dict[str, Any]
     values: dict[str, Any] = field(default_factory=dict)
+    # The rest of the config, and the metadata that goes under and over its own. GraphRequest explains them.
+    options: dict[str, Any] = field(default_factory=dict)
+    labels: dict[str, Any] = field(default_factory=dict)
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+    def config(self) -> dict[str, Any]:
+        metadata = client_keys(self.labels | self.options.get("metadata", {}) | self.metadata)
+        return self.options | {"configurable": self.configurable(), "metadata": metadata}
 
     def configurable(self) -> dict[str, Any]:
         return {
@@ -158,7 +171,7 @@ class Invocation:
         else:
             return given | verified
         try:
-            return schema(**values)
+            return _built(schema, values)
         except (TypeError, ValueError) as error:
             if not given:
                 return None  # as in LangGraph itself, when no context is passed
@@ -166,3 +179,14 @@ class Invocation:
             # A validator may quote a value, which can be a shared assistant's, and all readers see a run's error.
             reason = PrivateValues(given).removed_from(reason)
             raise InvalidRequest(f"context does not fit the graph's {schema.__name__}: {reason}.") from error
+
+
+def _built(schema: Any, values: dict[str, Any]) -> Any:
+    """`configurable` also holds keys that are not for the context, and a model may forbid extra ones."""
+    try:
+        return schema(**values)
+    except ValidationError as error:
+        extra = {one["loc"][0] for one in error.errors() if one["type"] == "extra_forbidden" and len(one["loc"]) == 1}
+        if not extra:
+            raise
+    return schema(**{key: value for key, value in values.items() if key not in extra})

@@ -118,6 +118,7 @@ class RunAdmitter:
         assert row is not None
         result = _unless_refused(row["result"], admission)
         current_ids().run_id = spec.run_id
+        self._worker.note_awaited(spec.thread_id)
         if lease and result.get("fence"):
             attempt = Attempt(result["fence"], result["thread_status"], result["thread_stamp"])
             return _accepted(run, result, self._worker.launch(spec, attempt, lease))
@@ -130,6 +131,8 @@ class RunAdmitter:
         admissions = [run.admission for run in runs]
         rows = await _despite_doubt(admissions, lambda items: self._db.fetch(query, as_parameters(items)))
         results = [_unless_refused(row["result"], admissions[row["number"] - 1]) for row in rows]
+        for run in runs:
+            self._worker.note_awaited(run.spec.thread_id)
         self._worker.wake()
         return [_accepted(run, result) for run, result in zip(runs, results, strict=True)]
 

@@ -11,13 +11,14 @@ from threadgate.approvals.authority import Authority
 from threadgate.approvals.records import Approvals
 from threadgate.assistants.records import ResolvedAssistant
 from threadgate.auth.caller import Permission
+from threadgate.auth.calling_run import calling_run
 from threadgate.db.idempotency import IdempotencyKey
 from threadgate.encoding import dumps
 from threadgate.errors import InvalidRequest, ThreadBusy
 from threadgate.fields import check_size, describe
 from threadgate.logs import current_ids
 from threadgate.project.graphs import Graphs
-from threadgate.project.invocation import GraphRequest, client_keys, user_of
+from threadgate.project.invocation import GraphRequest, user_of
 from threadgate.project.policy import Policy
 from threadgate.runs.admission import Admission, CheckedRun, CronFiring
 from threadgate.runs.models import RunRequest
@@ -80,6 +81,12 @@ class RunChecker:
             self._allowlist.require(request.webhook)
         if access.temporary and access.exists:
             raise ThreadBusy("This thread belongs to a stateless run.")
+        if calling := calling_run.get():
+            calling.require_unheld(access.thread_id)
+            if len(calling.held_threads) > self._settings.max_child_depth:
+                raise InvalidRequest(
+                    f"Runs that wait for each other nest at most {self._settings.max_child_depth} deep."
+                )
         linger = self._settings.idempotency_retention_seconds if key else _LINGER_SECONDS
         spec = _spec(access, assistant, request, linger, cause if isinstance(cause, ChildRun) else None)
         if spec.kwargs.input is not None:
@@ -114,7 +121,7 @@ class RunChecker:
             return  # a factory's input is checked when the run starts: building a graph may be costly
         if access.busy and spec.decisions and not (spec.update or spec.goto):
             return  # the thread is on the move, so only its run's start can tell
-        async with self._states.open(access, spec.graph_id) as graph:
+        async with self._states.open(access, spec.graph_id, spec.invocation()) as graph:
             thread = await planner.read(access, spec, graph)
             if access.busy and spec.kwargs.input is None and not (spec.kwargs.command or thread.replays):
                 access.require(
@@ -197,11 +204,15 @@ def _spec(
         request.interrupt_before,
         request.interrupt_after,
         request.metadata,
-        list(client_keys(assistant.values)) if assistant.is_anothers else [],
+        assistant.fixed_keys,
+        assistant.metadata | access.labels,
     )
     if values:
         asked = dataclasses.replace(asked, values=asked.values_with(values))
     parents = {"parent_thread_id": access.parent_id} if access.parent_id else {}
+    calling = calling_run.get()
+    # A child thread's parent waits for it, as a run that has called `runs.wait` does.
+    waiting = calling.held_threads if calling else [access.parent_id] if access.parent_id else []
     return RunSpec(
         child.run_id if child else str(uuid.uuid4()),
         access.thread_id,
@@ -214,6 +225,9 @@ def _spec(
         parents=parents | {"parent_run_id": child.parent_run_id} if child else parents,
         linger_seconds=linger,
         traceparent=ids.traceparent,
+        thread_scoped=request.thread_scoped,
+        calling_run_id=calling.run_id if calling else None,
+        waiting_threads=waiting,
     )
 
 

@@ -1,6 +1,7 @@
 """State edits. An edit takes the thread's fence as a run does, and is steering unless new input could do as much."""
 
 import copy
+import dataclasses
 import traceback
 from contextlib import suppress
 from typing import Any
@@ -15,7 +16,6 @@ from threadgate.approvals.edits import settle_edit
 from threadgate.approvals.position import Position, locate
 from threadgate.approvals.records import ApprovalRecord
 from threadgate.approvals.settling import Settlement
-from threadgate.assistants.defaults import default_assistant_id
 from threadgate.auth.caller import Permission
 from threadgate.checkpoints.drafts import DraftSaver
 from threadgate.checkpoints.reader import ThreadReader
@@ -30,11 +30,11 @@ from threadgate.logs import log
 from threadgate.observability import audit
 from threadgate.project.graphs import Graph
 from threadgate.project.inputs import check_values
-from threadgate.project.invocation import GraphRequest
 from threadgate.threads.access import ThreadAccess
 from threadgate.threads.models import Update
+from threadgate.threads.origin import blank_request
 from threadgate.threads.queries import Threads
-from threadgate.threads.state import checkpoint_json, config_at, reading_as
+from threadgate.threads.state import States, checkpoint_json, config_at, reading_with
 from threadgate.worker.services import RunServices
 
 Steps = list[list[Update]]
@@ -43,8 +43,8 @@ _INPUT = "__input__"
 
 
 class Editor:
-    def __init__(self, services: RunServices, threads: Threads) -> None:
-        self._services, self._threads = services, threads
+    def __init__(self, services: RunServices, threads: Threads, states: States) -> None:
+        self._services, self._threads, self._states = services, threads, states
 
     def require_editing(self, access: ThreadAccess, *, as_input: bool = False) -> str:
         """Returns the graph that the thread would be edited through."""
@@ -77,19 +77,23 @@ class Editor:
         saver = DraftSaver(services.checkpoints, writer, labels)
         saver.carry({} if as_input else STEERED.labels())
         try:
-            async with services.graphs.open(graph_id, reading_as(access, graph_id), "threads.update", saver) as graph:
+            origin = await self._states.origin(access, graph_id, address.get("checkpoint_id"))
+            editor = blank_request(access, graph_id)
+            if origin.actor.identity == editor.actor.identity:
+                editor = dataclasses.replace(origin, actor=editor.actor, session_id=editor.session_id)
+            use = reading_with(access, origin)
+            async with services.graphs.open(graph_id, use, "threads.update", saver, reader=editor.actor) as graph:
                 await services.drift.record_types(graph_id, graph)
                 await services.drift.check(access.thread_id, graph_id, graph, address, writer=writer)
                 records = await services.approvals.of_thread(access.thread_id)
                 earlier = await services.approvals.pause_of(access.thread_id)
                 start = await self._check(access, graph, steps, address, None if as_input else records)
-                config = config_at(access.thread_id, reading_as(access, graph_id).configurable() | address)
+                config = config_at(access.thread_id, reading_with(access, editor).configurable() | address)
                 checkpoint = await _apply(
                     _starting_afresh(graph, saver) if as_input and start else graph, config, steps
                 )
                 position = await locate(graph, access.thread_id)
                 assert position is not None
-                editor = GraphRequest.blank(access.caller, graph_id, default_assistant_id(graph_id))
                 settlement = Settlement.at(position) if as_input else settle_edit(position, editor, earlier, records)
                 await services.cancel_children(writer)
                 changes = writer.changes

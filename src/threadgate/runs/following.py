@@ -7,9 +7,11 @@ import orjson
 
 from threadgate.approvals.settling import result_body
 from threadgate.auth.caller import Caller
+from threadgate.auth.calling_run import calling_run
 from threadgate.db.pool import until_available
 from threadgate.encoding import dumps
 from threadgate.errors import RunNotFound, Unavailable
+from threadgate.project.outputs import json_without_keys
 from threadgate.runs.queries import Runs
 from threadgate.streams.budget import FREE_BYTES, SendBudget
 from threadgate.streams.feed import Feed
@@ -105,9 +107,12 @@ class Follower:
                 dumps(snapshot.values),
                 {t.id: list(t.interrupts) for t in snapshot.tasks if t.interrupts},
             )
-        return result_body(values, interrupts if run["status"] == "success" else {})
+        result = result_body(values, interrupts if run["status"] == "success" else {})
+        return json_without_keys(result, run["private_keys"])
 
     def _must_leave(self, after_id: int) -> bool:
+        if calling_run.get():
+            return False  # it has no other replica to go to, and is hung up on when its own run leaves
         drained_at = self._worker.drained_at
         if after_id < NO_EVENTS:
             return self._worker.draining

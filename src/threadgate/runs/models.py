@@ -1,7 +1,7 @@
 """The requests and responses of the run routes."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import orjson
 from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_validator
@@ -64,6 +64,9 @@ class RunRequest(AtCheckpoint):
     checkpoint_during: bool | None = None
     after_seconds: Annotated[float, Field(ge=0, le=10**9)] = 0
     webhook: Text | None = None
+
+    # Whether it was made by a command of the thread-scoped protocol.
+    thread_scoped: ClassVar[bool] = False
 
     def answers_from_parent(self) -> dict[str, Any]:
         """A RemoteGraph whose parent is resumed sends its input again, with the parent's answers in the config."""

@@ -59,7 +59,12 @@ class Runs:
         return await self._db.fetch_one(
             """
             SELECT runs.status, runs.error, checkpoint_id, last_run_id = run_id OR checkpoint_id IS NULL AS is_newest,
-                state_values, interrupts
+                state_values, interrupts, CASE WHEN checkpoint_id IS NOT NULL THEN private_keys ELSE (
+                    -- It left the thread as it was, so the values are those of an earlier run.
+                    SELECT private_keys FROM runs AS earlier
+                    WHERE earlier.thread_id = runs.thread_id AND earlier.checkpoint_id IS NOT NULL
+                    ORDER BY created_at DESC LIMIT 1
+                ) END AS private_keys
             FROM runs JOIN threads USING (thread_id) WHERE run_id = %(run_id)s AND thread_id = %(thread_id)s
             """,
             access.key() | {"run_id": run_id},

@@ -8,6 +8,7 @@ from urllib.parse import quote
 from fastapi import Response
 
 from threadgate.auth.caller import Permission
+from threadgate.auth.calling_run import calling_run
 from threadgate.encoding import dumps
 from threadgate.errors import Denied, Unavailable
 from threadgate.http.responses import BreakConnection, LongResponse
@@ -72,7 +73,11 @@ class RunResponder:
         """Follow a run that the client names. Raises RunNotFound unless it is a run of the thread of `access`."""
         if cancel_on_disconnect:
             access.require(Permission.RUN)
-        await self.runs.get(access, run_id)  # events are read by the run's id alone, so only this ties it to the thread
+        # Events are read by the run's id alone, so only this ties it to the thread.
+        run = await self.runs.get(access, run_id)
+        if (calling := calling_run.get()) and run["status"] in ("pending", "running"):
+            calling.require_unheld(access.thread_id)
+            self.worker.note_awaited(access.thread_id)
         watch = self.watcher.watch(access, run_id)
         return FollowedRun(self, watch, run_id, None, cancel_on_disconnect, _discard_thread=False)
 

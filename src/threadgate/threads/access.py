@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
@@ -49,6 +49,8 @@ class ThreadAccess:
     parent_id: str | None = None
     # The caller is related to the thread only through an approval.
     by_review: bool = False
+    # The thread's metadata, without the keys that runs add.
+    labels: dict[str, Any] = field(default_factory=dict)
 
     @property
     def is_owner(self) -> bool:
@@ -128,6 +130,7 @@ class AccessControl:
                     stamp=row["stamp"],
                     parent_id=row["parent_id"],
                     by_review=row["user_id"] != caller.user_id and row["granted"] is None,
+                    labels=row["labels"] or {},
                 )
         if canonical is None:
             raise InvalidRequest(_NOT_A_UUID)
@@ -180,7 +183,7 @@ class AccessControl:
             SELECT wanted.number, thread.*
             FROM jsonb_array_elements(%(wanted)s::jsonb) WITH ORDINALITY AS wanted (key, number), LATERAL (
                 SELECT thread_id, user_id, graph_id, status, open_runs, temporary, discard_at IS NOT NULL AS discarded,
-                    stamp, parent_id,
+                    stamp, parent_id, nullif(metadata - '{graph_id,assistant_id}'::text[], '{}') AS labels,
                     CASE WHEN graph_id IS NULL THEN metadata ->> 'graph_id' END AS labelled_graph_id,
                     CASE WHEN user_id <> key ->> 2 THEN (
                         SELECT permissions FROM grants  -- a child thread is shared as its root is

@@ -8,16 +8,16 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import PregelTask, StateSnapshot
 
-from threadgate.assistants.defaults import default_assistant_id
 from threadgate.checkpoints.history import HistoryReader
 from threadgate.checkpoints.reader import Checkpoints, ThreadReader, Upgrade
 from threadgate.encoding import dumps
 from threadgate.errors import GatewayError
 from threadgate.logs import current_ids
 from threadgate.project.graphs import Graph, Graphs
-from threadgate.project.invocation import Invocation, user_of
+from threadgate.project.invocation import GraphRequest, Invocation, user_of
 from threadgate.threads.access import ThreadAccess
 from threadgate.threads.models import HistoryQuery
+from threadgate.threads.origin import blank_request, origin_of
 
 _EMPTY = StateSnapshot({}, (), {}, None, None, None, (), ())
 
@@ -26,15 +26,15 @@ def config_at(thread_id: str, address: Mapping[str, Any] | None = None) -> Runna
     return {"configurable": {"checkpoint_ns": "", **(address or {}), "thread_id": thread_id}}
 
 
-def reading_as(access: ThreadAccess, graph_id: str) -> Invocation:
+def reading_with(access: ThreadAccess, request: GraphRequest) -> Invocation:
     ids = {
         "thread_id": access.thread_id,
         "session_id": access.caller.session_id,
         "request_id": current_ids().request_id,
-        "graph_id": graph_id,
-        "assistant_id": default_assistant_id(graph_id),
+        "graph_id": request.graph_id,
+        "assistant_id": request.assistant_id,
     }
-    return Invocation(user_of(access.caller), ids)
+    return request.invocation(ids)
 
 
 async def read_snapshot(graph: Graph, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
@@ -54,9 +54,15 @@ class States:
     def __init__(self, graphs: Graphs, checkpoints: Checkpoints, upgrades: Mapping[str, Upgrade]) -> None:
         self._graphs, self._checkpoints, self._upgrades = graphs, checkpoints, upgrades
 
-    def open(self, access: ThreadAccess, graph_id: str) -> AbstractAsyncContextManager[Graph]:
+    def open(self, access: ThreadAccess, graph_id: str, use: Invocation) -> AbstractAsyncContextManager[Graph]:
         reader = ThreadReader(self._checkpoints, access.thread_id, upgrade=self._upgrades.get(graph_id))
-        return self._graphs.open(graph_id, reading_as(access, graph_id), "threads.read", reader)
+        return self._graphs.open(graph_id, use, "threads.read", reader, reader=user_of(access.caller))
+
+    async def origin(self, access: ThreadAccess, graph_id: str, checkpoint_id: str | None) -> GraphRequest:
+        """The request to build the graph with, in order to read or edit this checkpoint or the newest."""
+        if graph_id not in self._graphs or self._graphs.fixed(graph_id):
+            return blank_request(access, graph_id)
+        return await origin_of(self._checkpoints.db, access, graph_id, checkpoint_id)
 
     async def snapshot(
         self, access: ThreadAccess, address: Mapping[str, Any], subgraphs: bool = False
@@ -70,7 +76,8 @@ class States:
         """Reads a snapshot with every interrupt that its tasks raised, answered or not."""
         if access.graph_id is None:
             return _EMPTY
-        async with self.open(access, access.graph_id) as graph:
+        origin = await self.origin(access, access.graph_id, address.get("checkpoint_id"))
+        async with self.open(access, access.graph_id, reading_with(access, origin)) as graph:
             return await read_snapshot(graph, config_at(access.thread_id, address), subgraphs=subgraphs)
 
     async def history(self, access: ThreadAccess, query: HistoryQuery) -> list[StateSnapshot]:
@@ -79,7 +86,7 @@ class States:
             return []
         before = config_at(access.thread_id, {"checkpoint_id": query.before}) if query.before else None
         reader = HistoryReader(self._checkpoints, access.thread_id, upgrade=self._upgrades.get(access.graph_id))
-        use = reading_as(access, access.graph_id)
+        use = reading_with(access, await self.origin(access, access.graph_id, query.address().get("checkpoint_id")))
         async with self._graphs.open(access.graph_id, use, "threads.read", reader) as graph:
             history = graph.aget_state_history(
                 config_at(access.thread_id, query.address()), filter=query.metadata, before=before, limit=query.limit

@@ -9,7 +9,8 @@ BEGIN
         'run_id', NEW.run_id, 'assistant_id', NEW.assistant_id, 'graph_id', NEW.graph_id, 'status', NEW.status,
         'error', NEW.error, 'metadata', NEW.metadata, 'multitask_strategy', NEW.strategy, 'created_at', NEW.created_at,
         'updated_at', NEW.updated_at, 'run_started_at', NEW.started_at, 'run_ended_at', NEW.updated_at
-    ) FROM threads WHERE thread_id = NEW.thread_id;
+    ) || jsonb_strip_nulls(jsonb_build_object('private_keys', NEW.private_keys))  -- for the sender, which removes it
+    FROM threads WHERE thread_id = NEW.thread_id;
     RETURN NULL;
 END $$;
 

@@ -18,6 +18,7 @@ from threadgate.errors import StartupError, Unavailable
 from threadgate.logs import Ids
 from threadgate.observability import report
 from threadgate.project.manifest import Manifest
+from threadgate.project.outputs import json_without_keys
 from threadgate.settings import PREFIX, Settings
 from threadgate.waiting import detached, stop
 from threadgate.webhooks.allowlist import Allowlist
@@ -106,8 +107,11 @@ class WebhookSender:
 
     async def _send(self, http: httpx.AsyncClient, delivery: Row) -> str | None:
         """Posts a delivery. Returns None, or the status with which the receiver refused it."""
-        values = {"values": raw(delivery["state_values"])} if delivery["body"]["type"] == "run.finished" else {}
-        content, name, sent_at = dumps(delivery["body"] | values), str(delivery["delivery_id"]), str(int(time.time()))
+        body, values = dict(delivery["body"]), delivery["state_values"]
+        private_keys = body.pop("private_keys", None)
+        if body["type"] == "run.finished":
+            body["values"] = raw(values and json_without_keys(values, private_keys))
+        content, name, sent_at = dumps(body), str(delivery["delivery_id"]), str(int(time.time()))
         signature = hmac.digest(self._key, f"{name}.{sent_at}.".encode() + content, "sha256")
         headers = {
             "content-type": "application/json",

@@ -12,6 +12,7 @@ from threadgate.db.writer import FenceLost
 from threadgate.encoding import dumps
 from threadgate.errors import GatewayError, StepLimit
 from threadgate.graph.host import ChildFailed
+from threadgate.project.outputs import json_without_keys, private_keys
 from threadgate.streams.feed import Feed
 from threadgate.worker.outcomes import Halted, Progress, Settled
 from threadgate.worker.services import RunServices
@@ -35,6 +36,7 @@ class Recorder:
     def __init__(self, services: RunServices, spec: RunSpec, attempt: Attempt, saver: FencedSaver, feed: Feed) -> None:
         self._services, self._spec, self._attempt, self._saver, self._feed = services, spec, attempt, saver, feed
         self._writer = saver.writer
+        self._private_keys: list[str] = []
 
     async def record(self, outcome: Settled | Halted, progress: Progress) -> tuple[Settled | Halted, bytes | None]:
         """Store the outcome. Returns the one that was stored, and what /wait answers with if the run knows that.
@@ -63,7 +65,7 @@ class Recorder:
                 outcome = Halted("error", (isinstance(outcome, Halted) and outcome.error) or error)
             else:
                 if rolls_back or self._writer.cancel_action != "rollback":  # else the database has refused this ending
-                    return outcome, result
+                    return outcome, result and json_without_keys(result, self._private_keys)
 
     async def _prepare(self, outcome: Settled | Halted, rolls_back: bool) -> None:
         writer = self._writer
@@ -76,6 +78,7 @@ class Recorder:
             await self._services.cancel_children(writer)
 
     async def _store_settled(self, outcome: Settled) -> bytes:
+        self._private_keys = list(outcome.private_keys)
         for event, data in outcome.events:
             self._feed.add(event, data, hold=True)
         await self._finish("success", None, outcome.settlement)
@@ -116,12 +119,14 @@ class Recorder:
             state=state,
             marks_thread_failed=marks_thread_failed,
             delete=delete,
+            private_keys=self._private_keys or None,
         )
         await self._writer.commit()
 
     async def _settle(self, progress: Progress, error: dict[str, Any] | None, rolled_back: bool) -> Settlement:
         async with self._services.open_last_writer(self._spec, self._saver) as graph:
             position = await locate(graph, self._spec.thread_id)
+            self._private_keys = private_keys(graph)
         if position is None:
             return Settlement("error" if error else "idle", None, None, None, error)
         if not position.has_work:

@@ -2,11 +2,13 @@
 
 import asyncio
 import time
+from contextlib import closing
 
 from threadgate.checkpoints.saver import FencedSaver
 from threadgate.db.changes import Release
 from threadgate.db.writer import FenceLost, ThreadWriter
 from threadgate.errors import WorkerCrashed
+from threadgate.langgraph_adapter.sdk_client import current_sender
 from threadgate.logs import Ids, current_ids
 from threadgate.observability import report
 from threadgate.project.invocation import checkpoint_labels
@@ -17,6 +19,7 @@ from threadgate.worker.graph_call import AttemptIO
 from threadgate.worker.heartbeat import MAX_TRIES, WorkerLease
 from threadgate.worker.observer import Observer, add_usage
 from threadgate.worker.outcomes import Halted, HandedOver, Outcome, Settled, WaitingForChildren
+from threadgate.worker.run_client import RunClient
 from threadgate.worker.runner import Runner
 from threadgate.worker.services import RunServices
 from threadgate.worker.spec import Attempt, RunSpec
@@ -36,6 +39,8 @@ class Execution:
         first_id = max(attempt.last_event_id, attempt.breaks * IDS_PER_ATTEMPT) + 1
         self.feed = Feed(self.writer, attempt.last_event_id, first_id)
         self._watchdog = Watchdog(self.writer, lease, services.settings.max_run_seconds, attempt.seconds_used)
+        # The other threads on which its graph has started or joined a run, with `get_client()`.
+        self.awaited_threads: set[str] = set()
 
     def hand_over(self) -> None:
         """Stop at the next step boundary."""
@@ -54,9 +59,11 @@ class Execution:
         # A hand-over is seamless. After a break the client is told, since the broken node's tokens start again.
         if spec.kwargs.stream_mode and attempt.last_event_id <= attempt.breaks * IDS_PER_ATTEMPT:
             self.feed.add("metadata", {"run_id": spec.run_id, "attempt": attempt.attempt})
-        result = None
+        client, result = RunClient(services.app, spec, self.writer, self._watchdog), None
+        current_sender.set(client.send)
         try:
-            outcome = await self._supervise(runner, saver)
+            with closing(client):
+                outcome = await self._supervise(runner, saver)
             observer.end_open_calls()
             if isinstance(outcome, HandedOver | WaitingForChildren):
                 await self._release(outcome, ids)

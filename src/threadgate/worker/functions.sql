@@ -8,8 +8,9 @@ BEGIN
 END $$;
 
 -- Starts up to `room` waiting runs on a worker. The tenant with the fewest running runs goes first.
-CREATE FUNCTION claim_runs(worker uuid, graphs text[], room integer, last_try integer, newest_format integer)
-RETURNS TABLE (
+CREATE FUNCTION claim_runs(
+    worker uuid, graphs text[], room integer, last_try integer, newest_format integer, only_threads text[] DEFAULT NULL
+) RETURNS TABLE (
     run_id uuid, thread_id text, graph_id text, assistant_id uuid, metadata jsonb, format smallint, kwargs bytea,
     private bytea, attempt integer, crashes integer, breaks integer, broken boolean, begun boolean, authority jsonb,
     cancel text, seconds_used float8, seconds_waited float8, last_event_id bigint, fence bigint,
@@ -36,6 +37,7 @@ BEGIN
         SELECT due.* FROM load, LATERAL (
             SELECT run_id, thread_id, graph_id, state_version, start_at, crashes FROM runs
             WHERE status = 'pending' AND tenant_id = load.tenant_id AND start_at <= now() AND graph_id = ANY (graphs)
+              AND (only_threads IS NULL OR thread_id = ANY (only_threads))
               AND format <= newest_format  -- a later release's run waits for a replica of that release
               -- So does a later deploy's. If none is back in ten minutes, it was rolled back, and the drift guard decides.
               AND (state_version <= coalesce((versions ->> graph_id)::integer, 1)

@@ -15,7 +15,6 @@ from threadgate.errors import NotAllowed, StepLimit
 from threadgate.graph.host import set_host
 from threadgate.langgraph_adapter.door import NotApproved, current_door
 from threadgate.project.graphs import Graph
-from threadgate.project.invocation import client_keys
 from threadgate.streams.feed import Feed
 from threadgate.worker.door import RunDoor
 from threadgate.worker.handle import ChildWaits, RunHandle
@@ -102,15 +101,14 @@ class GraphCall:
         own_limit = (graph.config or {}).get("recursion_limit", most)
         step_limit = min(most, own_limit, request.config.get("recursion_limit", own_limit))
         use = spec.invocation(self._door.approved_by)
-        config = request.config | {
+        config: dict[str, Any] = use.config() | {
             # The name and id of the root of a trace, and of `events`.
             "run_name": request.config.get("run_name", spec.graph_id),
             "run_id": uuid.UUID(spec.run_id),
-            "configurable": use.configurable() | (address or {}),
-            "metadata": client_keys(request.config.get("metadata", {}) | request.metadata),
             "recursion_limit": step_limit,
             "callbacks": [self._io.observer],
         }
+        config["configurable"] |= address or {}
         try:
             return await publisher.stream(
                 graph,

@@ -29,6 +29,8 @@ class _Call:
     started: float
     ids: Ids
     outer_ids: Ids
+    provider: str | None
+    model_type: str | None
 
 
 def report_node(name: str, started: float, error: BaseException | None, ids: Ids) -> None:
@@ -61,8 +63,9 @@ class Observer(BaseCallbackHandler):
         self._meters: dict[uuid.UUID, Meter] = {}
 
     def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: uuid.UUID, **details: Any) -> None:
-        model = (details.get("metadata") or {}).get("ls_model_name") or (serialized or {}).get("name")
-        self._start_call(run_id, "model", model)
+        metadata = details.get("metadata") or {}
+        model = metadata.get("ls_model_name") or (serialized or {}).get("name")
+        self._start_call(run_id, "model", model, metadata.get("ls_provider"), metadata.get("ls_model_type"))
         self._meters[run_id] = Meter(messages[0] if messages else [])
 
     def on_llm_start(self, serialized: Any, prompts: Any, *, run_id: uuid.UUID, **details: Any) -> None:
@@ -72,6 +75,13 @@ class Observer(BaseCallbackHandler):
         self.first_token_at = self.first_token_at or time.perf_counter()
         if meter := self._meters.get(run_id):
             meter.add(token, chunk)
+
+    def on_stream_event(self, event: Any, *, run_id: uuid.UUID, **_: Any) -> None:
+        """A model that is called with `astream_events(version="v3")` reports these in place of tokens."""
+        if event.get("event") == "content-block-delta":
+            self.first_token_at = self.first_token_at or time.perf_counter()
+            if meter := self._meters.get(run_id):
+                meter.add_delta(event["delta"])
 
     def on_llm_end(self, response: LLMResult, *, run_id: uuid.UUID, **_: Any) -> None:
         used = (0, 0)
@@ -111,13 +121,20 @@ class Observer(BaseCallbackHandler):
         else:
             self._loop.call_soon_threadsafe(add_usage, self._writer, self._spec, 0, *used)
 
-    def _start_call(self, run_id: uuid.UUID, kind: StepKind, name: str | None) -> None:
+    def _start_call(
+        self,
+        run_id: uuid.UUID,
+        kind: StepKind,
+        name: str | None,
+        provider: str | None = None,
+        model_type: str | None = None,
+    ) -> None:
         outer = current_ids()
         if outer.run_id != self._ids.run_id:
             outer = self._ids  # a thread that was started without the run's context
         extra = (outer.extra or {}) | {"parent_request_id": outer.request_id or ""}
         ids = dataclasses.replace(outer, request_id=str(run_id), extra=extra).bind()
-        self._calls[run_id] = _Call(kind, name, time.perf_counter(), ids, outer)
+        self._calls[run_id] = _Call(kind, name, time.perf_counter(), ids, outer, provider, model_type)
 
     def _end_call(
         self,
@@ -128,6 +145,7 @@ class Observer(BaseCallbackHandler):
     ) -> None:
         if call := self._calls.pop(run_id, None):
             step = _ended_step(call.kind, call.name, call.started, error, tokens)
+            step = step._replace(provider=call.provider, model_type=call.model_type)
             report.step_finished(call.ids, step._replace(outcome="error") if returned_error else step)
             call.ids.after_end = call.outer_ids
 

@@ -15,6 +15,8 @@ class Settled:
     settlement: Settlement
     # The stream events that announce it. They are committed with it, so that a client can answer at once.
     events: Sequence[tuple[str, Any]] = ()
+    # The keys of the state that the graph's `output_schema` leaves out of the run's result.
+    private_keys: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)

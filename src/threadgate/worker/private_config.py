@@ -1,4 +1,7 @@
-"""Keeps a request's `config.metadata`, `tags` and `run_name` out of its run's events, which all readers share."""
+"""Keeps a request's `config.metadata`, `tags` and `run_name` out of its run's events, which all readers share.
+
+The metadata of its assistant and thread stays out too. The one may be private, and both would repeat with each token.
+"""
 
 from typing import Any
 
@@ -9,7 +12,7 @@ class PrivateConfig:
     def __init__(self, request: GraphRequest) -> None:
         # LangChain copies the value named `model` into the metadata.
         copied = {"model": request.values["model"]} if "model" in request.values else {}
-        given = copied | request.config.get("metadata", {})
+        given = copied | request.labels | request.config.get("metadata", {})
         # A run's own `metadata` is public, and wins over its config's.
         self._metadata = {key: value for key, value in given.items() if key not in request.metadata}
         self._tags = request.config.get("tags", ())

@@ -14,9 +14,12 @@ from threadgate.checkpoints.saver import FencedSaver
 from threadgate.encoding import raw
 from threadgate.errors import EventBacklog
 from threadgate.langgraph_adapter.internals import INTERRUPT
+from threadgate.langgraph_adapter.model_events import model_calls
 from threadgate.project.graphs import Graph
+from threadgate.project.outputs import json_without_keys, private_keys
 from threadgate.streams.feed import Feed
 from threadgate.threads.state import checkpoint_json
+from threadgate.worker.output_filter import OutputFilter
 from threadgate.worker.private_config import PrivateConfig
 from threadgate.worker.spec import RunArguments, RunSpec
 
@@ -39,14 +42,17 @@ class StreamEnd:
     nested_pauses: Sequence[tuple[str, Any]] = ()
 
 
-def closing_events(kwargs: RunArguments, settlement: Settlement, end: StreamEnd) -> list[tuple[str, Any]]:
+def closing_events(
+    kwargs: RunArguments, settlement: Settlement, end: StreamEnd, hidden_keys: Sequence[str]
+) -> list[tuple[str, Any]]:
     """The last events of a run that has finished or paused."""
     by_task = settlement.interrupts()
     events = list(end.nested_pauses) if settlement.gates else []
     if settlement.gates and "updates" in kwargs.stream_mode:
         events += [("updates", {INTERRUPT: interrupts}) for interrupts in by_task.values() or [[]]]
     if "values" in kwargs.stream_mode and (by_task or not end.saw_values):
-        events.append(("values", raw(settlement.result() if settlement.gates else settlement.values)))
+        values = settlement.result() if settlement.gates else settlement.values
+        events.append(("values", raw(values and json_without_keys(values, hidden_keys))))
     return events
 
 
@@ -55,7 +61,8 @@ class Publisher:
         """With `repeats`, LangGraph begins with what has been published already, as it does after a takeover."""
         self._feed, self._saver, self._kwargs, self._private = feed, saver, spec.kwargs, PrivateConfig(spec.request)
         self._max_backlog_bytes, self._repeats = max_backlog_bytes, repeats
-        self._modes = set(spec.kwargs.stream_mode)
+        self._modes, self._thread_scoped = set(spec.kwargs.stream_mode), spec.thread_scoped
+        self._output: OutputFilter | None = None
         self._values: Any = None
         self._saw_values = self._paused = False
         self._partial: dict[str | None, Any] = {}
@@ -67,6 +74,10 @@ class Publisher:
         modes = {"values", "updates", *("messages" if mode == "messages-tuple" else mode for mode in self._modes)}
         options |= {"stream_mode": list(modes - {"events"}), "subgraphs": self._kwargs.subgraphs}
         as_events = "events" in modes
+        if self._thread_scoped:
+            model_calls.set({})
+        elif self._modes and (hidden := private_keys(graph)):
+            self._output = OutputFilter(graph, hidden, run_input)
         if as_events:
             parts = cast(AsyncGenerator[Any], graph.astream_events(run_input, config, version="v2", **options))
         else:
@@ -111,6 +122,10 @@ class Publisher:
             if mode == "values" and not namespace:
                 repeated = not self._saw_values
                 self._values, self._saw_values = data, True
+            if self._output and not namespace:
+                data = self._output.values(data) if mode == "values" else self._output.updates(data)
+                if data is None:
+                    return
             if self._repeats and repeated and not (mode == "values" and namespace and self._saver.has_results):
                 return
         elif mode == "tasks":

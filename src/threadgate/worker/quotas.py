@@ -39,6 +39,6 @@ async def require_tokens_left(db: Database, policy: Policy, spec: RunSpec) -> No
         )
         if row["refusal"]:
             raise quota_error(row["refusal"])
-        if not row["ahead"]:
+        if not row["ahead"] or spec.calling_run_id:  # the run that started it may be one of them, and waiting
             return
         await asyncio.sleep(min(0.25 * row["ahead"], _LONGEST_PAUSE_SECONDS))

@@ -16,6 +16,7 @@ from threadgate.encoding import dumps
 from threadgate.errors import Blocked, ThreadNotFound
 from threadgate.observability import audit
 from threadgate.project.graphs import Graph
+from threadgate.project.outputs import private_keys
 from threadgate.threads.access import ThreadAccess
 from threadgate.worker.graph_call import AttemptIO, CallResult, GraphCall
 from threadgate.worker.graph_input import command_for, input_after
@@ -40,6 +41,7 @@ class Runner:
         # New input may have stored checkpoints without ever saying that it had begun.
         self._begun = attempt.begun or (attempt.attempt > 1 and spec.kwargs.input is not None)
         self._call: GraphCall | None = None
+        self._private_keys: list[str] = []
 
     def progress(self) -> Progress:
         """How far the run has come, for when it fails or is stopped."""
@@ -55,6 +57,7 @@ class Runner:
         approves = any(decision.status == "approved" for decision in spec.decisions)
         use = spec.invocation(spec.caller.user_id if approves else None)
         async with services.graphs.open(spec.graph_id, use, "threads.create_run", self._saver, patient=True) as graph:
+            self._private_keys = private_keys(graph)
             await until_available(lambda: services.drift.record_types(spec.graph_id, graph))
             if services.planner.may_have_drifted(spec, attempt.thread_stamp):
                 await until_available(lambda: services.planner.check_drift(spec, graph, self._saver.writer))
@@ -189,9 +192,10 @@ class Runner:
             return await self._leave(graph, plan, start, result.rejected_nodes)
         saver.seal()
         if end.saw_values and not end.paused:
-            return Settled(
-                Settlement("idle", dumps(end.values), saver.newest_id, spec.graph_id if saver.touched else None)
+            settlement = Settlement(
+                "idle", dumps(end.values), saver.newest_id, spec.graph_id if saver.touched else None
             )
+            return Settled(settlement, (), self._private_keys)
         saver.mark_checkpoint()
         async with self._services.open_last_writer(spec, saver, graph) as last_writer:
             position = await locate(last_writer, spec.thread_id)
@@ -245,4 +249,6 @@ class Runner:
         return self._settled(Settlement.at(position) if position else Settlement("idle", None, None, None))
 
     def _settled(self, settlement: Settlement, end: StreamEnd | None = None) -> Settled:
-        return Settled(settlement, closing_events(self._spec.kwargs, settlement, end or StreamEnd()))
+        hidden = [] if self._spec.thread_scoped else self._private_keys
+        events = closing_events(self._spec.kwargs, settlement, end or StreamEnd(), hidden)
+        return Settled(settlement, events, self._private_keys)

@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
+from starlette.types import ASGIApp
+
 from threadgate.approvals.records import Approvals
 from threadgate.auth.blocks import BlockList
 from threadgate.checkpoints.reader import Checkpoints
@@ -38,6 +40,8 @@ class RunServices:
     planner: Planner
     drift: DriftGuard
     host_for: Callable[[RunHandle, ChildWaits], Host]
+    # The whole application, for the requests that graphs make in process.
+    app: ASGIApp
     turnstile: Turnstile = field(default_factory=Turnstile)
 
     async def cancel_children(self, writer: ThreadWriter) -> None:

@@ -10,7 +10,7 @@ from langgraph.constants import END
 from threadgate.approvals.answers import is_no
 from threadgate.approvals.authority import Authority
 from threadgate.approvals.decisions import Decision
-from threadgate.auth.caller import Caller
+from threadgate.auth.caller import Caller, Permission
 from threadgate.db.pool import Row
 from threadgate.encoding import dumps
 from threadgate.logs import Ids
@@ -19,6 +19,8 @@ from threadgate.project.invocation import GraphRequest, Invocation
 # The version of the JSON in `runs.kwargs` and `runs.private`. Raise it when an earlier release would misread a run: a
 # replica claims only the formats that it knows.
 FORMAT = 2
+# A graph's requests end with its run, and not with a token. JSON has no infinity.
+_NEVER = 2.0**53
 # The fields of RunSpec that are stored in `runs.private`. Each of the others has a column of its own.
 PRIVATE_FIELDS = (
     "caller",
@@ -31,6 +33,9 @@ PRIVATE_FIELDS = (
     "parents",
     "linger_seconds",
     "traceparent",
+    "thread_scoped",
+    "calling_run_id",
+    "waiting_threads",
 )
 
 
@@ -72,6 +77,11 @@ class RunSpec:
     parents: dict[str, str] = field(default_factory=dict)
     linger_seconds: float = 0
     traceparent: str | None = None
+    # The thread-scoped protocol streams the whole state, and the tokens of every kind of model call.
+    thread_scoped: bool = False
+    # The run whose graph started this one with `get_client()`, and the threads whose runs wait for this one.
+    calling_run_id: str | None = None
+    waiting_threads: Sequence[str] = ()
 
     @classmethod
     def from_row(cls, row: Row) -> Self:
@@ -134,10 +144,23 @@ class RunSpec:
         }
         if approved_by:
             ids["approved_by"] = approved_by
-        return Invocation(self.request.actor, ids, self.request.values)
+        return self.request.invocation(ids)
+
+    def actor_as_caller(self) -> Caller:
+        """Whom the graph acts as when it calls the API. It can neither decide, steer nor administer."""
+        actor = self.request.actor
+        return Caller(
+            actor.tenant_id,
+            actor.identity,
+            self.request.session_id or self.caller.session_id,
+            frozenset(actor.permissions) - {Permission.APPROVE, Permission.ADMIN},
+            frozenset(actor.roles),
+            _NEVER,
+        )
 
     def log_ids(self) -> Ids:
         caller, requester = self.caller, self.on_behalf_of
+        extra = self.parents | ({"parent_run_id": self.calling_run_id} if self.calling_run_id else {})
         return Ids(
             caller.tenant_id,
             caller.user_id,
@@ -145,7 +168,7 @@ class RunSpec:
             self.thread_id,
             self.run_id,
             self.request_id,
-            extra=self.parents | ({"on_behalf_of": requester} if requester else {}),
+            extra=extra | ({"on_behalf_of": requester} if requester else {}),
             private=self.request.private_values(),
             traceparent=self.traceparent,
         )

@@ -18,6 +18,8 @@ class Meter:
     prompt: Any
     chunks: int = 0
     characters: int = 0
+    # Counted apart, because some providers report both chunks and deltas.
+    delta_characters: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
 
@@ -31,8 +33,13 @@ class Meter:
             self.input_tokens += _count(usage.get("input_tokens"))
             self.output_tokens += _count(usage.get("output_tokens"))
 
+    def add_delta(self, delta: dict[str, Any]) -> None:
+        self.chunks += 1
+        self.delta_characters += len(delta.get("text") or delta.get("reasoning") or delta.get("args") or "")
+
     def estimate(self) -> tuple[int, int]:
-        output_tokens = max(self.output_tokens, math.ceil(self.characters / _CHARACTERS_PER_TOKEN))
+        characters = max(self.characters, self.delta_characters)
+        output_tokens = max(self.output_tokens, math.ceil(characters / _CHARACTERS_PER_TOKEN))
         try:
             return self.input_tokens or count_tokens_approximately(self.prompt), output_tokens
         except Exception:  # a message class of the project's own must not keep its run from ending

@@ -4,6 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 
+from threadgate.auth.calling_run import calling_run
 from threadgate.db.pool import Database
 from threadgate.errors import Unavailable
 from threadgate.langgraph_adapter.install import install_door
@@ -93,6 +94,12 @@ class Worker:
         self._event_log.wake(spec.run_id)
         return execution.feed
 
+    def note_awaited(self, thread_id: str) -> None:
+        """If a graph has made this request, remember that its run may now be waiting for one on this thread."""
+        run = calling_run.get()
+        if run and (execution := self.executions.get(run.run_id)) and thread_id != execution.spec.thread_id:
+            execution.awaited_threads.add(thread_id)
+
     def wake(self) -> None:
         """Look at the queue, and for cancellations, now. Polling alone would find the same a moment later."""
         self._wanted = True
@@ -133,6 +140,7 @@ class Worker:
             try:
                 with suppress(Unavailable):
                     await self._claim()
+                    await self._lend_slots()
                     await self._reconcile()
             except Exception:
                 report_fault(Fault.DISPATCH_FAILED, exc_info=True)
@@ -140,18 +148,37 @@ class Worker:
                 await self._wake.wait(self._pace.pause_after(started_at))
 
     async def _claim(self) -> None:
-        lease, room = self._heartbeat.lease, min(self._room(), _CLAIM_BATCH)
+        room = min(self._room(), _CLAIM_BATCH)
         self._backlog = self._backlog or room <= 0
-        if room <= 0 or time.monotonic() > lease.safe_until:
+        if room > 0 and time.monotonic() <= self._heartbeat.lease.safe_until:
+            self._backlog = await self._take(room, None) == room
+            self._wanted |= self._backlog
+
+    async def _lend_slots(self) -> None:
+        """A run lends its slot to one that it may be waiting for. Else a process full of such runs would never move."""
+        if self.draining or self._room() > 0 or time.monotonic() > self._heartbeat.lease.safe_until:
             return
+        settings, executions = self._services.settings, self.executions.values()
+        served = {one.spec.thread_id for one in executions}
+        awaited = [
+            one.awaited_threads for one in executions if one.awaited_threads and one.awaited_threads.isdisjoint(served)
+        ]
+        room = min(len(awaited), settings.max_runs_per_process * settings.max_child_depth + self._room())
+        if room > 0:
+            await self._take(room, list(set[str]().union(*awaited)))
+
+    async def _take(self, room: int, thread_ids: list[str] | None) -> int:
+        """Start up to `room` waiting runs, of these threads or of any. Returns how many there were."""
+        lease = self._heartbeat.lease
         rows = await self._db.fetch(
-            "SELECT * FROM claim_runs(%(worker)s, %(graphs)s, %(room)s, %(last_try)s, %(format)s)",
+            "SELECT * FROM claim_runs(%(worker)s, %(graphs)s, %(room)s, %(last_try)s, %(format)s, %(threads)s)",
             {
                 "worker": lease.worker_id,
                 "graphs": self._services.graphs.ids,
                 "room": room,
                 "last_try": MAX_TRIES - 1,
                 "format": FORMAT,
+                "threads": thread_ids,
             },
         )
         unreadable = []
@@ -163,10 +190,9 @@ class Worker:
                 unreadable.append((row, error))
             else:
                 self.launch(spec, Attempt.from_row(row), lease)
-        self._backlog = len(rows) == room
-        self._wanted |= self._backlog
         if unreadable:
             await asyncio.gather(*(end_unreadable(self._services, row, error) for row, error in unreadable))
+        return len(rows)
 
     async def _reconcile(self) -> None:
         """Compare the runs that the database says are ours with the ones that are."""

@@ -42,6 +42,10 @@ _ERROR_CODES: dict[type[GatewayError], str] = {
 }
 
 
+class _CommandedRun(RunRequest):
+    thread_scoped = True
+
+
 @dataclass(frozen=True, slots=True)
 class CommandHandler:
     submitter: RunSubmitter
@@ -104,7 +108,9 @@ class CommandHandler:
 
 
 def _request(options: RunOptions, **fields: Any) -> RunRequest:
-    return _validated(RunRequest, {name: vars(options)[name] for name in RunOptions.model_fields} | _STREAMING | fields)
+    return _validated(
+        _CommandedRun, {name: vars(options)[name] for name in RunOptions.model_fields} | _STREAMING | fields
+    )
 
 
 def _validated(model: type[Model], given: dict[str, Any]) -> Model:

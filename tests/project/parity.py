@@ -1,0 +1,117 @@
+"""Graphs that rely on what `langgraph dev` gives them."""
+
+import operator
+from typing import Annotated, Any
+
+from chats import Model
+from effects import line, record
+from langchain_core.messages import AIMessageChunk
+from langchain_core.outputs import ChatGenerationChunk
+from langgraph.config import get_config
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.runtime import Runtime
+from langgraph.types import interrupt
+from pydantic import BaseModel, ConfigDict, Field
+from typing_extensions import TypedDict
+
+
+class Seen(TypedDict, total=False):
+    seen: Any
+    note: Any
+
+
+class Careful(Seen, total=False):
+    checked: bool
+
+
+def shaped(config):
+    """With `careful`, it has another node and another key."""
+    given = config["configurable"]
+    told = {
+        "for_execution": given["__is_for_execution__"],
+        "metadata": {key: config["metadata"].get(key) for key in ("of_thread", "of_run")},
+        "tags": config["tags"],
+        "recursion_limit": config["recursion_limit"],
+        "ambient": get_config()["configurable"]["thread_id"] == given["thread_id"],
+    }
+    record(given["thread_id"], f"{told['for_execution']},{given.get('user_id')},{given.get('key')}")
+    if not given.get("careful"):
+        return line(Seen, ("tell", lambda state: {"seen": told}))
+
+    def check(state):
+        return {"checked": interrupt("sure?")}
+
+    def leave(state):
+        record(given["thread_id"] + "-edge", get_config()["configurable"].get("key"))
+        return END
+
+    builder = StateGraph(Careful).add_node(check).add_edge(START, "check").add_conditional_edges("check", leave)
+    return builder.compile().with_config(config)
+
+
+def look_at_labels(state, config):
+    if state.get("note") == "ask":
+        interrupt("go on?")
+    return {"seen": {key: config["metadata"].get(key) for key in "abcd"}}
+
+
+class Output(TypedDict, total=False):
+    answer: str
+    log: Annotated[list[str], operator.add]
+
+
+class Whole(Output, total=False):
+    question: str
+    scratch: str
+
+
+def think(state):
+    return {"scratch": "hidden thought"}
+
+
+def draft(state):
+    return {"scratch": "hidden draft", "log": ["drafted"]}
+
+
+def answer(state):
+    if state["question"] == "ask":
+        interrupt("go on?")
+    return {"answer": "42"}
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    model: str = "small"
+    most: int = Field(1, alias="limit")
+
+
+def look_at_context(state, config, runtime: Runtime[Strict]):
+    return {"seen": [runtime.context.model, runtime.context.most, config["configurable"].get("other")]}
+
+
+class Provider(Model):
+    """Asked to, it also reports its chunks by itself, as some providers do."""
+
+    async def _astream(self, messages, stop=None, run_manager=None, **kwargs):
+        how = messages[-1].text
+        calls = [{"name": "send", "id": "c1", "args": '{"tag":', "index": 1}, {"args": '"x"}', "index": 1}]
+        chunks = [AIMessageChunk("", id="from-provider")] if how == "with an id" else []
+        chunks += [AIMessageChunk(word) for word in ("one ", "two ", "three")]
+        chunks += [AIMessageChunk("", tool_call_chunks=[call]) for call in calls]
+        for chunk in [ChatGenerationChunk(message=message) for message in chunks]:
+            if how != "quietly" and run_manager:
+                await run_manager.on_llm_new_token(chunk.text, chunk=chunk)
+            yield chunk
+
+
+async def speak(state):
+    return {"messages": [await (await Provider().astream_events(state["messages"], version="v3"))]}
+
+
+labelled = line(Seen, look_at_labels)
+discreet = (
+    StateGraph(Whole, output_schema=Output).add_sequence([think, draft, answer]).add_edge(START, "think").compile()
+)
+strict_context = line(Seen, look_at_context, context_schema=Strict)
+model_events = line(MessagesState, speak)

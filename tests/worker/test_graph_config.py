@@ -4,7 +4,7 @@ from langchain_core.runnables import RunnableLambda
 from langchain_core.tracers.langchain import LangChainTracer
 from langgraph.graph import START, MessagesState, StateGraph
 
-from tests.helpers import APPROVE, READ, RUN, User, ok, refused, unique
+from tests.helpers import ADMIN, APPROVE, READ, RUN, User, ok, refused, tables_holding, unique
 from threadgate.logs import Ids
 from threadgate.observability.trace_metadata import rename_session_in_traces
 
@@ -74,6 +74,18 @@ def test_metadata_comes_from_the_assistant_the_thread_the_config_and_the_run(ali
     assert thread.join(thread.start({}, after_seconds=0.01, **body))["seen"] == seen
     events = [event.data for event in thread.stream({}, stream_mode="events", **body) if event.name == "events"]
     assert {key for event in events for key in "abcd" if key in event["metadata"]} == {"d"}
+
+
+def test_a_shared_assistants_metadata_and_values_are_borrowed_for_a_pause(gateway, alice, bob, tag):
+    graphs = assistant(alice, "labelled", metadata={"a": tag}), assistant(alice, "shaped", context=CAREFUL)
+    for graph in graphs:
+        ok(User(gateway, permissions=[ADMIN]).put(f"/admin/assistants/{graph}/shared"), 204)
+    labelled, shaped = (bob.thread(graph) for graph in graphs)
+    labelled.wait({"note": "ask"})
+    assert tables_holding(gateway.database_url, tag) == {"assistant_versions"}
+    assert ok(labelled.resume(True))["seen"]["a"] == tag
+    shaped.wait({})
+    assert shaped.state()["next"] == ["check"]
 
 
 def test_a_change_of_thread_metadata_does_not_reach_work_that_waits_for_approval(gateway, alice):

@@ -18,7 +18,7 @@ from threadgate.errors import InvalidRequest, ThreadBusy
 from threadgate.fields import check_size, describe
 from threadgate.logs import current_ids
 from threadgate.project.graphs import Graphs
-from threadgate.project.invocation import GraphRequest, user_of
+from threadgate.project.invocation import GraphRequest, Loan, user_of
 from threadgate.project.policy import Policy
 from threadgate.runs.admission import Admission, CheckedRun, CronFiring
 from threadgate.runs.models import RunRequest
@@ -44,6 +44,8 @@ class ChildRun:
     run_id: str
     parent_run_id: str
     authority: Authority | None
+    # What the parent has borrowed, which is among the values that it passes on.
+    loan: Loan | None
 
 
 # What makes a run, other than a plain request.
@@ -94,6 +96,7 @@ class RunChecker:
         else:
             direct = cause if isinstance(cause, DirectDecision) else None
             spec = await resume_pause(self._approvals, self._policy, access, spec, *_own_config(request), direct)
+            spec = await self._planner.with_loan(spec)
         # Enforces: a plain message's only check of the graph's `roles` and `tenants`, unless it has to queue.
         self._planner.require_graph_use(access, spec)
         await self._validate_and_ask_rules(access, spec)
@@ -205,6 +208,7 @@ def _spec(
         request.interrupt_after,
         request.metadata,
         assistant.fixed_keys,
+        child.loan if child else assistant.loan,
         assistant.metadata | access.labels,
     )
     if values:

@@ -5,6 +5,7 @@ import dataclasses
 import orjson
 
 from threadgate.assistants.defaults import default_assistant_id
+from threadgate.assistants.loans import Loans
 from threadgate.assistants.records import resolved
 from threadgate.db.pool import Database
 from threadgate.project.invocation import GraphRequest, User
@@ -23,7 +24,7 @@ _ORIGIN = """
     LEFT JOIN pauses AS pause ON pause.thread_id = %(thread_id)s AND pause.graph_id = %(graph_id)s
         AND pause.assistant_id::text = coalesce(written.assistant_id, pause.assistant_id::text)
     LEFT JOIN LATERAL (
-        SELECT assistant_id::text, graph_id, user_id, shared, config, context, metadata
+        SELECT assistant_id::text, graph_id, user_id, shared, created_at, version, config, context, metadata
         FROM assistants JOIN assistant_versions USING (assistant_id, version)
         WHERE assistant_id = CASE WHEN written.assistant_id ~ '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$'
                                   THEN written.assistant_id::uuid END
@@ -48,14 +49,16 @@ async def origin_of(db: Database, access: ThreadAccess, graph_id: str, checkpoin
     """
     (row,) = await db.fetch(_ORIGIN, access.key() | {"graph_id": graph_id, "checkpoint_id": checkpoint_id})
     if row["request"]:
-        return GraphRequest.from_json(orjson.loads(row["request"]), graph_id, row["paused_assistant_id"])
+        paused = GraphRequest.from_json(orjson.loads(row["request"]), graph_id, row["paused_assistant_id"])
+        return await Loans(db).filled(paused)
     request = blank_request(access, graph_id)
     if row["assistant_id"] is None:
         return request
-    assistant, actor = resolved(row, access.caller), request.actor
-    if assistant.is_anothers and not row["shared"]:
+    actor = request.actor
+    if row["user_id"] != actor.identity and not row["shared"]:
         # With the reader's name and memory, a factory could send the creator's key wherever the reader has said.
         actor = User(row["user_id"], actor.tenant_id, actor.permissions, actor.roles, row["user_id"])
+    assistant = resolved(row, actor.identity)
     return dataclasses.replace(
         request,
         assistant_id=assistant.assistant_id,
@@ -63,5 +66,6 @@ async def origin_of(db: Database, access: ThreadAccess, graph_id: str, checkpoin
         values=assistant.values,
         config=assistant.options,
         fixed_keys=assistant.fixed_keys,
+        loan=assistant.loan,
         labels=assistant.metadata | access.labels,
     )

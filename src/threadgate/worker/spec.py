@@ -97,7 +97,7 @@ class RunSpec:
         return cls(str(row["run_id"]), row["thread_id"], row["metadata"], kwargs, **private)
 
     def private_json(self) -> bytes:
-        private = {name: getattr(self, name) for name in PRIVATE_FIELDS}
+        private = {name: getattr(self, name) for name in PRIVATE_FIELDS} | {"request": self.request.to_store()}
         return dumps(private | {"inherited": self.inherited and self.inherited.labels()})
 
     @property

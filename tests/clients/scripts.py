@@ -363,12 +363,14 @@ def client_in_a_node(p):
 def factories(p):
     config = {"tags": ["t"], "recursion_limit": 7}
     p.run("told", p.thread(metadata={"of_thread": 1}), "shaped", {}, config=config, metadata={"of_run": 2})
+    careful = p.post(None, "/assistants", graph_id="shaped", config={"configurable": {"careful": True}})["assistant_id"]
     thread = p.thread()
-    p.run("pause", thread, "shaped", {}, config={"configurable": {"careful": True}})
+    p.run("pause", thread, careful, {})
     state = p.get(None, f"{thread}/state")
     p.seen["paused"] = [state["next"], [one["value"] for one in state["interrupts"]]]
     p.post(None, f"{thread}/state", values={"checked": False}, as_node="check")
     p.seen["edited"] = p.get(None, thread)["values"]
+    p.see(None, "DELETE", f"/assistants/{careful}")
 
 
 @script

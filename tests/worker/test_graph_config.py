@@ -79,7 +79,7 @@ def test_metadata_comes_from_the_assistant_the_thread_the_config_and_the_run(ali
 def test_a_shared_assistants_metadata_and_values_are_borrowed_for_a_pause(gateway, alice, bob, tag):
     graphs = assistant(alice, "labelled", metadata={"a": tag}), assistant(alice, "shaped", context=CAREFUL)
     for graph in graphs:
-        ok(User(gateway, permissions=[ADMIN]).put(f"/admin/assistants/{graph}/shared"), 204)
+        ok(User(gateway, permissions=[ADMIN]).put(f"/assistants/{graph}/share"), 204)
     labelled, shaped = (bob.thread(graph) for graph in graphs)
     labelled.wait({"note": "ask"})
     assert tables_holding(gateway.database_url, tag) == {"assistant_versions"}

@@ -6,9 +6,17 @@ CREATE FUNCTION slice(payload bytea, part jsonb) RETURNS bytea LANGUAGE sql IMMU
     SELECT substring(payload FROM (part ->> 0)::integer + 1 FOR (part ->> 1)::integer)
 $$;
 
+-- It changes with every writer. The fence alone could repeat after a failover has lost its last numbers.
+CREATE FUNCTION revision_of(thread threads) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+    SELECT thread.fence::text || ' ' || thread.last_run_id::text
+$$;
+
 CREATE FUNCTION store_checkpoint_rows(thread text, run uuid, item jsonb, payload bytea) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
+    IF item ? 'pieces' THEN
+        PERFORM store_pieces(thread, item -> 'pieces', payload);
+    END IF;
     IF item ? 'blobs' THEN
         INSERT INTO checkpoint_blobs (thread_id, checkpoint_ns, channel, version, type, blob, run_id)
         SELECT thread, r ->> 'checkpoint_ns', r ->> 'channel', r ->> 'version', r ->> 'type',
@@ -90,13 +98,17 @@ BEGIN
         UPDATE threads SET discard_at = now() + make_interval(secs => (finish ->> 'linger')::float8)
         WHERE thread_id = thread.thread_id;
     END IF;
+    IF thread.temporary OR (finish -> 'delete')::boolean OR (finish -> 'erased')::boolean THEN
+        PERFORM delete_unused_pieces(thread.thread_id);
+    END IF;
 END $$;
 
 -- Returns, for each item: whether it held the fence, the cancel that its run has been asked for, whether the run has
--- begun, and whether other runs wait on its thread.
+-- begun, whether other runs wait on its thread, and the revision that a finished run has left the thread at.
 CREATE FUNCTION commit_changes(batch jsonb, payloads bytea)
-RETURNS TABLE (number bigint, held boolean, cancel_action text, has_begun boolean, others_wait boolean) LANGUAGE plpgsql
-SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+RETURNS TABLE (
+    number bigint, held boolean, cancel_action text, has_begun boolean, others_wait boolean, revision text
+) LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     item jsonb;
     payload bytea;
@@ -115,6 +127,7 @@ BEGIN
         held := FOUND AND thread.fence = (item ->> 'fence')::bigint;
         others_wait := thread.open_runs > 1;
         cancel_action := NULL;
+        revision := NULL;
         IF held THEN
             SELECT cancel, worker_id, begun INTO cancel_action, worker, has_begun FROM runs WHERE run_id = run;
             IF item ? 'ask' AND NOT EXISTS (
@@ -151,7 +164,8 @@ BEGIN
                 PERFORM erase_checkpoints(thread.thread_id);
             END IF;
             IF item ? 'events' THEN
-                INSERT INTO run_events SELECT run, (r ->> 'last_id')::bigint, slice(payload, r -> 'frames')
+                INSERT INTO run_events SELECT run, (r ->> 'last_id')::bigint, slice(payload, r -> 'frames'),
+                    slice(payload, r -> 'reference'), (r ->> 'reference_at')::integer
                 FROM jsonb_array_elements(item -> 'events') AS r ON CONFLICT DO NOTHING;
             END IF;
             IF item ? 'audit' THEN
@@ -173,6 +187,7 @@ BEGIN
             ELSIF item ? 'finish'
                   AND (cancel_action IS DISTINCT FROM 'rollback' OR (item -> 'finish' -> 'delete')::boolean) THEN
                 PERFORM finish_run(thread, run, item -> 'finish', payload);
+                SELECT revision_of(threads) INTO revision FROM threads WHERE thread_id = thread.thread_id;
             END IF;
         END IF;
         RETURN NEXT;

@@ -120,7 +120,7 @@ class RunAdmitter:
         current_ids().run_id = spec.run_id
         self._worker.note_awaited(spec.thread_id)
         if lease and result.get("fence"):
-            attempt = Attempt(result["fence"], result["thread_status"], result["thread_stamp"])
+            attempt = Attempt(result["fence"], result["thread_status"], result["thread_stamp"], result["revision"])
             return _accepted(run, result, self._worker.launch(spec, attempt, lease))
         self._worker.wake()
         return _accepted(run, result)

@@ -1,7 +1,7 @@
 """A thread's state and history, as its graph reads them and as clients expect them."""
 
-from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -58,6 +58,13 @@ class States:
         reader = ThreadReader(self._checkpoints, access.thread_id, upgrade=self._upgrades.get(graph_id))
         return self._graphs.open(graph_id, use, "threads.read", reader, reader=user_of(access.caller))
 
+    @asynccontextmanager
+    async def open_at(self, access: ThreadAccess, graph_id: str, checkpoint_id: str | None) -> AsyncIterator[Graph]:
+        """The graph that can read this checkpoint, or the newest."""
+        use = reading_with(access, await self.origin(access, graph_id, checkpoint_id))
+        async with self.open(access, graph_id, use) as graph:
+            yield graph
+
     async def origin(self, access: ThreadAccess, graph_id: str, checkpoint_id: str | None) -> GraphRequest:
         """The request to build the graph with, in order to read or edit this checkpoint or the newest."""
         if graph_id not in self._graphs or self._graphs.fixed(graph_id):
@@ -76,8 +83,7 @@ class States:
         """Reads a snapshot with every interrupt that its tasks raised, answered or not."""
         if access.graph_id is None:
             return _EMPTY
-        origin = await self.origin(access, access.graph_id, address.get("checkpoint_id"))
-        async with self.open(access, access.graph_id, reading_with(access, origin)) as graph:
+        async with self.open_at(access, access.graph_id, address.get("checkpoint_id")) as graph:
             return await read_snapshot(graph, config_at(access.thread_id, address), subgraphs=subgraphs)
 
     async def history(self, access: ThreadAccess, query: HistoryQuery) -> list[StateSnapshot]:

@@ -48,6 +48,7 @@ class Recorder:
             if self._writer.failure:
                 await self._writer.recover()
                 self._saver.forget_interrupts()
+                self._saver.content.forget()
             rolls_back = self._writer.cancel_action == "rollback"
             if rolls_back:
                 outcome = Halted("interrupted")
@@ -73,7 +74,6 @@ class Recorder:
             self._saver.forget_interrupts()
             writer.changes.roll_back = True
             await writer.commit()
-        await self._saver.settle_fork(taken_over=self._attempt.attempt > 1)
         if isinstance(outcome, Halted) and outcome.status != "error":
             await self._services.cancel_children(writer)
 
@@ -109,7 +109,7 @@ class Recorder:
     ) -> None:
         self._saver.write_interrupts()
         checkpoint_id = settlement.checkpoint_id if settlement else None
-        state = settlement.thread_state(self._services.policy) if settlement else None
+        state = settlement.thread_state(self._services.policy, self._saver.stored_json) if settlement else None
         self._writer.changes.finish = Finish(
             status=status,
             error=error,
@@ -120,6 +120,7 @@ class Recorder:
             marks_thread_failed=marks_thread_failed,
             delete=delete,
             private_keys=self._private_keys or None,
+            erased=self._saver.erased,
         )
         await self._writer.commit()
 

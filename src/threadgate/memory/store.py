@@ -88,6 +88,10 @@ class ScopedStore(BaseStore):
         self._attempt = until_available if patient else without_retry
         self.ttl_config = memory.backend.ttl_config
 
+    @property
+    def owner(self) -> tuple[str, str]:
+        return self._tenant_id, self._user_id
+
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         loop = self._memory.backend.loop
         if asyncio._get_running_loop() is loop:

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
+from starlette.types import ASGIApp
+
 from threadgate import chores
 from threadgate.approvals.inbox import Inbox
 from threadgate.approvals.records import Approvals
@@ -29,6 +31,7 @@ from threadgate.loading import LoadedProject, migrate_all
 from threadgate.logs.background import carry_ids_into_task_errors, carry_ids_into_threads
 from threadgate.observability.audit import Audit, trim_denials_once
 from threadgate.observability.metrics import Metrics
+from threadgate.observability.trace_metadata import rename_session_in_traces
 from threadgate.observability.tracing import open_tracing
 from threadgate.privacy.erasure import Eraser
 from threadgate.privacy.export import Exporter
@@ -64,13 +67,13 @@ from threadgate.worker.worker import Worker
 class Gateway:
     """Builds a replica's parts, and starts and stops them. A route gets an attribute by class: `Provided[Runs]`."""
 
-    def __init__(self, settings: Settings, config: Path) -> None:
+    def __init__(self, settings: Settings, config: Path, app: ASGIApp) -> None:
         self.settings = settings
         self.db = db = Database(settings)
         self.manifest = manifest = load_manifest(config)
         self.policy = policy = load_policy(manifest.folder, manifest.graphs)
         self.authenticator = Authenticator(settings, policy.permissions_of, replaced=bool(manifest.auth.path))
-        self.project = project = LoadedProject(db, manifest, policy)
+        self.project = project = LoadedProject(db, manifest, policy, settings.max_steps)
         auth, headers = load_auth(manifest, settings, policy), manifest.http.configurable_headers
         self.project_authenticator, self.handlers = auth.authenticator, auth.handlers
         self.headers = ConfigurableHeaders(headers.includes, headers.excludes) if headers.includes else None
@@ -79,6 +82,7 @@ class Gateway:
         self.limits = RequestLimits.of(settings)
         self.metrics = Metrics(db, graphs.ids)
         self.tracing = open_tracing()
+        rename_session_in_traces()
         self.audit = Audit(db)
         self.blocks = BlockList(db)
         self.access = AccessControl(db, policy)
@@ -102,6 +106,7 @@ class Gateway:
             planner,
             self.drift,
             lambda run, waits: RunHost(run, waits, self.checkpoints, self.children),
+            app,
         )
         self.worker = Worker(db, services, self.event_log)
         allowlist = Allowlist(settings, manifest, policy)
@@ -131,7 +136,7 @@ class Gateway:
         self.children: Children = Children(
             db, self.access, policy, self.submitter, self.follower, self.states, settings.max_child_depth
         )
-        self.editor = Editor(services, self.threads)
+        self.editor = Editor(services, self.threads, self.states)
         archive, rules = Archive(db, settings.archive_url), Rules(policy, manifest.checkpointer.ttl)
         self.retention = ThreadRetention(db, rules)
         self.sweeper = Sweeper(db, settings, rules, archive)

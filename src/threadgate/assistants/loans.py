@@ -20,7 +20,7 @@ class Loans:
         loan = request.loan
         row = await self._db.fetch_one(
             """
-            SELECT config, context FROM assistants JOIN assistant_versions AS pinned USING (assistant_id)
+            SELECT config, context, metadata FROM assistants JOIN assistant_versions AS pinned USING (assistant_id)
             WHERE assistant_id = %(assistant_id)s AND pinned.version = %(version)s AND shared
               AND created_at = %(created_at)s::timestamptz
             """,
@@ -28,12 +28,12 @@ class Loans:
         )
         if row is None:
             return request
-        config = options_of(row) if loan.with_config else {}
+        config, metadata = (options_of(row), row["metadata"]) if loan.with_config else ({}, {})
         return dataclasses.replace(
             request,
             values=values_of(row) | request.values,
             config=config | request.config,
-            loan=dataclasses.replace(loan, values=values_of(row), config=config),
+            loan=dataclasses.replace(loan, values=values_of(row), config=config, metadata=metadata),
         )
 
     async def require_assistant(self, request: GraphRequest) -> None:

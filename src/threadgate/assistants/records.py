@@ -25,7 +25,7 @@ from threadgate.fields import canonical_uuid, check_size, require_uuid
 from threadgate.http.limits import RequestLimits
 from threadgate.observability import audit
 from threadgate.project.graphs import Graphs
-from threadgate.project.invocation import Loan
+from threadgate.project.invocation import Loan, client_keys
 from threadgate.project.policy import Policy
 
 _COLUMNS = """
@@ -58,8 +58,23 @@ class ResolvedAssistant:
     graph_id: str
     values: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
-    # Set if someone other than the caller has supplied the values or options.
+    # Set if someone other than the caller has supplied the values, options or metadata.
     loan: Loan | None = None
+    # Empty if it is in the loan.
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def fixed_keys(self) -> list[str]:
+        """The keys of `values` that the caller may not replace."""
+        return list(client_keys(self.values)) if self.loan else []
+
+
+def resolved(row: Row, user_id: str) -> ResolvedAssistant:
+    """An assistant's current version, for this user's run."""
+    values, options, metadata, loan = values_of(row), options_of(row), row["metadata"] if row["user_id"] else {}, None
+    if (values or options or metadata) and row["user_id"] != user_id:
+        loan = Loan(row["assistant_id"], row["created_at"].isoformat(), row["version"], True, values, options, metadata)
+    return ResolvedAssistant(row["assistant_id"], row["graph_id"], values, options, loan, {} if loan else metadata)
 
 
 def assistant_json(row: Row, caller: Caller) -> dict[str, Any]:
@@ -106,10 +121,7 @@ class Assistants:
             return ResolvedAssistant(default_assistant_id(name), name)
         row = await self._find(caller, name)
         self._require_graph(row["graph_id"])
-        values, options, loan = values_of(row), options_of(row), None
-        if (values or options) and row["user_id"] != caller.user_id:
-            loan = Loan(row["assistant_id"], row["created_at"].isoformat(), row["version"], True, values, options)
-        return ResolvedAssistant(row["assistant_id"], row["graph_id"], values, options, loan)
+        return resolved(row, caller.user_id)
 
     async def get(self, caller: Caller, name: str) -> Row:
         row = await self._find(caller, name)

@@ -9,6 +9,7 @@ from starlette.datastructures import Headers
 
 from threadgate.auth.blocks import BlockList
 from threadgate.auth.caller import Caller, Permission
+from threadgate.auth.calling_run import calling_run
 from threadgate.auth.project_auth import ProjectAuthenticator
 from threadgate.auth.tokens import Authenticator
 from threadgate.auth.user import private_fields, user_of
@@ -23,6 +24,21 @@ async def authenticate(request: Request) -> Caller:
     caller: Caller | None = request.scope.get("threadgate.caller")
     if caller:
         return caller
+    ids = current_ids()
+    if run := calling_run.get():  # whatever headers the graph has sent
+        caller, ids.extra = run.caller, (ids.extra or {}) | {"parent_run_id": run.run_id}
+        request.scope["user"] = user_of(caller)
+    else:
+        caller = await _verify_token(request)
+    ids.tenant_id, ids.user_id, ids.session_id = caller.tenant_id, caller.user_id, caller.session_id
+    if caller.fields or caller.headers:
+        ids.keep_private({"fields": private_fields(caller.fields), "headers": caller.headers})
+    await part_of(request, BlockList).check(caller)
+    request.scope["threadgate.caller"] = caller
+    return caller
+
+
+async def _verify_token(request: Request) -> Caller:
     headers = request.headers
     # The Python SDK fills X-Api-Key from LangSmith's variables unasked, so Authorization has to win.
     scheme, _, token = (headers.get("authorization") or f"bearer {headers.get('x-api-key', '')}").partition(" ")
@@ -36,12 +52,6 @@ async def authenticate(request: Request) -> Caller:
         raise InvalidToken
     if configurable := optional_part_of(request, ConfigurableHeaders):
         caller = replace(caller, headers=configurable.chosen(Headers(scope=request.scope)))
-    ids = current_ids()
-    ids.tenant_id, ids.user_id, ids.session_id = caller.tenant_id, caller.user_id, caller.session_id
-    if caller.fields or caller.headers:
-        ids.keep_private({"fields": private_fields(caller.fields), "headers": caller.headers})
-    await part_of(request, BlockList).check(caller)
-    request.scope["threadgate.caller"] = caller
     return caller
 
 

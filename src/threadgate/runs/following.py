@@ -7,10 +7,12 @@ import orjson
 
 from threadgate.approvals.settling import result_body
 from threadgate.auth.caller import Caller
+from threadgate.auth.calling_run import calling_run
 from threadgate.db.pool import until_available
 from threadgate.encoding import dumps
 from threadgate.errors import RunNotFound, Unavailable
 from threadgate.http.places import current_place
+from threadgate.project.outputs import json_without_keys
 from threadgate.runs.queries import Runs
 from threadgate.streams.budget import FREE_BYTES, SendBudget
 from threadgate.streams.feed import Feed
@@ -101,16 +103,19 @@ class Follower:
         values, interrupts = run["state_values"], orjson.loads(run["interrupts"] or b"{}")
         if not run["is_newest"]:
             # Not the thread's graph, which it may not have had yet when the run was asked for.
-            async with self._states.open(access, run["graph_id"]) as graph:
+            async with self._states.open_at(access, run["graph_id"], run["checkpoint_id"]) as graph:
                 address = {"checkpoint_id": run["checkpoint_id"]}
                 snapshot = await read_snapshot(graph, config_at(access.thread_id, address))
             values, interrupts = (
                 dumps(snapshot.values),
                 {t.id: list(t.interrupts) for t in snapshot.tasks if t.interrupts},
             )
-        return result_body(values, interrupts if run["status"] == "success" else {})
+        result = result_body(values, interrupts if run["status"] == "success" else {})
+        return json_without_keys(result, run["private_keys"])
 
     def _must_leave(self, after_id: int) -> bool:
+        if calling_run.get():
+            return False  # it has no other replica to go to, and is hung up on when its own run leaves
         waits_end_at = self._worker.waits_end_at
         if after_id < NO_EVENTS:
             return self._worker.draining

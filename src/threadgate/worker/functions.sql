@@ -28,7 +28,7 @@ END $$;
 -- user with the fewest. It passes over `passed_tenants`, and the users that `passed_users` lists by tenant.
 CREATE FUNCTION claim_runs(
     worker uuid, graphs text[], room integer, last_try integer, newest_format integer,
-    passed_tenants text[] DEFAULT '{}', passed_users jsonb DEFAULT '{}'
+    passed_tenants text[] DEFAULT '{}', passed_users jsonb DEFAULT '{}', only_threads text[] DEFAULT NULL
 )
 RETURNS TABLE (
     run_id uuid, thread_id text, graph_id text, assistant_id uuid, metadata jsonb, format smallint, kwargs bytea,
@@ -61,6 +61,7 @@ BEGIN
                 SELECT run_id, thread_id, graph_id, state_version, start_at, crashes FROM runs
                 WHERE status = 'pending' AND (tenant_id, user_id) = (load.tenant_id, person)
                   AND start_at <= now() AND graph_id = ANY (graphs)
+                  AND (only_threads IS NULL OR thread_id = ANY (only_threads))
                   AND format <= newest_format  -- a later release's run waits for a replica of that release
                   -- So does a later deploy's. If none is back in ten minutes, it was rolled back, and the drift guard
                   -- decides.

@@ -39,8 +39,9 @@ class Key:
 
     def sign(self, claims, algorithm=None, **header):
         payload = json.dumps(present({"exp": int(time.time()) + 600} | claims)).encode()
-        signer = jwt.Key.load(self.private, algorithm or self.algorithm)
-        return jwt.api_jws.encode(payload, signer, headers=present({"kid": self.name} | header))
+        algorithm = algorithm or self.algorithm
+        signer = jwt.PyJWK(jwt.get_algorithm_by_name(algorithm).to_jwk(self.private, as_dict=True), algorithm)
+        return jwt.api_jws.encode(payload, signer, algorithm, headers=present({"kid": self.name} | header))
 
 
 _cached_key = functools.cache(Key)

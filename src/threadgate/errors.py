@@ -222,7 +222,7 @@ class UnstorableValue(RunFailure):
 
 
 class ClassNotAllowed(RunFailure):
-    """The thread's state holds a class that the server may not load."""
+    """The thread's state holds a class that no longer exists."""
 
     status, code = 409, "class_not_allowed"
 

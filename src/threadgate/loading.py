@@ -1,5 +1,6 @@
 """Loads a project's graphs and what stores their state. The server and several commands need this much."""
 
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 from threadgate.approvals.quorum import needs_other_people
@@ -9,11 +10,12 @@ from threadgate.db.migrate import migrate
 from threadgate.db.pool import Connection, Database
 from threadgate.errors import StartupError
 from threadgate.memory.store import Memory
-from threadgate.project.graphs import Graphs, node_names
+from threadgate.project.graphs import Graph, Graphs, node_names
 from threadgate.project.imports import import_target
 from threadgate.project.invocation import Invocation, User
 from threadgate.project.manifest import Manifest, load_manifest
 from threadgate.project.policy import FILE_NAME, Policy, load_policy
+from threadgate.project.stops import describe_stops
 from threadgate.settings import DEFAULT_MAX_STEPS
 from threadgate.state_migration.guard import DriftGuard
 
@@ -42,14 +44,31 @@ class LoadedProject:
         for graph_id, rules in self.policy.graphs.items():
             if not rules.questions:
                 continue
-            nobody = Invocation(User("", "", [], [], "", is_authenticated=False), {"graph_id": graph_id})
             try:
-                async with self.graphs.open(graph_id, nobody, "assistants.read") as graph:
+                async with self._open_to_look_at(graph_id) as graph:
                     unknown = rules.questions - node_names(graph)
             except Exception as error:
                 raise StartupError(f"{FILE_NAME} names nodes of {graph_id}, whose factory failed: {error!r}") from error
             if unknown:
                 raise StartupError(f"{FILE_NAME}: the graph {graph_id} has no node named {min(unknown)}.")
+
+    async def describe_stops(self) -> list[str]:
+        """Sentences that say which permission each interrupt takes. It calls every factory."""
+        sentences: list[str] = []
+        for graph_id in self.graphs.ids:
+            try:
+                async with self._open_to_look_at(graph_id) as graph:
+                    sentences += describe_stops(graph_id, graph, self.policy.graph(graph_id))
+            except Exception as error:
+                sentences.append(
+                    f"{graph_id} could not be examined without a user ({type(error).__name__})."
+                    " Its interrupts need thread:approve, unless policy lists their nodes under `questions`."
+                )
+        return sentences
+
+    def _open_to_look_at(self, graph_id: str) -> AbstractAsyncContextManager[Graph]:
+        nobody = Invocation(User("", "", [], [], "", is_authenticated=False), {"graph_id": graph_id})
+        return self.graphs.open(graph_id, nobody, "assistants.read")
 
 
 def open_memory(db: Database, manifest: Manifest, shared: frozenset[str] = frozenset()) -> Memory:

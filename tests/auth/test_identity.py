@@ -14,6 +14,7 @@ from jwt.utils import base64url_encode
 from tests.helpers import READ, RUN, eventually, ok, refused, said, texts
 from tests.identity_provider import Provider, key, present, refusal, started
 from threadgate.auth import keys
+from threadgate.auth.keys import secret_key
 from threadgate.auth.signing import sign
 from threadgate.errors import StartupError, Unavailable
 from threadgate.settings import Settings
@@ -46,7 +47,7 @@ def settings_for(provider, **more):
 
 def with_secret(claims, secret=SECRET, algorithm="HS256"):
     return jwt.api_jws.encode(
-        json.dumps(present({"exp": time.time() + 600} | claims)).encode(), jwt.Key.from_secret(secret, algorithm)
+        json.dumps(present({"exp": time.time() + 600} | claims)).encode(), secret_key(secret, algorithm), algorithm
     )
 
 

@@ -18,6 +18,7 @@ import pytest
 from tests import commands
 from tests.auth.support import AUTH_PROJECT, bearer
 from tests.helpers import ADMIN, APPROVE, CLERK, DELETE, READ, RUN, User, eventually, ok, refused, said, sql, texts
+from threadgate.auth.keys import secret_key
 from threadgate.cli.development import DEMO
 from threadgate.db.migrate import migration_files
 from threadgate.testing import GatewayProcess
@@ -107,6 +108,11 @@ def test_dev_is_private_and_keeps_authentication_on(dev):
     sockets = [one for process in processes for one in process.net_connections() if one.status == "LISTEN"]
     assert {one.laddr.ip for one in sockets} == {"127.0.0.1"}
     assert (dev.folder / ".threadgate/secret").stat().st_mode & 0o077 == 0
+
+
+def test_dev_says_which_interrupts_need_approval(dev):
+    ok(User(dev).post("/threads", json={}))
+    assert "transfer needs thread:approve and one of the roles finance to go on from: " in dev.log.read_text()
 
 
 def test_the_demo_graphs(dev):
@@ -217,7 +223,7 @@ def test_dev_names_a_mistake_in_the_project(tmp_path):
 def test_token(tmp_path):
     def claims(*arguments):
         token = token_in(tmp_path, "--user", "pat", "--tenant", "acme", *arguments, **IDENTITY)
-        return jwt.decode(token, jwt.Key.load(IDENTITY["jwt_secret"], "HS256"), audience="api", issuer="test")
+        return jwt.decode(token, secret_key(IDENTITY["jwt_secret"], "HS256"), ["HS256"], audience="api", issuer="test")
 
     plain = claims()
     assert (plain["sub"], plain["tenant_id"], {*plain["scope"].split()}) == ("pat", "acme", {*CLERK, APPROVE, DELETE})

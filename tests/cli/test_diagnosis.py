@@ -64,6 +64,24 @@ def test_doctor_finds_nothing_wrong_with_a_healthy_gateway(site, project):
     assert len(re.findall("^ok ", output, re.M)) >= 7
 
 
+def test_doctor_says_which_interrupts_need_approval(site, project):
+    graphs = "chat", "payment", "clarifying", "gated", "nested", "reviewed_agent", "tool_node", "functional", "mail"
+    project(*graphs, files={"threadgate.toml": '[graphs.clarifying]\nquestions = ["clarify"]'})
+    output = site.command("doctor")
+    project("payment", files={"threadgate.toml": ""})
+    assert dict(re.findall(r"(\w+) needs thread:approve to go on from: (.*?)\. If", output)) == {
+        "payment": "ask",
+        "clarifying": "ask",
+        "gated": "pay (a breakpoint)",
+        "nested": "child > ask",
+        "reviewed_agent": "HumanInTheLoopMiddleware.after_model",
+        "tool_node": "tools",
+        "functional": "functional",
+        "mail": "review",
+    }
+    assert "clarifying needs only thread:resume to go on from: clarify." in output
+
+
 def test_doctor_lists_the_threads_that_a_deploy_would_refuse(site, project):
     paused, unused = site.alice.thread("payment"), site.alice.thread("payment")
     paused.wait({"tag": unique()})

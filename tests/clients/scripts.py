@@ -330,6 +330,44 @@ def store(p):
 
 
 @script
+def store_filters(p):
+    values = [{"n": n, "in": {"n": n, "odd": n % 2 == 1}, "list": [n]} for n in (2, 9, 10, 100)]
+    for value in values:
+        p.see(None, "PUT", "/store/items", {"namespace": [p.tag], "key": str(value["n"]), "value": value})
+    filters = [{"n": {operator: 10}} for operator in ("$eq", "$ne", "$gt", "$gte", "$lt", "$lte")]
+    filters += [{"n": {"$gt": 2, "$lt": 10.5}}, {"n": {"$gte": "10"}}, {"n": "10"}, {"n": 10.0}, {"list": [9]}]
+    filters += [{"in": {"odd": True}}, {"in": {"n": {"$gt": 9}}}, {"in.n": 9}, {"no": None}, {"no": {"$ne": 1}}]
+    for wanted in filters:
+        items = p.post(None, "/store/items/search", namespace_prefix=[p.tag], filter=wanted)["items"]
+        p.seen[str(wanted)] = sorted(item["key"] for item in items)
+
+
+@script
+def pydantic_state(p):
+    p.run("converted", p.thread(), "ranged", {"low": "1", "high": 2, "words": "a b"})
+    p.run("unfit input", p.thread(), "careless", {"tags": [{"a": 1}]})
+    thread = p.thread()
+    p.run("bad last output", thread, "careless", {"late": {"name": None}})
+    p.seen["values"] = p.get(None, f"{thread}/state")["values"]
+    p.seen["later turn fails"] = "__error__" in p.run(None, thread, "careless", {"late": {}})
+
+
+@script
+def foreign_objects(p):
+    thread = p.thread()
+    for turn in range(2):
+        p.seen[f"turn {turn}"] = p.run(None, thread, "collector", {"kinds": []})["kinds"]
+
+
+@script
+def agent_inbox(p):
+    for answer in ({"type": "accept", "args": None}, {"type": "response", "args": "Shorter"}, {"type": "ignore"}):
+        thread = p.thread()
+        p.run(None, thread, "own_mail", p.job | {"to": "ann"})
+        p.run(answer["type"], thread, "own_mail", command={"resume": [answer]})
+
+
+@script
 def crons(p):
     cron = {"assistant_id": "chat", "schedule": "0 3 29 2 *", "input": said("hi"), "metadata": {"a": 1}}
     thread = p.thread()

@@ -17,6 +17,7 @@ from tests.helpers import Effects
 
 GRAPHS = ["chat", "tokens", "nested_chat", "steps", "nested_steps", "odd", "payment", "parallel", "nested", "whoami"]
 GRAPHS += ["calls_api", "shaped", "labelled", "discreet", "strict_context", "model_events"]
+GRAPHS += ["careless", "ranged", "own_mail", "collector"]
 # The rows of the table in docs/compatibility.md, and the lines of `differences` that each one explains.
 DELIBERATE = {
     "Error bodies": [r"/refusal(/detail|/code|/request_id)?: "],
@@ -25,7 +26,8 @@ DELIBERATE = {
         r"^failure/.*error(__)?/(code|request_id): absent",
         r'^failure/.*/tasks/0/error: .* -> "ValueError"',
     ],
-    "Input that does not fit": [r"^refused_runs/unfit input: status 200 -> 422"],
+    "Input that does not fit": [r"^(refused_runs|pydantic_state)/unfit input: status 200 -> 422"],
+    "A node's output that does not fit": [r"^pydantic_state/later turn fails: true -> false"],
     "An answer that fits no interrupt": [r"/(resume nothing|unknown id|bare value): status 200 -> 409"],
     "A partial answer": [r"^parallel_interrupts/one/body/log/0: absent"],
     "Joining a run that has ended": [r"^output_schema/late join/body/(question|scratch): .* -> absent"],

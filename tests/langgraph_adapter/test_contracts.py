@@ -15,10 +15,12 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+from langgraph.checkpoint.serde import jsonplus
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
+from langgraph.pregel import Pregel, _algo
 from langgraph.pregel._loop import PregelLoop
 from langgraph.pregel.remote import RemoteGraph
 from langgraph.store.postgres.aio import AsyncPostgresStore
@@ -73,6 +75,18 @@ def test_overridden_methods_exist_with_the_same_parameters(ours, stock, names):
         assert list(inspect.signature(getattr(ours, name)).parameters) == list(
             inspect.signature(getattr(stock, name)).parameters
         )
+
+
+def test_reads_and_edits_list_tasks_through_a_name_that_can_be_replaced():
+    """A bad value in a Pydantic state would make its thread unreadable."""
+    assert "prepare_next_tasks" in Pregel._aprepare_state_snapshot.__code__.co_names
+    assert "prepare_next_tasks" in inspect.getsource(Pregel.abulk_update_state)
+    assert list(inspect.signature(_algo.prepare_next_tasks).parameters)[2] == "processes"
+
+
+def test_inner_objects_are_packed_through_a_name_that_can_be_replaced():
+    """An enum that was made in a function would be stored under a name that nothing can load."""
+    assert "_msgpack_default" in jsonplus._msgpack_enc.__code__.co_names
 
 
 def test_the_approximate_index_is_left_out():

@@ -43,6 +43,13 @@ def test_a_grantees_run_uses_the_grantees_memory(alice, bob):
     assert thread.by(bob).wait({"tag": "his"})["note"] == []
 
 
+def test_a_graph_can_store_a_value_that_is_not_an_object(alice):
+    things = ["Be brief.", '{"a": 1}', "", ["a", "b"], 0, {"a": 1}]
+    assert alice.thread("rememberer").wait({"things": things})["kinds"] == things
+    assert [item["value"] for item in ok(alice.post("/store/items/search", json={}))["items"]] == things[::-1]
+    assert keys(alice, filter={"a": 1}) == ["5"]
+
+
 def test_the_store_routes(alice, bob):
     put(alice, ["a", "b"], "one", kind="x")
     put(alice, ["a", "c", "b"], "two", kind="y")

@@ -8,6 +8,7 @@ import jsonschema
 import referencing
 from referencing.exceptions import Unresolvable
 
+from threadgate.approvals import agent_inbox
 from threadgate.approvals.records import ApprovalRecord
 from threadgate.db.changes import GateSource
 from threadgate.errors import InvalidRequest
@@ -29,7 +30,20 @@ def reviews_tools(approval: ApprovalRecord) -> bool:
 
 
 def approving(approval: ApprovalRecord) -> Any:
-    return _for_each_call(approval.value, {"type": "approve"}) if reviews_tools(approval) else True
+    """A plain yes, in the shape that the node asks for."""
+    if reviews_tools(approval):
+        return _for_each_call(approval.value, {"type": "approve"})
+    accepted = agent_inbox.accepting(approval.value)
+    if not accepted or misfit(approval, accepted):
+        return True
+    if not agent_inbox.offers_accept(approval.value):
+        raise InvalidRequest(f"{approval.node} does not take a plain yes. Send a value that its config allows.")
+    return accepted
+
+
+def as_read_by_node(approval: ApprovalRecord, answer: Any) -> Any:
+    is_foreign = reviews_tools(approval) and agent_inbox.is_answer(answer)
+    return agent_inbox.for_middleware(approval.value, answer) if is_foreign else answer
 
 
 def rejecting(approval: ApprovalRecord, comment: str | None) -> Any:

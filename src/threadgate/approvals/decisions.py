@@ -160,7 +160,8 @@ def decide(
         (approval.approval_id, approval.interrupt_id),
         request.comment,
     )
-    answer = request.value if "value" in request.model_fields_set else answers.approving(approval)
+    is_plain_yes = request.decision == "approve" and "value" not in request.model_fields_set
+    answer = answers.approving(approval) if is_plain_yes else answers.as_read_by_node(approval, request.value)
     reviews_tools = answers.reviews_tools(approval)
     if request.decision == "reject" or (
         reviews_tools and answers.means_no(approval, answer) and answers.misfit(approval, answer)

@@ -146,6 +146,29 @@ class Approvals:
         )
         return {row["interrupt_id"] for row in rows}
 
+    async def unanswered_by(self, caller: Caller, approval: ApprovalRecord) -> list[Any] | None:
+        """What the thread asked before this approval and since the caller last decided something on it.
+
+        None if that cannot be known, because the thread has the id of one that was deleted with its approvals.
+        """
+        (row,) = await self._db.fetch(
+            """
+            SELECT EXISTS (
+                SELECT FROM audit WHERE tenant_id = %(tenant_id)s AND thread_id = %(thread_id)s AND action <> 'denied'
+                    AND created_at < (SELECT created_at FROM threads WHERE thread_id = %(thread_id)s)
+            ) AS is_reused, ARRAY(
+                SELECT value FROM approvals
+                WHERE thread_id = %(thread_id)s AND approval_id <> %(approval_id)s AND kind <> 'question'
+                    AND NOT inherited AND decided_by IS DISTINCT FROM %(user_id)s AND created_at >= (
+                        SELECT coalesce(max(created_at), '-infinity') FROM approvals
+                        WHERE thread_id = %(thread_id)s AND decided_by = %(user_id)s
+                    )
+            ) AS asked
+            """,
+            caller.key() | {"thread_id": approval.thread_id, "approval_id": approval.approval_id},
+        )
+        return None if row["is_reused"] else list(map(orjson.loads, row["asked"]))
+
     async def find(self, caller: Caller, approval_id: str) -> ApprovalRecord | None:
         """Within the caller's tenant. Whether they are related to its thread is for AccessControl to say."""
         row = await self._db.fetch_one(

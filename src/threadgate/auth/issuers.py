@@ -55,7 +55,7 @@ def _check_key_source(settings: IssuerSettings, name_of: Callable[[str], str]) -
         if len(settings.jwt_secret.get_secret_value().encode()) < needed:
             raise StartupError(f"{name_of('jwt_secret')} must be at least {needed} bytes long.")
         try:
-            jwt.Key.load(settings.jwt_secret.get_secret_value(), "HS256")
+            jwt.get_algorithm_by_name("HS256").prepare_key(settings.jwt_secret.get_secret_value())
         except jwt.InvalidKeyError:
             raise StartupError(
                 f"{name_of('jwt_secret')} holds a key, not a shared secret. For public keys, set {name_of('jwks_url')}."

@@ -1,6 +1,7 @@
 """An identity provider's signing keys, kept through rotation and outages."""
 
 import asyncio
+import base64
 import functools
 import time
 from typing import Any
@@ -21,6 +22,11 @@ FETCH_ERRORS = (httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError, TypeErr
 _tls_context = functools.cache(httpx.create_ssl_context)  # reading the root certificates blocks the loop
 
 Keys = dict[str | None, tuple[jwt.PyJWK, dict[str, Any]]]
+
+
+def secret_key(secret: str, algorithm: str) -> jwt.PyJWK:
+    """A shared secret as a key for one algorithm, in the form that every supported PyJWT takes."""
+    return jwt.PyJWK({"kty": "oct", "k": base64.urlsafe_b64encode(secret.encode()).decode().rstrip("=")}, algorithm)
 
 
 class KeySet:

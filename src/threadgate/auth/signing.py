@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import jwt
 
 from threadgate.auth.issuers import check_issuer, tenants_of
+from threadgate.auth.keys import secret_key
 from threadgate.errors import StartupError
 from threadgate.settings import PREFIX, IssuerSettings
 
@@ -39,4 +40,4 @@ def sign(
     }
     claims |= {name: value for name, value in own.items() if value is not None}
     algorithm = next(iter(settings.jwt_algorithms), "HS256")
-    return jwt.encode(claims, jwt.Key.load(settings.jwt_secret.get_secret_value(), algorithm))
+    return jwt.encode(claims, secret_key(settings.jwt_secret.get_secret_value(), algorithm), algorithm)

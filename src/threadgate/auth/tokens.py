@@ -12,7 +12,7 @@ import jwt
 from threadgate.auth import claims as read
 from threadgate.auth.caller import Caller
 from threadgate.auth.issuers import check_issuer, tenants_of, variable
-from threadgate.auth.keys import KeySet
+from threadgate.auth.keys import KeySet, secret_key
 from threadgate.auth.oauth import read_scopes, refuse_unless_for_access
 from threadgate.errors import InvalidToken, StartupError
 from threadgate.settings import PREFIX, IssuerSettings, Settings
@@ -57,13 +57,12 @@ class Issuer:
         header = jwt.get_unverified_header(token)
         if header.get("alg") not in self._algorithms:
             raise jwt.InvalidAlgorithmError
-        key: jwt.Key | jwt.PyJWK
         if self.keys:
             key, entry = await self.keys.find(header.get("kid"))
             if "alg" not in entry and entry["kty"] == "RSA" and header["alg"].startswith(("RS", "PS")):
-                key = jwt.Key.load(key.key, header["alg"])  # the provider left the choice among RSA algorithms open
+                key = jwt.PyJWK(entry, header["alg"])  # the provider left the choice among RSA algorithms open
         else:
-            key, entry = jwt.Key.from_secret(self._secret, header["alg"]), {}
+            key, entry = secret_key(self._secret, header["alg"]), {}
         claims = jwt.decode(
             token,
             key,

@@ -65,9 +65,10 @@ class FaithfulLoader:
         if problem is None:
             try:
                 built = self._serde.loads_typed(whole)
-                problem = _loss(built, stored, f"{module}.{name}")
+                if self._serde.constructs((module, name)):  # a foreign object is restored with all that was stored
+                    problem = _loss(built, stored, f"{module}.{name}")
             except ClassNotAllowed:
-                problem = f"the class {module}.{name} no longer exists or is not allowed"
+                problem = f"the class {module}.{name} no longer exists"
             if problem is None:
                 return built
         unbuilt = Unbuilt(stored if isinstance(stored, dict) else {"value": stored})

@@ -71,6 +71,9 @@ class Doctor:
             if project:
                 with self._checking("policy", "The nodes that it names exist."):
                     await project.check_question_nodes()
+                with self._checking("interrupts", "None was found in the graphs' code."):
+                    for sentence in await project.describe_stops():
+                        self._say("ok", sentence)
             if migrated:
                 with self._checking("retention", "No sweep has failed, and any archive can be used."):
                     await self._check_retention(db, Archive(db, settings.archive_url))

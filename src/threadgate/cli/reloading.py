@@ -72,7 +72,7 @@ def _serve(listener: socket.socket, settings: Settings, config: Path) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     # Python takes a file that changed within the second, and kept its size, for the one that it has compiled.
     sys.dont_write_bytecode = True
-    serve_on(listener, settings, config, for_people=sys.stdout.isatty())
+    serve_on(listener, settings, config, for_people=sys.stdout.isatty(), in_development=True)
     flush_and_exit()
 
 

@@ -48,12 +48,16 @@ def run_server(config: Path, host: str, port: int, workers: int) -> None:
 
 
 def serve_on(
-    address: socket.socket | tuple[str, int], settings: Settings, config: Path, for_people: bool = False
+    address: socket.socket | tuple[str, int],
+    settings: Settings,
+    config: Path,
+    for_people: bool = False,
+    in_development: bool = False,
 ) -> None:
     with _reporting_failure():
         app = _build(settings, config, for_people)
         loop = uvloop.new_event_loop()
-        serving = loop.create_task(_Server(app, settings).start_and_serve(address))
+        serving = loop.create_task(_Server(app, settings).start_and_serve(address, in_development))
         while not serving.done():
             with suppress(SystemExit):  # sys.exit() in a node stops the loop, but must fail only that node's run
                 loop.run_until_complete(serving)
@@ -70,11 +74,13 @@ class _Server(uvicorn.Server):
         super().__init__(uvicorn.Config(app, lifespan="off", **_server_options(settings)))
         self._app, self._starting = app, True
 
-    async def start_and_serve(self, address: socket.socket | tuple[str, int]) -> None:
+    async def start_and_serve(self, address: socket.socket | tuple[str, int], in_development: bool) -> None:
         for number in HANDLED_SIGNALS:  # before the lifespan, which puts the hand-over of runs in front of them
             signal.signal(number, self.handle_exit)
         async with self._app.router.lifespan_context(self._app):
             self._starting = False
+            for sentence in await self._app.state.threadgate.project.describe_stops() if in_development else ():
+                log.info("interrupts_found", detail=sentence)
             await self.serve([_announce(listen(*address) if isinstance(address, tuple) else address)])
 
     @contextmanager

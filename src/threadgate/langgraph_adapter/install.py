@@ -9,6 +9,7 @@ from importlib.metadata import version
 from typing import Annotated, Any, TypedDict
 
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde import jsonplus
 from langgraph.constants import START
 from langgraph.func import task
 from langgraph.graph import StateGraph
@@ -18,7 +19,7 @@ from langgraph.types import Command, interrupt
 from langsmith import tracing_context
 
 from threadgate.errors import StartupError
-from threadgate.langgraph_adapter import model_events, tasks, tool_node
+from threadgate.langgraph_adapter import model_events, objects, tasks, tool_node, validation
 from threadgate.langgraph_adapter.assumptions import broken_assumptions
 from threadgate.langgraph_adapter.door import Door, current_door
 from threadgate.langgraph_adapter.loops import GatedAsyncLoop, GatedSyncLoop
@@ -26,6 +27,8 @@ from threadgate.langgraph_adapter.loops import GatedAsyncLoop, GatedSyncLoop
 _REPLACED: list[tuple[Any, str, Any]] = [
     (main, "AsyncPregelLoop", GatedAsyncLoop),
     (main, "SyncPregelLoop", GatedSyncLoop),
+    (main, "prepare_next_tasks", validation.prepare_tasks_to_look_at),
+    (jsonplus, "_msgpack_default", objects.pack_object),
     (_runner, "arun_with_retry", tasks.arun_through_door),
     (_runner, "run_with_retry", tasks.run_through_door),
     (stock_tool_node, "_configs_for_tool_calls", tool_node.configs_for_tool_calls),

@@ -19,12 +19,14 @@ from langgraph._internal._constants import (
 from langgraph._internal._serde import build_serde_allowlist
 from langgraph._internal._typing import MISSING
 from langgraph.channels.binop import _get_overwrite as get_overwrite
+from langgraph.checkpoint.serde._msgpack import SAFE_MSGPACK_TYPES
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from langgraph.checkpoint.serde.jsonplus import _msgpack_default as pack_object
 from langgraph.checkpoint.serde.jsonplus import _option as MSGPACK_OPTIONS
 from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
 from langgraph_sdk.runtime import _ExecutionRuntime as ExecutionRuntime
 from langgraph_sdk.runtime import _ReadRuntime as ReadRuntime
+
+from threadgate.langgraph_adapter.objects import pack_object
 
 __all__ = [
     "CHECKPOINT_METADATA_KEYS",
@@ -41,6 +43,7 @@ __all__ = [
     "RESUME",
     "RETURN",
     "ROOT_CHANNEL",
+    "SAFE_MSGPACK_TYPES",
     "TASKS",
     "DeltaSnapshot",
     "ExecutionRuntime",

@@ -25,7 +25,7 @@ from langgraph._internal._constants import (
 from langgraph.checkpoint.base import CheckpointMetadata
 from langgraph.errors import GraphDrained, GraphInterrupt, ParentCommand
 from langgraph.pregel._algo import should_interrupt
-from langgraph.pregel._loop import AsyncPregelLoop, PregelLoop, SyncPregelLoop
+from langgraph.pregel._loop import AsyncPregelLoop, SyncPregelLoop
 from langgraph.types import Command, Interrupt, PregelExecutableTask
 
 from threadgate.langgraph_adapter import failures
@@ -34,6 +34,7 @@ from threadgate.langgraph_adapter.door import AT_BREAKPOINT, REJECTED, Door, Not
 from threadgate.langgraph_adapter.internals import ERROR, INTERRUPT, MISSING, NO_WRITES, NULL_TASK_ID, TASKS
 from threadgate.langgraph_adapter.pending_work import has_pending_work, is_trigger, keys_held
 from threadgate.langgraph_adapter.topology import nodes_behind
+from threadgate.langgraph_adapter.validation import MendingLoop
 
 # The one write of a task that was rejected. To LangGraph it is a task that finished with no output.
 DROPPED = (NO_WRITES, REJECTED)
@@ -74,7 +75,7 @@ def _was_dropped(task: PregelExecutableTask) -> bool:
     return bool(task.writes) and task.writes[-1][0] == NO_WRITES and DROPPED in task.writes
 
 
-class _GatedLoop(PregelLoop):
+class _GatedLoop(MendingLoop):
     _door: Door | None = None
     _resuming = _forked = _left_work = False
     _rejected: frozenset[str] = frozenset()

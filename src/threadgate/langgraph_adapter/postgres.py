@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, cast
 
@@ -13,6 +13,7 @@ from langgraph.store.postgres.aio import AsyncPostgresStore
 from langgraph.store.postgres.base import Migration
 from psycopg import AsyncCursor
 from psycopg.rows import DictRow
+from psycopg.types.json import Jsonb
 
 OpenCursor = AbstractAsyncContextManager[AsyncCursor[DictRow]]
 Statement = tuple[str, Sequence[Any]]
@@ -58,23 +59,22 @@ class ExactStore(AsyncPostgresStore):
 
 
 class StockStore(ExactStore):
-    # If so, a search gives `{}` for each value.
-    finds_keys_only = False
-
     @abstractmethod
     def open_cursor(self) -> OpenCursor: ...
 
-    async def statements_for(self, op: PutOp) -> list[Statement]:
-        """What the stock store would send: the item's statement, and then its vectors' if it has any."""
+    async def statement_for(self, op: PutOp) -> tuple[Statement, dict[str, Sequence[float]]]:
+        """What the stock store would send for the item, and the vectors that it would store, by field."""
         statements = _Statements()
-        await self._batch_put_ops([(0, op)], cast(Any, statements))
-        return statements
-
-    def _prepare_batch_search_queries(self, search_ops: Any) -> Any:
-        queries, to_embed = super()._prepare_batch_search_queries(search_ops)
-        if self.finds_keys_only:
-            queries = [(query.replace("store.value,", "'{}'::jsonb AS value,"), params) for query, params in queries]
-        return queries, to_embed
+        # Graphs store bare strings and lists too, which the stock store refuses.
+        is_bare = op.value is not None and not isinstance(op.value, Mapping)
+        await self._batch_put_ops(
+            [(0, op._replace(value={"value": op.value}) if is_bare else op)], cast(Any, statements)
+        )
+        item, *vectors = statements
+        if is_bare:
+            item = item[0], [Jsonb(op.value) if isinstance(one, Jsonb) else one for one in item[1]]
+        rows = vectors[0][1] if vectors else ()  # flat, with four values to a row: prefix, key, field and vector
+        return item, dict(zip(rows[2::4], rows[3::4], strict=True))
 
     def _cursor(self, *, pipeline: bool = False) -> OpenCursor:  # type: ignore[override]
         return self.open_cursor()

@@ -20,7 +20,7 @@ def _labels(labels: list[str]) -> list[str]:
 
 
 def _conditions(wanted: dict[str, Any]) -> dict[str, Any]:
-    if {} in wanted.values():  # LangGraph's store reads an object as operators, and passes over one with none
+    if {} in wanted.values():  # it has no condition, so it would match any object
         raise ValueError('to match an empty object, write {"$eq": {}}')
     return wanted
 
@@ -72,7 +72,7 @@ class NamespaceSearch(StrictRequest):
 class Item(BaseModel):
     namespace: list[str]
     key: str
-    value: dict[str, Any]
+    value: Any  # an object, unless a graph has stored something else
     created_at: datetime
     updated_at: datetime
     score: float | None = None

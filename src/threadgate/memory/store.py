@@ -1,10 +1,10 @@
 """LangGraph's Postgres store, and the view of it that one user gets."""
 
 import asyncio
-import copy
 import hashlib
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, cast
 
 import orjson
@@ -29,6 +29,7 @@ from threadgate.db.listings import ListedColumns, Listing, read_listing
 from threadgate.db.pool import Connection, Database, Row, until_available, without_retry
 from threadgate.db.writer import FenceLost, ThreadWriter
 from threadgate.langgraph_adapter.postgres import ExactStore, StockStore
+from threadgate.memory.search import search_items, vector_text, vector_type
 
 Namespace = tuple[str, ...]
 _RUN_IS_OVER = "The run that this store belongs to has ended, so it can no longer change memory."
@@ -58,17 +59,33 @@ class _PooledStore(StockStore):
 
     async def write(self, op: PutOp, writer: ThreadWriter | None) -> None:
         """Changes an item and its vectors in one statement, which fails if `writer` has lost its thread."""
-        (query, params), *vectors = await self.statements_for(op)
+        (query, params), vectors = await self.statement_for(op)
+        results, params = ["prefix, key"], [*params]
         if writer:
-            query, params = f"{query} RETURNING require_fence(%s, %s)", [*params, writer.thread_id, writer.fence]
+            results.append("require_fence(%s, %s)")
+            params += [writer.thread_id, writer.fence]
+        if self.index_config:
+            results.append("drop_vectors_of(prefix, key)")
+        query = f"{query} RETURNING {', '.join(results)}"
         if vectors:
-            ((vector_query, vector_params),) = vectors
-            query, params = f"WITH item AS ({query}) {vector_query}", [*params, *vector_params]
+            query = f"""
+                WITH item AS ({query}) INSERT INTO store_vectors (prefix, key, field_name, embedding)
+                SELECT prefix, key, field_name, embedding::{vector_type(self.index_config or {})}
+                FROM item, unnest(%s::text[], %s::text[]) AS embedded (field_name, embedding)
+            """
+            params += [list(vectors), list(map(vector_text, vectors.values()))]
         try:
             async with self.db.connection() as conn:
                 await conn.execute(versioned(query), params, binary=True)
         except ObjectNotInPrerequisiteState:
             raise FenceLost(_RUN_IS_OVER) from None
+
+    async def find(self, op: SearchOp, *, with_values: bool) -> list[SearchItem]:
+        near = await self.embeddings.aembed_query(op.query) if op.query and self.embeddings else None
+        omit_expired = bool(self.ttl_config and self.ttl_config.get("omit_expired"))
+        return await search_items(
+            self.db, op, near, self.index_config or {}, omit_expired=omit_expired, with_values=with_values
+        )
 
 
 class Memory:
@@ -77,13 +94,13 @@ class Memory:
         self._options: dict[str, Any] = {"index": index, "ttl": ttl}
         self._db = db
         self.backend: _PooledStore
-        self.key_finder: _PooledStore
 
     def open(self) -> None:
-        self.backend = _PooledStore(cast(Connection, None), **self._options)
+        # Values arrive decoded. The stock store would decode one that is not an object a second time.
+        self.backend = _PooledStore(
+            cast(Connection, None), deserializer=lambda value: cast(Any, value), **self._options
+        )
         self.backend.db = self._db
-        self.key_finder = copy.copy(self.backend)
-        self.key_finder.finds_keys_only = True
 
     async def create_tables(self, conn: Connection) -> None:
         await ExactStore(conn, **self._options).setup()
@@ -138,7 +155,7 @@ class ScopedStore(BaseStore):
         if isinstance(op, ListNamespacesOp):
             return await self._list(op)
         if isinstance(op, SearchOp):
-            return [self._unscoped(item) for item in await self._search(op, self._memory.backend)]
+            return [self._unscoped(item) for item in await self._search(op, with_values=True)]
         (root,) = self._roots(op.namespace or ("",))
         if isinstance(op, PutOp) and op.value is not None:
             op = op._replace(value=_storable(op.value), ttl=op.ttl and max(op.ttl, _SHORTEST_TTL))
@@ -147,22 +164,23 @@ class ScopedStore(BaseStore):
 
     async def listing(self, op: SearchOp) -> Listing:
         """Searches as `asearch` does, but does not read large values all at once. The rows are for `item_json`."""
-        backend = self._memory.key_finder
-        found = await self._search(op, backend)
+        found = await self._search(op, with_values=False)
         params = {
             "prefixes": [".".join(item.namespace) for item in found],
             "keys": [item.key for item in found],
             "scores": [item.score for item in found],
             "limit": op.limit,
         }
-        return await read_listing(backend.db, _LISTED, _FOUND_ITEMS, params)
+        return await read_listing(self._memory.backend.db, _LISTED, _FOUND_ITEMS, params)
 
-    async def _search(self, op: SearchOp, backend: _PooledStore) -> list[SearchItem]:
+    async def _search(self, op: SearchOp, *, with_values: bool) -> list[SearchItem]:
         roots = self._roots(op.namespace_prefix)
+        op = op._replace(filter=op.filter and _without_nul(orjson.loads(orjson.dumps(op.filter))))
         page = op if len(roots) == 1 else op._replace(limit=op.offset + op.limit, offset=0)
         items: list[SearchItem] = []
         for root in roots:
-            items += await self._run(page._replace(namespace_prefix=(*root, *op.namespace_prefix)), backend)
+            scoped = page._replace(namespace_prefix=(*root, *op.namespace_prefix))
+            items += await self._attempt(partial(self._memory.backend.find, scoped, with_values=with_values))
         if len(roots) > 1:
             items.sort(key=lambda item: (_NEVER if item.score is None else item.score, item.updated_at), reverse=True)
             items = items[op.offset : op.offset + op.limit]
@@ -193,12 +211,12 @@ class ScopedStore(BaseStore):
         item.namespace = item.namespace[self._DEPTH :]
         return item
 
-    async def _run(self, op: Op, backend: _PooledStore | None = None) -> Any:
+    async def _run(self, op: Op) -> Any:
         if isinstance(op, PutOp):
             if self._writer and self._writer.lost:  # known already, so nothing is sent to be embedded
                 raise FenceLost(_RUN_IS_OVER)
             return await self._attempt(lambda: self._memory.backend.write(op, self._writer))
-        return (await self._attempt(lambda: (backend or self._memory.backend).abatch([op])))[0]
+        return (await self._attempt(lambda: self._memory.backend.abatch([op])))[0]
 
 
 def item_json(row: Row) -> dict[str, Any]:

@@ -4,53 +4,62 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-from langgraph.channels import BaseChannel, LastValue
-from pydantic import BaseModel, ValidationError
+from langgraph.channels import BaseChannel
+from pydantic import BaseModel
 
 from threadgate.errors import InvalidRequest
 from threadgate.fields import describe, errors_of
 from threadgate.langgraph_adapter.internals import MISSING, ROOT_CHANNEL
+from threadgate.langgraph_adapter.validation import copied, first_schemas, mended, refusal_of, state_model, values_of
 from threadgate.project.graphs import Graph
 
 
-def check_values(graph: Graph, field: str, values: Any, state: Mapping[str, Any] | None = None) -> None:
-    """Try each value on its channel. Without `state` a refusal is provisional: reducers may look at what is there."""
+def check_values(
+    graph: Graph, field: str, values: Any, state: Mapping[str, Any] | None = None, *, starts_turn: bool = False
+) -> None:
+    """Apply the values to a copy of the state, and validate the result as the graph would.
+
+    Without `state` a refusal is provisional: reducers and validators may look at what is there.
+    """
     builder = getattr(graph, "builder", None)
     if builder is None or ROOT_CHANNEL in graph.channels:
         return  # the functional API, or a state that is not a mapping
     if not isinstance(values, dict):
         raise InvalidRequest(f"{field} must be an object with keys of the graph's state.")
-    schema = builder.state_schema
-    for key, value in values.items():
-        channel = graph.channels.get(key)
-        if not isinstance(channel, BaseChannel):
+    taken = builder.schemas[builder.input_schema] if starts_turn else graph.channels  # LangGraph drops other keys
+    given = [key for key in values if key in taken and isinstance(graph.channels.get(key), BaseChannel)]
+    model, state = state_model(graph), state or {}
+    if model and state:  # what an earlier node got wrong is not this request's fault
+        state = _without_refused(graph, model, state)
+    # Input goes to the first nodes' own models, which may take more than the state's and convert it.
+    first = list(filter(_is_model, first_schemas(graph))) if starts_turn else []
+    models = first or ([model] if model else [])
+    channels = {
+        key: channel.from_checkpoint(copy.copy(state[key]) if key in state else MISSING)
+        for key in {*given, *(name for one in models for name in one.model_fields)}
+        if isinstance(channel := graph.channels.get(key), BaseChannel)
+    }
+    for key in given:
+        try:
+            channels[key].update([copied(values[key])])
+        except Exception as error:
+            raise InvalidRequest(f"{field}.{key} does not fit the graph's state ({type(error).__name__}).") from error
+    for one in models:
+        if not (refusal := refusal_of(one, values_of(channels, one.model_fields))):
             continue
-        if not isinstance(channel, LastValue):
-            try:
-                current = copy.copy(state[key]) if state and key in state else MISSING
-                channel.from_checkpoint(current).update([_copied(value)])
-            except Exception as error:
-                raise InvalidRequest(
-                    f"{field}.{key} does not fit the graph's state ({type(error).__name__})."
-                ) from error
-        elif isinstance(schema, type) and issubclass(schema, BaseModel):
-            _check_field(schema, field, key, value)
+        errors = errors_of(refusal, *(given if len(given) == 1 else ()))
+        if first:  # the run would fail at once. Managed values, such as remaining_steps, are LangGraph's to supply
+            errors = [error for error in errors if not error["loc"] or error["loc"][0] not in builder.managed]
+        else:  # a node may yet set the other fields
+            errors = [error for error in errors if error["type"] == "too_many" or set(error["loc"][:1]) & {*given}]
+        if errors:
+            raise InvalidRequest(f"{field}{'.' if errors[0]['loc'] else ': '}{describe(errors)}.")
 
 
-def _check_field(schema: type[BaseModel], field: str, key: str, value: Any) -> None:
-    try:
-        schema.__pydantic_validator__.validate_assignment(schema.model_construct(), key, _copied(value))
-    except ValidationError as error:
-        own = [
-            one for one in errors_of(error, key) if one["loc"][:1] == (key,) and not one["type"].startswith("frozen")
-        ]
-        if own:
-            raise InvalidRequest(f"{field}.{describe(own)}.") from None
-    except (AttributeError, KeyError):
-        return  # a validator that needs the other fields
+def _without_refused(graph: Graph, model: type[BaseModel], state: Mapping[str, Any]) -> dict[str, Any]:
+    others = {key: value for key, value in state.items() if key not in model.model_fields}
+    return others | mended(model, {key: state[key] for key in state.keys() - others.keys()}, graph.channels)
 
 
-def _copied(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _copied(item) for key, item in value.items()}
-    return [_copied(item) for item in value] if isinstance(value, list) else value
+def _is_model(schema: Any) -> bool:
+    return isinstance(schema, type) and issubclass(schema, BaseModel)

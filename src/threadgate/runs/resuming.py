@@ -16,6 +16,7 @@ from threadgate.approvals.decisions import (
 )
 from threadgate.approvals.edits import answers_for
 from threadgate.approvals.records import ApprovalRecord, Approvals, Pause
+from threadgate.approvals.unnamed import name_interrupt
 from threadgate.assistants.defaults import default_assistant_id
 from threadgate.errors import ApprovalClosed, DecisionUnclear, NothingToResume
 from threadgate.project.invocation import GraphRequest
@@ -84,7 +85,8 @@ async def resume_pause(
             spec, kwargs=kwargs, request=request, edit_ticket_id=pause.ticket_id, answers_after_edit=answers
         )
 
-    decisions = _decisions(access, policy, spec, records, pause, direct)
+    resume = await name_interrupt(approvals, access, policy, records, spec.resume)
+    decisions = _decisions(access, policy, spec, resume, records, pause, direct)
     if not decisions:
         return spec
     decided = [one for one in records if any(one.approval_id == d.approval_id for d in decisions)]
@@ -105,6 +107,7 @@ def _decisions(
     access: ThreadAccess,
     policy: Policy,
     spec: RunSpec,
+    resume: Any,
     records: list[ApprovalRecord],
     pause: Pause | None,
     direct: DirectDecision | None,
@@ -112,8 +115,8 @@ def _decisions(
     requester = pause.request.actor if pause else None
     if direct:
         return [decide(access, policy, direct.approval, requester, direct.request)]
-    if spec.resume is not None:
-        return decide_by_resume(access, policy, records, requester, spec.resume)
+    if resume is not None:
+        return decide_by_resume(access, policy, records, requester, resume)
     if spec.kwargs.command:
         return []
     # Empty input is how LangGraph's clients pass a breakpoint. It never repeats approved work.

@@ -7,6 +7,7 @@ import os
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import psycopg
@@ -14,6 +15,8 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from threadgate.db.local import LocalPostgres
+from threadgate.errors import StartupError
+from threadgate.project.manifest import load_manifest
 from threadgate.testing.process import GatewayProcess
 from threadgate.testing.reports import pytest_runtest_call
 
@@ -21,15 +24,18 @@ __all__ = ["GatewayProcess", "pytest_runtest_call"]
 
 
 @pytest.fixture(scope="session")
-def threadgate_postgres() -> Iterator[str]:
+def threadgate_postgres(threadgate_config: Path) -> Iterator[str]:
     """The URL of a PostgreSQL server: THREADGATE_TEST_DATABASE_URL if it is set, or else a private one."""
     if url := os.environ.get("THREADGATE_TEST_DATABASE_URL"):
         yield url
         return
+    vectors = False
+    with suppress(StartupError):  # the gateway reports what is wrong with the file
+        vectors = bool(load_manifest(threadgate_config).store.index)  # an installed PostgreSQL may lack pgvector
     # Not pytest's folder: as root, PostgreSQL runs as a user who cannot enter that.
     with (
         tempfile.TemporaryDirectory(prefix="threadgate-") as home,
-        LocalPostgres(Path(home), durable=False) as postgres,
+        LocalPostgres(Path(home), vectors=vectors, durable=False) as postgres,
     ):
         yield postgres.url()
 

@@ -145,15 +145,21 @@ async def thread_for_task(
 
 @router.post("/threads/search", response_model=selected_list(Thread, extracted=dict[str, Any]))
 async def search(
-    caller: CallerWithRead, body: ThreadSearch, limits: Provided[RequestLimits], db: Provided[Database]
+    caller: CallerWithRead,
+    body: ThreadSearch,
+    limits: Provided[RequestLimits],
+    db: Provided[Database],
+    policy: Provided[Policy],
 ) -> Response:
     limits.fit_page(body)
-    return page(await search_threads(db, caller, body), body.limit, body.offset)
+    return page(await search_threads(db, caller, body, policy.reviewed_by(caller)), body.limit, body.offset)
 
 
 @router.post("/threads/count", response_model=int)
-async def count(caller: CallerWithRead, body: ThreadFilter, db: Provided[Database]) -> Response:
-    return reply(await count_threads(db, caller, body))
+async def count(
+    caller: CallerWithRead, body: ThreadFilter, db: Provided[Database], policy: Provided[Policy]
+) -> Response:
+    return reply(await count_threads(db, caller, body, policy.reviewed_by(caller)))
 
 
 @router.get("/threads/{thread_id}", response_model=Thread)

@@ -1,6 +1,7 @@
-"""Finds threads among those that a caller owns or has been granted."""
+"""Finds threads among those that a caller owns, has been granted or is asked to review."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +20,14 @@ from threadgate.threads.queries import COLUMNS, STATUS, SUMMARY, thread_json
 _OWNER = f"tenant_id = {TENANT} AND user_id = {USER}"
 # Written so that only the primary key can serve the lookup.
 _OWNER_OF_FEW = "thread_id = ANY (%(few)s) AND tenant_id || '' = %(tenant_id)s AND user_id || '' = %(user_id)s"
-_GRANTED = f"thread_id = ANY (ARRAY(SELECT unnest(family_of(thread_id)) FROM grants WHERE {_OWNER}))"
+_SHARED = f"SELECT unnest(family_of(thread_id)) FROM grants WHERE {_OWNER}"
+# Other people's threads that access.py lets a reviewer read.
+_TO_REVIEW = f"""
+    SELECT thread_id FROM approvals
+    WHERE tenant_id = {TENANT} AND graph_id = ANY ({unseen("reviewed", "text[]")}::text[]) AND status = 'pending'
+        AND approval_status(status, expires_at) = 'pending' AND kind <> 'question' AND NOT inherited
+        AND owner_id <> {USER}
+"""
 _CONVERSATION = "parent_id IS NULL"  # a worker's thread is not a conversation of the user's
 # With more matches than this, a walk through the owner's threads soon fills a page.
 _FEW = 200
@@ -49,13 +57,15 @@ class _Matches:
     walks: bool
 
 
-async def search_threads(db: Database, caller: Caller, search: ThreadSearch) -> list[dict[str, Any]]:
+async def search_threads(
+    db: Database, caller: Caller, search: ThreadSearch, reviewed: Sequence[str] = ()
+) -> list[dict[str, Any]]:
     """Returns a page of the caller's threads, with one row beyond `limit` if there are more."""
     for path in (search.extract or {}).values():
         if not _PATH.fullmatch(path):
             raise InvalidRequest(f"extract: {path!r} is not a path such as values.messages[-1].content.")
     page = {"offset": search.offset, "limit": search.limit + 1, "end": search.offset + search.limit + 1}
-    matches = await _matches(db, caller, search, page)
+    matches = await _matches(db, caller, search, page, reviewed)
     needs_state = search.extract or not search.select or {"values", "interrupts"} & set(search.select)
     sort_by = STATUS if search.sort_by == "status" else search.sort_by
     order = f"ORDER BY {sort_by} {search.sort_order}, thread_id {search.sort_order}"
@@ -77,8 +87,8 @@ async def search_threads(db: Database, caller: Caller, search: ThreadSearch) -> 
     return [_shaped(row, search) for row in rows]
 
 
-async def count_threads(db: Database, caller: Caller, wanted: ThreadFilter) -> int:
-    matches = await _matches(db, caller, wanted)
+async def count_threads(db: Database, caller: Caller, wanted: ThreadFilter, reviewed: Sequence[str] = ()) -> int:
+    matches = await _matches(db, caller, wanted, reviewed=reviewed)
     unfiltered = matches.walks and not (wanted.metadata or wanted.values or wanted.status or caller.filters)
     owned = f"{_OWNER} AND active_hour IS NOT NULL" if unfiltered else matches.owned  # from the index alone
     (row,) = await db.fetch(
@@ -111,11 +121,18 @@ async def list_tenant_threads(db: Database, admin: Caller, user_id: str | None, 
     )
 
 
-async def _matches(db: Database, caller: Caller, wanted: ThreadFilter, page: dict[str, int] | None = None) -> _Matches:
+async def _matches(
+    db: Database, caller: Caller, wanted: ThreadFilter, page: dict[str, int] | None = None, reviewed: Sequence[str] = ()
+) -> _Matches:
+    """`reviewed` are the graphs whose approvals the caller decides."""
     filters, params = _filters(caller, wanted)
     params |= page or {}
     matching = unestimated(filters)
-    granted = f"{_GRANTED} AND {matching}"
+    granted = f"thread_id = ANY (ARRAY({_SHARED})) AND {matching}"
+    if reviewed:  # a child thread's approval is listed too, or nothing would show it
+        shown = [f"({one} OR thread_id IN ({_TO_REVIEW}))" if one == _CONVERSATION else one for one in filters]
+        granted = f"thread_id = ANY (ARRAY({_SHARED} UNION ALL {_TO_REVIEW})) AND {unestimated(shown)}"
+        params["reviewed"] = list(reviewed)
     if (few := await _few_candidates(db, wanted, params)) is not None:
         return _Matches(f"{_OWNER_OF_FEW} AND {matching}", granted, params | {"few": few}, walks=False)
     if wanted.status in ("interrupted", "error"):  # as a literal, which the partial index needs

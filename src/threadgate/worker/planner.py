@@ -148,9 +148,9 @@ def _check_request(graph: Graph, spec: RunSpec, start: Position | None) -> None:
     kwargs = spec.kwargs
     state = start.snapshot.values if start and isinstance(start.snapshot.values, dict) else None
     if kwargs.input is not None:
-        check_values(graph, "input", kwargs.input, state)
-    for key, value in spec.update.items() if isinstance(spec.update, dict) else spec.update or ():
-        check_values(graph, "command.update", {key: value}, state)
+        check_values(graph, "input", kwargs.input, state, starts_turn=True)
+    for update in [spec.update] if isinstance(spec.update, dict) else [dict([pair]) for pair in spec.update or ()]:
+        check_values(graph, "command.update", update, state)
     named = {
         "command.goto": [target if isinstance(target, str) else target["node"] for target in spec.goto],
         "interrupt_before": kwargs.interrupt_before,

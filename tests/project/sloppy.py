@@ -1,0 +1,101 @@
+"""Graphs whose state is hard to load again."""
+
+import enum
+import operator
+from dataclasses import dataclass
+from typing import Annotated, Any, TypedDict
+
+from effects import line
+from httpx._urlparse import urlparse
+from langchain_core.messages import AIMessage
+from langgraph.channels import DeltaChannel
+from langgraph.store.base import BaseStore
+from langsmith.schemas import ExampleCreate, FeedbackSourceType
+from pydantic import BaseModel, ConfigDict, SecretStr, field_validator, model_validator
+
+
+class Form(BaseModel):
+    name: str = "nobody"
+    count: int = 0
+    total: Annotated[int, operator.add] = 0
+    tags: Annotated[list[str], operator.add] = []
+    notes: Annotated[list[str], DeltaChannel(lambda items, writes: [*items, *(x for w in writes for x in w)])] = []
+    # What the first node and the last one return.
+    early: dict = {}
+    late: dict = {}
+    seen: Any = None
+
+
+def begin(state: Form):
+    return state.early
+
+
+def end(state: Form):
+    return {"seen": [state.name, state.count + 1, state.tags, state.notes], **state.late}
+
+
+class Range(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    low: int
+    high: int
+    words: list[str] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def split(cls, given):
+        return given | {"words": given["words"].split()} if isinstance(given.get("words"), str) else given
+
+    @field_validator("high")
+    @classmethod
+    def above_low(cls, high, info):
+        if high < info.data.get("low", float("inf")):
+            raise ValueError("must not be below low")
+        return high
+
+    @model_validator(mode="after")
+    def narrow(self):
+        if self.high - self.low > 100:
+            raise ValueError("the range is too wide")
+        return self
+
+
+def widen(state: Range):
+    return {"high": state.high + len(state.words)}
+
+
+@dataclass
+class Box:
+    content: Any
+
+
+class Collection(TypedDict, total=False):
+    things: list
+    kinds: list
+
+
+def collect(state):
+    @dataclass
+    class Local:
+        number: int
+
+    if things := state.get("things"):
+        inner = things[0].response_metadata["source"], things[1].content
+        return {"kinds": [type(one).__name__ for one in (*things, *inner)]}
+    metadata = {"source": FeedbackSourceType.API, "mood": enum.Enum("Mood", "GOOD").GOOD}
+    example = ExampleCreate(inputs={"a": 1})
+    things = [AIMessage("", response_metadata=metadata), Box(example), urlparse("/a"), SecretStr("s"), Local(1)]
+    return {"things": things}
+
+
+def remember(state, store: BaseStore):
+    for number, thing in enumerate(state["things"]):
+        store.put(("things",), str(number), thing)
+    return {"kinds": [store.get(("things",), str(number)).value for number in range(len(state["things"]))]}
+
+
+rememberer = line(Collection, remember)
+careless = line(Form, begin, end)
+nested_careless = line(Form, ("child", careless))
+ranged = line(Range, widen)
+collector = line(Collection, collect)

@@ -22,7 +22,7 @@ from threadgate.observability.usage import UsageFilter, read_usage
 from threadgate.project.policy import GraphPolicy, Policy
 from threadgate.settings import Settings
 from threadgate.threads.models import ThreadFilter, ThreadSearch
-from threadgate.threads.search import count_threads, list_tenant_threads, search_threads
+from threadgate.threads.search import count_threads, found_json, list_tenant_threads, search_threads
 
 THREADS = 20_000
 # The heavy user has 4,000 threads and 1,200 approvals.
@@ -131,7 +131,8 @@ async def test_the_order_by_updated_at_is_exact_within_and_across_hours(db):
     for order, expected in {"asc": everything, "desc": everything[::-1]}.items():
         for offset in (0, 7, 500):
             search = ThreadSearch(sort_by="updated_at", sort_order=order, offset=offset, limit=29, select=["thread_id"])
-            assert await search_threads(db, caller, search) == expected[offset : offset + 30]
+            found = [found_json(row, search) async for row in await search_threads(db, caller, search)]
+            assert found == expected[offset : offset + 30]
 
 
 async def test_a_turn_within_the_hour_writes_to_no_index_of_threads(db):

@@ -48,7 +48,7 @@ def test_pages_of_small_and_large_rows_are_whole_and_in_order(alice):
     assert sorted(json.loads(line)["type"] for line in exported) == ["assistant", "assistant", "cron", "memory", "run"]
 
 
-@pytest.mark.parametrize("listing", ["runs", "crons", "versions", "store", "approvals"])
+@pytest.mark.parametrize("listing", ["runs", "crons", "versions", "store", "approvals", "threads"])
 def test_a_page_of_large_rows_is_never_in_memory_whole(gateway, listing):
     user = User(gateway)
     thread, large = user.thread(), f"""('{{"text": "' || repeat('x', {3 * MEGABYTE}) || '"}}')"""
@@ -79,6 +79,11 @@ def test_a_page_of_large_rows_is_never_in_memory_whole(gateway, listing):
             f"UPDATE approvals SET value = {large}::bytea WHERE owner_id = '{user.name}'",
             ("GET", "/approvals?limit=20"),
         ),
+        "threads": (
+            lambda number: user.thread(),
+            f"UPDATE threads SET state_values = {large}::bytea WHERE user_id = '{user.name}'",
+            ("POST", "/threads/search"),
+        ),
     }[listing]
     for number in range(20):
         make(number)
@@ -87,6 +92,16 @@ def test_a_page_of_large_rows_is_never_in_memory_whole(gateway, listing):
     with growing_less_than(60, gateway), user.http.stream(*request, json=body) as response:
         assert sum(map(len, response.iter_bytes())) > 60 * MEGABYTE
     sql(gateway.database_url, change.replace(large, "'{}'"))
+
+
+def test_a_page_of_threads_gives_large_states_whole(alice):
+    for size in reversed(SIZES):
+        alice.thread().wait(said("x" * size))
+    extract = {"extract": {"first": "values.messages[0].content"}}
+    small, large = (alice.post("/threads/search", json={"limit": limit} | extract) for limit in (4, 1000))
+    assert "content-length" not in large.headers and ok(small) == ok(large)
+    assert [len(one["values"]["messages"][0]["content"]) for one in ok(large)] == SIZES
+    assert [len(one["extracted"]["first"]) for one in ok(large)] == SIZES
 
 
 def test_an_assistants_config_and_a_crons_payload_have_a_limit(alice):

@@ -20,14 +20,23 @@ class ListedColumns:
     bytea: tuple[str, ...]
     # FROM and WHERE for reading one row again, if it may still be seen. `%(row_NAME)s` is a small column of that row.
     one_row: str
+    # Columns of a thread's row that hold JSON or a reference to its pieces.
+    references: tuple[str, ...] = ()
+
+    @property
+    def large(self) -> dict[str, str]:
+        """The expression that reads each large column."""
+        plain = {name: name for name in (*self.jsonb, *self.bytea)}
+        return plain | {name: f"whole_json(thread_id, {name})" for name in self.references}
 
     def of_page(self, query: str) -> str:
         """Selects from the rows of `query`, with `{}` for each large column of a row that is too large."""
         # The sizes as stored cost nothing, but jsonb may be compressed.
         in_bytea = [f"coalesce(octet_length({name}), 0)" for name in self.bytea]
+        in_bytea += [f"json_bytes({name})" for name in self.references]
         stored = " + ".join([*in_bytea, *(f"pg_column_size({name})" for name in self.jsonb)])
         whole = " + ".join([*in_bytea, *(f"octet_length({name}::text)" for name in self.jsonb)])
-        large = (f"CASE WHEN too_large THEN '{{}}' ELSE {name} END AS {name}" for name in (*self.jsonb, *self.bytea))
+        large = (f"CASE WHEN too_large THEN '{{}}' ELSE {read} END AS {name}" for name, read in self.large.items())
         return f"""
             SELECT {self.small}, {", ".join(large)}, too_large FROM (
                 SELECT *, {stored} > %(row_bytes)s OR {whole} > %(row_bytes)s AS too_large
@@ -59,7 +68,8 @@ class Listing:
         row, columns = self.rows[position], self._columns
         if position not in self.unread:
             return row
-        query = f"SELECT {', '.join((*columns.jsonb, *columns.bytea))} FROM {columns.one_row}"
+        selected = ", ".join(f"{read} AS {name}" for name, read in columns.large.items())
+        query = f"SELECT {selected} FROM {columns.one_row}"
         params = {**self._params, **{f"row_{name}": value for name, value in row.items()}}
         async with self._db.connection() as conn, conn.cursor(binary=True) as cursor:
             large = await (await cursor.execute(versioned(query), params)).fetchone()
@@ -77,6 +87,6 @@ async def read_listing(
     row_bytes = max(_SMALL_ROW_BYTES, _PAGE_BYTES // params.get("limit", _PAGE_BYTES))
     rows = await db.fetch(columns.of_page(query), {**params, "row_bytes": row_bytes})
     unread = frozenset(position for position, row in enumerate(rows) if row.pop("too_large"))
-    if wanted and set(wanted).isdisjoint((*columns.jsonb, *columns.bytea)):
+    if wanted and set(wanted).isdisjoint(columns.large):
         unread = frozenset()
     return Listing(rows, unread, db, columns, params)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from functools import cache
 from types import GenericAlias
@@ -53,12 +53,8 @@ def no_content() -> Response:
     return Response(status_code=204)
 
 
-def page(rows: Sequence[Any], limit: int, offset: int) -> Response:
-    """Answers with one page and its pagination headers. `rows` has one more than `limit` if a next page exists."""
-    return reply(rows[:limit], headers=page_headers(len(rows), limit, offset))
-
-
 def page_headers(rows: int, limit: int, offset: int) -> dict[str, str]:
+    """There is one more row than `limit` if a next page exists."""
     headers = {"x-pagination-total": str(offset + rows)}
     if rows > limit:
         headers["x-pagination-next"] = str(offset + limit)

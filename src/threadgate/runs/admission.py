@@ -133,8 +133,8 @@ class RunAdmitter:
         admissions = [admission for _, admission in runs]
         rows = await _despite_doubt(admissions, lambda items: self._db.fetch(query, as_parameters(items)))
         results = [_unless_refused(row["result"], admissions[row["number"] - 1]) for row in rows]
-        for run in runs:
-            self._worker.note_awaited(run.spec.thread_id)
+        for admission in admissions:
+            self._worker.note_awaited(admission.thread_id)
         self._worker.wake()
         return [_accepted(*run, result) for run, result in zip(runs, results, strict=True)]
 

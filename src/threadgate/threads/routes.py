@@ -15,9 +15,10 @@ from threadgate.errors import InvalidRequest, InvalidUpdate, ThreadExists
 from threadgate.fields import Name, check_size
 from threadgate.http.guards import Admin, CallerWithRead, CallerWithRun, caller_with
 from threadgate.http.limits import RequestLimits
+from threadgate.http.listings import listing_response
 from threadgate.http.parts import Provided
 from threadgate.http.requests import OptionalIdempotencyKey
-from threadgate.http.responses import no_content, page, reply, selected, selected_list
+from threadgate.http.responses import no_content, reply, selected, selected_list
 from threadgate.http.routing import guarded_router
 from threadgate.logs import current_ids
 from threadgate.privacy.erasure import Eraser
@@ -48,7 +49,7 @@ from threadgate.threads.models import (
     ThreadView,
 )
 from threadgate.threads.queries import Threads, thread_json
-from threadgate.threads.search import count_threads, list_tenant_threads, search_threads
+from threadgate.threads.search import count_threads, found_json, list_tenant_threads, search_threads
 from threadgate.threads.state import States, state_json
 
 router = guarded_router("threads")
@@ -150,9 +151,11 @@ async def search(
     limits: Provided[RequestLimits],
     db: Provided[Database],
     policy: Provided[Policy],
+    watcher: Provided[AccessWatcher],
 ) -> Response:
     limits.fit_page(body)
-    return page(await search_threads(db, caller, body, policy.reviewed_by(caller)), body.limit, body.offset)
+    found, watch = await search_threads(db, caller, body, policy.reviewed_by(caller)), watcher.watch_caller(caller)
+    return listing_response(found, lambda row: found_json(row, body), watch, page=(body.limit, body.offset))
 
 
 @router.post("/threads/count", response_model=int)

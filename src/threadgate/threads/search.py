@@ -9,13 +9,14 @@ import orjson
 
 from threadgate.auth.caller import Caller
 from threadgate.auth.filters import THREAD_METADATA, condition
+from threadgate.db.listings import ListedColumns, Listing, read_listing
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps
 from threadgate.errors import InvalidRequest
 from threadgate.fields import canonical_uuid
 from threadgate.threads.models import ThreadDeletion, ThreadFilter, ThreadSearch
 from threadgate.threads.paging import FIRST_ROWS, TENANT, USER, unestimated, unseen
-from threadgate.threads.queries import COLUMNS, STATUS, SUMMARY, thread_json
+from threadgate.threads.queries import STATUS, SUMMARY, thread_json
 
 _OWNER = f"tenant_id = {TENANT} AND user_id = {USER}"
 # Written so that only the primary key can serve the lookup.
@@ -44,6 +45,16 @@ _BUSY = f"""ARRAY(
 )"""
 _PATH = re.compile(r"(values|metadata|config|interrupts)(\.[^.\[\]]+|\[-?\d{1,9}\])*")
 _PATH_STEP = re.compile(r"([^.\[\]]+)|\[(-?\d+)\]")
+_LISTED = ListedColumns(
+    SUMMARY,
+    (),
+    ("interrupts",),
+    f"""threads WHERE thread_id = %(row_thread_id)s AND (
+        tenant_id || '' = %(tenant_id)s AND user_id || '' = %(user_id)s
+        OR thread_id IN ({_SHARED} UNION ALL {_TO_REVIEW})
+    )""",
+    references=("state_values",),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,10 +68,8 @@ class _Matches:
     walks: bool
 
 
-async def search_threads(
-    db: Database, caller: Caller, search: ThreadSearch, reviewed: Sequence[str] = ()
-) -> list[dict[str, Any]]:
-    """Returns a page of the caller's threads, with one row beyond `limit` if there are more."""
+async def search_threads(db: Database, caller: Caller, search: ThreadSearch, reviewed: Sequence[str] = ()) -> Listing:
+    """Returns a page of the caller's threads for `found_json`, with one row beyond `limit` if there are more."""
     for path in (search.extract or {}).values():
         if not _PATH.fullmatch(path):
             raise InvalidRequest(f"extract: {path!r} is not a path such as values.messages[-1].content.")
@@ -76,15 +85,17 @@ async def search_threads(
         owned = f"{matches.owned} ORDER BY created_at {first}"
     else:
         owned = matches.owned
-    rows = await db.fetch(
+    state = "state_values, interrupts" if needs_state else "NULL::bytea AS state_values, NULL::bytea AS interrupts"
+    return await read_listing(
+        db,
+        _LISTED,
         f"""
-        SELECT {COLUMNS if needs_state else SUMMARY} FROM (
+        SELECT thread_id, created_at, updated_at, state_updated_at, metadata, open_runs, status, error, {state} FROM (
             (SELECT * FROM threads WHERE {owned}) UNION ALL SELECT * FROM threads WHERE {matches.granted}
         ) AS threads {order} OFFSET {unseen("offset", "bigint")} LIMIT {unseen("limit", "bigint")}
         """,
         matches.params,
     )
-    return [_shaped(row, search) for row in rows]
 
 
 async def count_threads(db: Database, caller: Caller, wanted: ThreadFilter, reviewed: Sequence[str] = ()) -> int:
@@ -126,13 +137,12 @@ async def _matches(
 ) -> _Matches:
     """`reviewed` are the graphs whose approvals the caller decides."""
     filters, params = _filters(caller, wanted)
-    params |= page or {}
+    params |= (page or {}) | {"reviewed": list(reviewed)}
     matching = unestimated(filters)
     granted = f"thread_id = ANY (ARRAY({_SHARED})) AND {matching}"
     if reviewed:  # a child thread's approval is listed too, or nothing would show it
         shown = [f"({one} OR thread_id IN ({_TO_REVIEW}))" if one == _CONVERSATION else one for one in filters]
         granted = f"thread_id = ANY (ARRAY({_SHARED} UNION ALL {_TO_REVIEW})) AND {unestimated(shown)}"
-        params["reviewed"] = list(reviewed)
     if (few := await _few_candidates(db, wanted, params)) is not None:
         return _Matches(f"{_OWNER_OF_FEW} AND {matching}", granted, params | {"few": few}, walks=False)
     if wanted.status in ("interrupted", "error"):  # as a literal, which the partial index needs
@@ -185,7 +195,7 @@ def _filters(caller: Caller, wanted: ThreadFilter) -> tuple[list[str], dict[str,
     return conditions, params
 
 
-def _shaped(row: Row, search: ThreadSearch) -> dict[str, Any]:
+def found_json(row: Row, search: ThreadSearch) -> dict[str, Any]:
     thread = thread_json(row)
     shown: dict[str, Any] = {field: thread.get(field, {}) for field in search.select} if search.select else thread
     if search.extract:

@@ -161,7 +161,7 @@ def test_a_run_takes_the_assistants_config_but_no_identity_from_it(alice):
 def test_private_until_an_admin_shares_it(gateway, admin):
     owner, colleague = (User(gateway, tenant=admin.tenant) for _ in range(2))
     outsider = User(gateway, owner.name, "elsewhere")
-    assistant_id, path = create(owner, name="draft")
+    assistant_id, path = create(owner, name="earlier name")
     ok(owner.patch(path, json={"name": "mine", "context": {"model": "large", "api_key": API_KEY}}))
 
     def assert_hidden(user):
@@ -181,7 +181,7 @@ def test_private_until_an_admin_shares_it(gateway, admin):
     assert (context["model"], context["api_key"], context["user_id"]) == ("large", len(API_KEY), colleague.name)
     shown = [*map(ok, uses_of(colleague, assistant_id)), thread.get(), thread.runs(), thread.history()]
     shown += [search(colleague), [event.data for event in thread.stream({}, stream_mode=["debug", "events"])]]
-    assert [secret in json.dumps(shown) for secret in ("mine", API_KEY, "draft")] == [True, False, False]
+    assert [secret in json.dumps(shown) for secret in ("mine", API_KEY, "earlier name")] == [True, False, False]
     for response in changes_to(colleague, path) + changes_to(owner, path):
         refused(response, 403, "not_allowed")
 

@@ -79,7 +79,7 @@ def test_doctor_says_which_interrupts_need_approval(site, project):
         "functional": "functional",
         "mail": "review",
     }
-    assert "clarifying needs only thread:resume to go on from: clarify." in output
+    assert "clarifying needs only thread:resume to go on from: clarify, clarify_again > clarify." in output
 
 
 def test_doctor_lists_the_threads_that_a_deploy_would_refuse(site, project):

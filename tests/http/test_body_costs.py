@@ -6,6 +6,7 @@ import pytest
 from fastapi.routing import iter_route_contexts
 from hypothesis import given
 from hypothesis import strategies as st
+from langgraph.graph import StateGraph
 from pydantic import BaseModel, ValidationError
 
 from tests.helpers import ok, refused
@@ -13,7 +14,7 @@ from threadgate.app import create_app
 from threadgate.approvals.decisions import DecisionRequest
 from threadgate.errors import InvalidRequest
 from threadgate.http.bodies import _has_more_values
-from threadgate.project.inputs import _check_field
+from threadgate.project.inputs import check_values
 from threadgate.runs.models import RunRequest
 from threadgate.settings import load_settings
 from threadgate.threads.models import ThreadSearch
@@ -82,5 +83,6 @@ def test_the_errors_of_a_graphs_own_model_are_counted_if_they_are_many():
     class State(BaseModel):
         numbers: list[int] = []
 
+    graph = StateGraph(State).add_node("node", lambda state: {}).add_edge("__start__", "node").compile()
     with pytest.raises(InvalidRequest, match=r"^input.numbers: 1000 values do not fit.$"):
-        _check_field(State, "input", "numbers", ["x"] * 1000)
+        check_values(graph, "input", {"numbers": ["x"] * 1000}, starts_turn=True)

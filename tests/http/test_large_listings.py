@@ -12,6 +12,7 @@ SIZES = [10, 30_000, 20, 40_000]
 
 
 def test_pages_of_small_and_large_rows_are_whole_and_in_order(alice):
+    alice.http.headers["accept-encoding"] = "identity"  # a compressed response has no length either
     thread = alice.thread()
     versioned = ok(alice.post("/assistants", json={"graph_id": "chat", "name": "versioned"}))["assistant_id"]
     for size in reversed(SIZES):
@@ -95,6 +96,7 @@ def test_a_page_of_large_rows_is_never_in_memory_whole(gateway, listing):
 
 
 def test_a_page_of_threads_gives_large_states_whole(alice):
+    alice.http.headers["accept-encoding"] = "identity"
     for size in reversed(SIZES):
         alice.thread().wait(said("x" * size))
     extract = {"extract": {"first": "values.messages[0].content"}}

@@ -43,8 +43,7 @@ def test_a_stored_row_cannot_make_the_server_call_anything(gateway, alice, tmp_p
     sql(gateway.database_url, "UPDATE threads SET fence = 0 WHERE thread_id = %s", thread.id)  # no longer hot
 
     assert thread.state()["values"]["visits"] == 1
-    assert "os.mkdir" in thread.send({}).text
-    assert thread.state()["values"]["visits"] == 1
+    assert thread.wait({})["anything"] == str(tmp_path / "made")  # the argument, as plain data
     assert not (tmp_path / "made").exists()
 
 

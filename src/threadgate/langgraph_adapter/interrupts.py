@@ -15,7 +15,7 @@ from langgraph.types import interrupt
 
 from threadgate.langgraph_adapter.tasks import MIDDLEWARE_MODULE
 
-# Their own code asks nobody, apart from the middleware. What they wrap may.
+# Their own code asks nobody, apart from LangChain's middleware and the demo. What they wrap may.
 _LIBRARIES = {
     "langchain",
     "langchain_core",
@@ -56,12 +56,16 @@ def _reaches_interrupt(start: Any) -> bool:
 
 def _used_by(thing: Any) -> Iterator[Any]:
     if isinstance(thing, ToolNode):
-        yield from thing.tools_by_name.values()
+        yield from (*thing.tools_by_name.values(), thing._wrap_tool_call, thing._awrap_tool_call)
     elif isinstance(thing, Runnable) and not isinstance(thing, Pregel):
         yield from (vars(thing).get(name) for name in ("func", "afunc", "coroutine", "bound", "first", "last"))
         yield from (inspect.getattr_static(thing, name, None) for name in ("_run", "_arun"))
     elif isinstance(thing, functools.partial):
         yield from (thing.func, *thing.args)
+    elif isinstance(thing, MethodType) and thing.__module__ == MIDDLEWARE_MODULE:
+        is_per_call = getattr(thing.__self__, "interrupt_mode", None) == "per_call"
+        if thing.__name__.endswith("wrap_tool_call" if is_per_call else "after_model"):
+            yield interrupt
     elif isinstance(thing, MethodType):
         yield thing.__func__
         # And the other methods of its class, any of which it may call.
@@ -74,10 +78,11 @@ def _used_by(thing: Any) -> Iterator[Any]:
 
 def _used_by_function(function: FunctionType) -> Iterator[Any]:
     module = function.__module__ or ""
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # an empty cell
-            yield cell.cell_contents
-    if module.partition(".")[0] in _LIBRARIES and module != MIDDLEWARE_MODULE:
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        if not name.endswith("wrap_tool_call_wrapper"):  # an agent's model node only asks whether there is one
+            with suppress(ValueError):  # an empty cell
+                yield cell.cell_contents
+    if module.partition(".")[0] in _LIBRARIES and not module.startswith("threadgate.demo."):
         return
     names = set(_names(function.__code__))
     if "interrupt" in names and any(name.startswith("langgraph") for name in names):  # imported in the function

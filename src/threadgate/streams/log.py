@@ -88,7 +88,7 @@ class EventLog:
                 SELECT array_agg(last_id ORDER BY last_id) FILTER (WHERE fits) AS ids,
                     array_agg(CASE WHEN reference IS NULL THEN frames ELSE
                         overlay(frames PLACING whole(run.thread_id, reference) FROM reference_at + 1 FOR 0)
-                    END ORDER BY last_id) FILTER (WHERE fits) AS frames, min(bytes) AS first_bytes
+                    END ORDER BY last_id) FILTER (WHERE fits) AS frames, min(bytes)::bigint AS first_bytes
                 FROM (
                     SELECT *, sum(length(frames) + coalesce(size_of(reference), 0)) OVER (ORDER BY last_id) AS bytes
                     FROM run_events WHERE run_id = (key ->> 0)::uuid AND last_id > (key ->> 1)::bigint

@@ -2,14 +2,17 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: run test test-clients lint soak bench
+.PHONY: run test test-slow test-clients lint soak bench
 
 run: .venv/installed
 	$(BIN)/threadgate dev
 
 test: .venv/installed
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -q -n 4
+	$(BIN)/pytest -q -n 4 --dist worksteal -m "not slow"
+
+test-slow: .venv/installed
+	$(BIN)/pytest -q -n 3 --dist worksteal -m slow
 
 test-clients: .venv/installed
 	$(BIN)/pytest -q tests/clients

@@ -8,10 +8,14 @@ from tests.auth.support import AUTH_PROJECT
 from tests.commands import ForkedGateway
 from tests.helpers import PROJECT, Effects, User, unique
 from threadgate.cli.serving import allow_many_connections
-from threadgate.testing import GatewayProcess
 
 pytest_plugins = ["threadgate.testing", "tests.lifecycle"]
 allow_many_connections()
+
+
+def pytest_itemcollected(item):
+    if item.path.parent.name == "faults":
+        item.add_marker("slow")
 
 
 @pytest.fixture(scope="session")
@@ -32,7 +36,7 @@ def threadgate_environment(effects):
 @pytest.fixture(scope="session")
 def replica(gateway, threadgate_environment):
     """A second process on the database of `gateway`."""
-    with GatewayProcess(gateway.config, gateway.database_url, threadgate_environment) as process:
+    with ForkedGateway(gateway.config, gateway.database_url, threadgate_environment) as process:
         yield process
 
 

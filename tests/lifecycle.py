@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from tests import commands
+from tests.commands import ForkedGateway
 from tests.helpers import ADMIN, User, sql, tables_holding, unique
 from threadgate.retention.snapshot import Snapshot
-from threadgate.testing import GatewayProcess
 
 
 @pytest.fixture(scope="session")
@@ -22,7 +22,7 @@ def archiving_gateway(threadgate_config, threadgate_environment, new_database, t
         "THREADGATE_SWEEP_INTERVAL_SECONDS": "0.5",
         "THREADGATE_SWEEP_GRACE_SECONDS": "0",
     }
-    with GatewayProcess(threadgate_config, new_database(), threadgate_environment | settings) as process:
+    with ForkedGateway(threadgate_config, new_database(), threadgate_environment | settings) as process:
         yield process
 
 

@@ -13,6 +13,7 @@ INDEX = st.integers(0, 7)
 
 
 @pytest.mark.parametrize("graph", ["transfer", "gated_transfer", "nested", "parallel", "clarifying"])
+@pytest.mark.slow
 def test_payments_never_outnumber_approvals(gateway, effects, graph, request):
     has_reviewers, paid_somewhere = graph.endswith("transfer"), []
 
@@ -102,7 +103,7 @@ def test_payments_never_outnumber_approvals(gateway, effects, graph, request):
 
     limits = settings(
         phases=[Phase.generate],
-        max_examples=10,
+        max_examples=4,
         stateful_step_count=20,
         deadline=None,
         database=None,

@@ -72,6 +72,7 @@ def provider_url():
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_two_turns_with_each_provider(launch, project, provider_url):
     first, second = launch(2, config=project(graphs={"chat": "./agent.py:graph"}, files={"agent.py": GRAPH}))
     alice = User(first)

@@ -146,6 +146,7 @@ def test_a_second_dev_in_the_same_folder_is_refused(dev):
     assert User(dev).thread().wait(said("still here"))["messages"]
 
 
+@pytest.mark.slow
 def test_data_and_tokens_outlive_ctrl_c_and_a_kill(dev):
     alice = User(dev)
     thread = alice.thread()
@@ -166,6 +167,7 @@ def test_data_and_tokens_outlive_ctrl_c_and_a_kill(dev):
     assert texts(thread.wait(said("three")))[::2] == ["one", "two", "three"]
 
 
+@pytest.mark.slow
 def test_dev_takes_its_own_tokens_beside_a_projects_auth(tmp_path):
     manifest = {
         "graphs": {"use": f"{AUTH_PROJECT}/callers.py:using"},
@@ -190,6 +192,7 @@ def test_dev_takes_its_own_tokens_beside_a_projects_auth(tmp_path):
     shutil.rmtree(dev.folder / dev.printed("Data: (.*)"))
 
 
+@pytest.mark.slow
 def test_dev_reloads_on_edits_and_outlives_a_bad_one(tmp_path):
     def write(reply):
         (tmp_path / "agent.py").write_text(
@@ -247,6 +250,7 @@ def test_migrate(tmp_path, new_database):
     assert (status, output.startswith("Error: Set THREADGATE_DATABASE_URL")) == (1, True)
 
 
+@pytest.mark.slow
 def test_two_workers_share_a_port_and_stop_together(launch):
     gateway = launch(config=DEMO, arguments=["--workers", "2"])
     eventually(lambda: sql(gateway.database_url, "SELECT count(*) FROM workers") == [{"count": 2}], 90)

@@ -27,6 +27,7 @@ def pytest_in(folder, postgres, *arguments):
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=120).stdout
 
 
+@pytest.mark.slow
 def test_the_starters_own_tests_pass_without_a_key(tmp_path, threadgate_postgres):
     folder = tmp_path / "new" / "my agent"
     assert init(folder).exit_code == 0
@@ -89,6 +90,7 @@ def test_closing_one_client_leaves_anothers_stream_open(gateway):
 """
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_pass_and_a_failure_shows_its_cause(tmp_path, threadgate_postgres):
     files = dict(re.findall(r"```python\n# (\S+)\n(.*?)```", MANUAL.read_text(), re.DOTALL))
     graphs = {"chat": "threadgate.demo.graphs:chat", "broken": "./broken.py:graph"}

@@ -147,6 +147,7 @@ def test_a_database_that_cannot_be_used(serve, database, new_database):
     assert sql(taken, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == [{"tablename": "threads"}]
 
 
+@pytest.mark.slow
 def test_a_database_that_does_not_answer(serve):
     url = f"postgresql://user:hunter2@127.0.0.1:{free_port()}/name"
     assert_stopped(serve(database_url=url), "Cannot connect to THREADGATE_DATABASE_URL.*refused")

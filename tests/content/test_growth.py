@@ -34,6 +34,7 @@ def cost_of_a_turn(threads, given):
 @pytest.mark.parametrize(
     "steps", ["say", "trim", "reword", "say mutate", "say inner", "say send", "file", "slide", "insert", "shelve"]
 )
+@pytest.mark.slow
 def test_a_turn_costs_the_same_on_a_thread_thirty_times_as_large(alice, replica, steps):
     costs = []
     for items in (30, 900):

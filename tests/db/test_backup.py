@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.helpers import ok, unique
 
 
@@ -19,6 +21,7 @@ def follow_the_manual(block, site, **variables):
     subprocess.run(["sh", "-ec", script], env=environment, cwd=site.folder, check=True, timeout=120, umask=0o022)
 
 
+@pytest.mark.slow
 def test_a_backup_that_was_taken_under_way_is_restored(site, launch, new_database, project, effects, tag):
     config = project("payment", "steps")
     alice, payment = site.alice, unique()

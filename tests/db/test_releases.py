@@ -5,6 +5,8 @@ import shutil
 import threading
 from pathlib import Path
 
+import pytest
+
 import threadgate
 from tests import commands
 from tests.helpers import User, eventually, ok, said, sql, texts
@@ -63,6 +65,7 @@ def has_later_triggers(url):
     return "later" in sql(url, "SELECT prosrc FROM pg_proc WHERE proname ^@ 'keep_decisions'")[0]["prosrc"]
 
 
+@pytest.mark.slow
 def test_two_releases_serve_side_by_side_and_the_earlier_can_come_back(launch, project, tmp_path, effects, tag):
     config = project("payment")
     earlier = launch(config=config)

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import threadgate
 from tests.approvals.support import copy_of
 from tests.helpers import ADMIN, DELETE, READ, RUN, User, eventually, ok, sql, tables_holding, unique
@@ -91,6 +93,7 @@ def release_with_notes(folder):
     return folder
 
 
+@pytest.mark.slow
 def test_a_migration_and_a_declaration_are_all_that_a_new_table_needs(project, new_database, tmp_path):
     url, archive = new_database(), tmp_path / "archive"
     archive.mkdir()

@@ -11,6 +11,7 @@ import psycopg
 
 from tests.faults.support import program
 from tests.helpers import User, events_of, eventually, free_port, ok, said, sql
+from threadgate.streams.frames import HEARTBEAT
 
 NGINX = """
 daemon off; pid {folder}/pid; events {{}}
@@ -58,7 +59,7 @@ async def test_two_hundred_streams_on_a_pool_of_five(launch, jobs, effects, tag)
         ]
         assert ok(await http.get(thread.path))["status"] == "busy"
         effects.release(tag)
-        bodies = set(await asyncio.gather(*(stream.aread() for stream in streams)))
+        bodies = {body.replace(HEARTBEAT, b"") for body in await asyncio.gather(*(one.aread() for one in streams))}
     assert [body.count(b"event: updates") for body in bodies] == [3]
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.commands import ForkedGateway
 from tests.helpers import PROJECT, Thread, User, eventually, ok, refused, sql, unique
 from threadgate.graph import event
-from threadgate.testing import GatewayProcess
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "supervisors"
 
@@ -22,7 +22,7 @@ def server(new_database, tmp_path_factory):
     manifest = json.loads(config.read_text())
     manifest["graphs"] |= {name: f"./teams.py:{name}" for name in ("board", "stubborn", "uncounted")}
     config.write_text(json.dumps(manifest))
-    with GatewayProcess(config, new_database()) as process:
+    with ForkedGateway(config, new_database()) as process:
         yield process
 
 

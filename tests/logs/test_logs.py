@@ -3,6 +3,7 @@
 import json
 
 import httpx
+import pytest
 
 from tests.helpers import eventually, said, tables_holding, unique
 
@@ -95,6 +96,7 @@ def test_secrets_in_config_reach_the_graph_and_nothing_else(gateway, alice):
     assert secret not in gateway.log_file.read_text()
 
 
+@pytest.mark.slow
 def test_serve_writes_nothing_but_json_lines_from_start_to_stop(launch, tag):
     gateway = launch(arguments=["--workers", "2"])
     client = gateway.client()

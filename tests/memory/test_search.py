@@ -151,6 +151,7 @@ def test_the_index_follows_what_was_last_stored(indexed):
     assert keys(alice, query="cat") == []
 
 
+@pytest.mark.slow
 def test_the_testing_fixtures_start_a_project_with_an_index(project, tmp_path):
     test = """
 def test_search(gateway):

@@ -12,6 +12,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from psycopg.conninfo import conninfo_to_dict
 
+from tests.commands import ForkedGateway
 from tests.faults.support import frozen
 from tests.helpers import User, at_once, eventually, free_port, ok, said, sql, unique
 from tests.observability.collector import collecting
@@ -51,7 +52,7 @@ def watched(new_database, threadgate_config, threadgate_environment, collector):
         "THREADGATE_SWEEP_INTERVAL_SECONDS": "1",
         "THREADGATE_LEASE_SECONDS": "1",
     }
-    with GatewayProcess(threadgate_config, new_database(), threadgate_environment | variables) as process:
+    with ForkedGateway(threadgate_config, new_database(), threadgate_environment | variables) as process:
         yield process
 
 
@@ -196,6 +197,7 @@ def test_a_bad_traceparent_starts_a_new_trace_and_probes_and_unsampled_requests_
     assert not {unsampled, probed} & {span.trace_id for span in collector.spans}
 
 
+@pytest.mark.slow
 def test_workers_add_up_and_a_trace_follows_a_takeover(watched, collector, project, effects, tag):
     """With no request lines in the log, and with spans that only the shutdown sends."""
     own_metric = "import prometheus_client\nfrom jobs import steps\nprometheus_client.Counter('private', 'x').inc()"

@@ -8,6 +8,7 @@ from tests.helpers import eventually, ok, said
 
 
 @pytest.mark.parametrize("ending", ["revocation", "block", "block during a user's export", "deletion"])
+@pytest.mark.slow
 def test_a_stalled_export_ends_with_its_access(site, tag, ending):
     alice, bob = site.alice, site.bob
     thread = alice.thread()

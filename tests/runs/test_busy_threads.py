@@ -146,6 +146,7 @@ def test_tenants_take_fair_turns(launch, effects, tag):
     assert [line["tenant_id"] for line in gateway.logs(event="run_started")].index("quiet") <= 3
 
 
+@pytest.mark.slow
 async def test_a_thousand_runs_wait_at_once_on_a_small_pool(launch, effects, tag):
     gateway = launch(database_pool_size=5)
     body = {"assistant_id": "steps", "input": {"tag": tag, "pause": 600}}

@@ -307,6 +307,8 @@ class GatedAsyncLoop(_GatedLoop, AsyncPregelLoop):
         try:
             return await super().__aexit__(*error)
         finally:
+            # A bound method of the loop itself. That cycle would keep the run's whole state until the next collection.
+            self._checkpointer_put_after_previous = None
             if self._door:
                 self._door.open_subgraphs.pop(id(self), None)
 

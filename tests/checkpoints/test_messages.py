@@ -1,6 +1,7 @@
 """The short cut for plain messages must never be told apart from LangGraph's serializer."""
 
 import datetime
+import pickle
 import uuid
 
 import pytest
@@ -57,3 +58,13 @@ def test_each_load_is_the_readers_own():
     stored = OURS.dumps_typed([AIMessage("a", tool_calls=[CALL])])
     OURS.loads_typed(stored)[0].tool_calls[0]["args"]["amount"] = 2
     assert OURS.loads_typed(stored)[0].tool_calls[0]["args"] == {"amount": 1}
+
+
+def test_an_attribute_that_is_added_to_one_message_reaches_no_other():
+    stored = OURS.dumps_typed([AIMessage("a"), AIMessage("b")])
+    first, second = OURS.loads_typed(stored)
+    first.note = "mine"
+    copied = second.model_copy(update={"label": "its own"})
+    assert (first.model_dump()["note"], copied.model_dump()["label"]) == ("mine", "its own")
+    assert second.__getstate__() == STOCK.loads_typed(stored)[1].__getstate__()
+    assert type(pickle.loads(pickle.dumps(second)).model_fields_set) is set

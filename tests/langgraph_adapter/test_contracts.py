@@ -1,12 +1,15 @@
 """What the adapter assumes of LangGraph. With no door, as here, LangGraph is stock. Each docstring says what breaks."""
 
 import ast
+import asyncio
+import gc
 import inspect
 import operator
 import re
 import subprocess
 import sys
 import traceback
+import weakref
 from pathlib import Path
 from typing import TypedDict
 
@@ -29,7 +32,7 @@ from langgraph.types import Command, Overwrite, RetryPolicy, interrupt
 import threadgate.gateway
 from threadgate.checkpoints import messages
 from threadgate.langgraph_adapter import assumptions, edges, internals, tool_node
-from threadgate.langgraph_adapter.loops import _GatedLoop
+from threadgate.langgraph_adapter.loops import GatedAsyncLoop, _GatedLoop
 from threadgate.langgraph_adapter.postgres import ExactStore, StockSaver, StockStore
 from threadgate.langgraph_adapter.remote import answers_of_resumed_parent
 from threadgate.langgraph_adapter.tasks import MIDDLEWARE_MODULE
@@ -265,3 +268,21 @@ async def test_a_tool_node_runs_each_call_with_a_config_of_its_own(monkeypatch):
     asked = {"messages": [AIMessage("", tool_calls=[{"name": "x", "args": {}, "id": key} for key in "ab"])]}
     for result in (graph.invoke(asked), await graph.ainvoke(asked)):
         assert [message.content for message in result["messages"][1:]] == ["a", "b"]
+
+
+async def test_a_runs_state_is_freed_without_the_garbage_collector(monkeypatch):
+    """Turns on long threads get slower, and replicas hold more memory."""
+    monkeypatch.setattr("langgraph.pregel.main.AsyncPregelLoop", GatedAsyncLoop)
+    seen = []
+
+    async def node(state):
+        seen.append(weakref.ref(state["messages"][0]))
+
+    graph = StateGraph(MessagesState).add_node(node).add_edge(START, "node").compile(InMemorySaver())
+    gc.disable()
+    try:
+        await graph.ainvoke({"messages": ["hello"]}, CONFIG)
+        await asyncio.sleep(0)
+        assert [one() for one in seen] == [None]
+    finally:
+        gc.enable()

@@ -9,6 +9,7 @@ from typing import Any
 import ormsgpack
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.serde import jsonplus
+from pydantic import BaseModel
 
 from threadgate.langgraph_adapter.internals import MSGPACK_OPTIONS, pack_object
 
@@ -17,10 +18,27 @@ _CLASSES: dict[tuple[str, str], type[BaseMessage]] = {
     (one.__module__, one.__name__): one for one in (HumanMessage, AIMessage, ToolMessage, SystemMessage)
 }
 _FIELDS = {one: frozenset(one.model_fields) for one in _CLASSES.values()}
-_new, _set = object.__new__, object.__setattr__
 _BLOCKS = {str, dict}
 # A stored object is (module, class, fields, method). Each None stands for one byte.
 _OPENINGS = tuple(ormsgpack.packb((*name, None, None))[:-2] for name in _CLASSES)
+
+
+class _AllFields(set[str]):
+    """The fields that are set on a stored message. A set of its own would be half of each message's memory."""
+
+    def add(self, name: str) -> None:
+        """Pydantic adds each name that is assigned to. A declared one is here, and it keeps the others elsewhere."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return set, (list(self),)  # a copy of the message gets an ordinary set
+
+
+_ALL_FIELDS = {kind: _AllFields(names) for kind, names in _FIELDS.items()}
+_new = object.__new__
+_set_dict, _set_fields_set, _set_extra, _set_private = (
+    vars(BaseModel)[name].__set__
+    for name in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+)
 
 
 def _is_plain(kind: type[BaseMessage], fields: dict[str, Any]) -> bool:
@@ -72,10 +90,10 @@ def plain_fields(message: Any) -> dict[str, Any] | None:
 def construct(kind: type[BaseMessage], fields: dict[str, Any]) -> BaseMessage:
     """What validating these fields gives, if they are plain."""
     message = _new(kind)
-    _set(message, "__dict__", fields)
-    _set(message, "__pydantic_fields_set__", set(_FIELDS[kind]))
-    _set(message, "__pydantic_extra__", {})
-    _set(message, "__pydantic_private__", None)
+    _set_dict(message, fields)
+    _set_fields_set(message, _ALL_FIELDS[kind])
+    _set_extra(message, {})
+    _set_private(message, None)
     return message
 
 

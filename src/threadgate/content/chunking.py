@@ -8,11 +8,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, count
 
 # The first chunk is short and has no digest. It holds a list's length, which changes whenever an item is added.
 _HEAD_BYTES = 32
 _MIN_BYTES, _MAX_BYTES, _WINDOW_BYTES, _LEAD_BYTES = 768, 6912, 512, 16
+_LOOKUPS_WITHOUT_INDEX = 6
 # Multiplying by this mixes each byte with the eight before it: a rolling hash, at the speed of C.
 _MIXER = 0x9E3779B97F4A7C15
 # One place in 683 matches, so a chunk has about 1.5 kB.
@@ -37,8 +38,14 @@ class Chunked:
         return list(accumulate(self.sizes, initial=0))
 
     @cached_property
-    def positions(self) -> dict[str, int]:
+    def _positions(self) -> dict[str, int]:
         return dict(zip(reversed(self.digests), range(len(self.digests) - 1, -1, -1), strict=True))
+
+    def position_of(self, digest: str, lookups: int) -> int | None:
+        """`lookups` counts those before this one. Most values need so few that an index would not pay."""
+        if lookups >= _LOOKUPS_WITHOUT_INDEX:
+            return self._positions.get(digest)
+        return self.digests.index(digest) if digest in self.digests else None
 
     def chunk(self, position: int) -> bytes:
         return self.data[self.offsets[position] : self.offsets[position + 1]]
@@ -60,13 +67,15 @@ def cut(data: bytes, similar: Sequence[Chunked] = ()) -> Chunked:
     """`similar` only saves time: a stretch that one of them shares is compared, which is quicker than cutting it."""
     at = min(_HEAD_BYTES, len(data))
     sizes, digests = [at], [""]
-    while at < len(data):
+    for lookups in count():
+        if at >= len(data):
+            break
         chunk = data[at : _end_of_chunk(data, at)]
         sizes.append(len(chunk))
         digests.append(digest_of(chunk))
         at += len(chunk)
         for other in similar:
-            if position := other.positions.get(digests[-1]):
+            if position := other.position_of(digests[-1], lookups):
                 first = position + 1
                 end = first + other.repeated_in(data, at, first)
                 sizes += other.sizes[first:end]

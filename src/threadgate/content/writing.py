@@ -55,8 +55,9 @@ class Content:
 
     def _store_tree(self, new: list[PieceRow], chunked: Chunked) -> str:
         level = chunked.digests[1:]
-        for digest in set(level) - self.stored:
-            self._add(new, digest, chunked.chunk(chunked.positions[digest]), None)
+        for position, digest in enumerate(level, 1):
+            if digest not in self.stored:
+                self._add(new, digest, chunked.chunk(position), None)
         # One digest in 16 ends a group. What follows the last group stays in the root, so appending changes no group.
         loose: list[str] = []
         while ends := _ends_of_groups(level):

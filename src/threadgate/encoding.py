@@ -10,7 +10,7 @@ from pathlib import PurePath
 from typing import Any
 
 import orjson
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import LC_AUTO_PREFIX, BaseMessage
 from langgraph.types import Send
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
@@ -27,8 +27,22 @@ def dumps(value: Any) -> bytes:
 
 
 def fingerprint(value: Any) -> str:
-    """Equal for values that clients see as the same JSON, in whatever order their keys come."""
-    return hashlib.sha256(orjson.dumps(orjson.loads(dumps(value)), option=orjson.OPT_SORT_KEYS)).hexdigest()
+    """Equal for values that clients see as the same JSON, but for the order of keys and the ids of new messages."""
+    json = dumps(value)
+    plain = _without_message_ids(orjson.loads(json)) if LC_AUTO_PREFIX.encode() in json else orjson.loads(json)
+    return hashlib.sha256(orjson.dumps(plain, option=orjson.OPT_SORT_KEYS)).hexdigest()
+
+
+def _without_message_ids(value: Any) -> Any:
+    """LangChain makes an id up each time that a message is built. That of a removal says what is removed."""
+    if isinstance(value, list):
+        return list(map(_without_message_ids, value))
+    if not isinstance(value, dict):
+        return value
+    is_message = {"content", "additional_kwargs"} <= value.keys() and value.get("type") != "remove"
+    if is_message and str(value.get("id")).startswith(LC_AUTO_PREFIX):
+        return value | {"id": None}
+    return {key: _without_message_ids(item) for key, item in value.items()}
 
 
 def raw(json: bytes | str | None) -> orjson.Fragment | None:
@@ -46,7 +60,9 @@ def _plain(value: Any) -> Any:
         return type(value).__name__  # its text is for the log alone
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, set | frozenset | deque | tuple):
+    if isinstance(value, set | frozenset):  # its own order differs between processes, and after it has been stored
+        return sorted(value, key=lambda item: (0, item) if isinstance(item, int | float) else (1, dumps(item)))
+    if isinstance(value, deque | tuple):
         return list(value)
     if isinstance(value, bytes | bytearray):
         return base64.b64encode(value).decode()

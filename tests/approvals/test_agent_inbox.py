@@ -100,3 +100,35 @@ def test_the_middleware_gets_the_answer_in_its_own_words(alice, effects, tag, gr
     assert "Not now" in " ".join(texts(result))
     assert (len(effects.of(tag)), len(effects.of(f"{tag}-edited"))) == (1, 1)
     assert [one["status"] for one in alice.inbox()] == ["approved", "approved", "rejected", "rejected"]
+
+
+@pytest.mark.parametrize("graph", ["reviewed_agent", "per_call_agent", "noting_agent"])
+def test_an_accept_of_one_tool_call_does_not_approve_the_next(office, alice, effects, tag, graph):
+    asker, decider = (office.clerk, office.reviewer) if graph == "noting_agent" else (alice, alice)
+    thread, first, second = asker.thread(graph), f"{tag}-first", f"{tag}-second"
+    accept = {one: [{"type": "accept", "args": {"action": "send", "args": {"tag": one}}}] for one in (first, second)}
+    thread.wait(said(f"send {first}"))
+    ok(thread.by(decider).resume(accept[first]))
+    thread.wait(said(f"send {second}"))
+    refused(thread.by(decider).resume(accept[first]), 409, "decision_unclear")
+    assert effects.of(second) == []
+    ok(thread.by(decider).resume(accept[second]))
+    assert (len(effects.of(first)), len(effects.of(second))) == (1, 1)
+
+
+def test_an_accept_may_repeat_an_argument_as_the_text_of_its_form(office, effects, tag):
+    thread = office.request("mail", {"tag": tag, "to": 7}).by(office.reviewer)
+    refused(thread.resume(to("8")), 409, "decision_unclear")
+    ok(thread.resume(to("7")))
+    assert effects.of(tag) == ["7"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "sent"),
+    [(to("ann"), ..., ["ann"]), (..., to("ann"), ["ann"]), (to("bo", "edit"), ..., []), (..., to("bo"), [])],
+)
+def test_an_accept_and_a_plain_approval_are_the_same_vote(office, effects, tag, first, second, sent):
+    thread = office.request("mail_by_two", {"tag": tag, "to": "ann"})
+    office.decide(thread, value=first)
+    office.decide(thread, value=second, by=office.second)
+    assert effects.of(tag) == sent

@@ -96,3 +96,24 @@ def test_where_people_decide_for_themselves_a_value_may_change(office, effects, 
     set_draft(owner, 6)
     ok(thread.resume(True))
     assert effects.of(tag) == ["6"]
+
+
+@pytest.mark.parametrize("graph", ["restated", "restated_for_child"])
+@pytest.mark.parametrize("part", ["set", "message"])
+def test_a_sets_order_and_a_new_messages_id_are_no_change(office, effects, tag, graph, part):
+    set_draft(office.clerk, 5)
+    thread = office.clerk.thread(graph)
+    run_id = thread.start({"tag": tag, "part": part})
+    (approval,) = pending(office.reviewer)
+    decided = ok(office.reviewer.decide(approval))
+    thread.join(decided["run_id"] if graph == "restated" else run_id)
+    assert effects.of(tag) == ["5"]
+
+
+@pytest.mark.parametrize("part", ["set", "message"])
+def test_a_sets_items_and_a_messages_text_are_compared(office, effects, tag, part):
+    set_draft(office.clerk, 5)
+    thread = office.request("restated", {"tag": tag, "part": part})
+    set_draft(office.clerk, 6)
+    office.decide(thread)
+    assert (len(thread.pending()), effects.of(tag)) == (1, [])

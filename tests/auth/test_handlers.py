@@ -142,6 +142,13 @@ def test_grants_and_reviewers_need_the_handlers_consent_too(guarded):
     assert thread.join(ok(fran.but(ANYTHING).decide(approval))["run_id"])["used"][0]["user"] == ann.name
 
 
+def test_a_handler_that_sets_input_does_not_make_a_new_turn_of_a_decision(guarded):
+    ann, fran = Member(guarded), Member(guarded, rules=ANYTHING, roles=["finance"], stamps_input=True)
+    thread = ann.thread("gated")
+    thread.wait({})
+    assert thread.join(ok(fran.decide(*thread.pending()))["run_id"])["used"][0]["user"] == ann.name
+
+
 def test_a_child_thread_is_judged_as_its_root(guarded):
     ann = Member(guarded)
     thread = ann.thread("delegating")

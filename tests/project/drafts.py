@@ -1,5 +1,7 @@
 """Graphs whose gates rest on something that the requester can change: a draft in the store, or a key of the state."""
 
+import itertools
+
 from effects import line, record
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
@@ -19,6 +21,13 @@ class Order(MessagesState):
 
 class Screened(Order):
     waived: bool
+
+
+class Restated(Order):
+    part: str
+
+
+entries = itertools.count()
 
 
 async def read_draft():
@@ -85,6 +94,26 @@ async def ask_on(state):
     interrupt("go on?")
 
 
+def built_anew(part, amount):
+    """Equal at each entry. These numbers share a slot, so their set keeps the order in which they were added."""
+    return AIMessage(f"Pay {amount}") if part == "message" else set([amount, amount + 8][:: (-1) ** next(entries)])
+
+
+async def restate(state: Restated):
+    amount = await read_draft()
+    interrupt({"pay": built_anew(state["part"], amount)})
+    record(state["tag"], amount)
+
+
+async def restate_for_child(state: Restated):
+    amount = await read_draft()
+    await child_thread(
+        "asks_as_told", "only", {"tag": f"{state['tag']}-child", "request": built_anew(state["part"], amount)}
+    )
+    record(state["tag"], amount)
+
+
+restated, restated_for_child = line(Restated, restate), line(Restated, restate_for_child)
 draft = line(Order, pay_draft)
 in_task = line(Order, through_task)
 in_subgraph = line(Order, ("inner", draft))

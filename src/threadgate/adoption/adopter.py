@@ -24,7 +24,7 @@ from threadgate.errors import StartupError
 from threadgate.fields import canonical_uuid
 from threadgate.langgraph_adapter.internals import INTERRUPT, RESUME
 from threadgate.observability import audit
-from threadgate.project.graphs import Graphs, with_subgraphs
+from threadgate.project.graphs import FactoryFailed, Graphs, with_subgraphs
 from threadgate.project.invocation import GraphRequest, Invocation, User
 from threadgate.project.policy import Policy
 
@@ -197,7 +197,8 @@ class Adopter:
                 position = await locate(graph, claim.thread_id)
                 assert position is not None
         except Exception as error:
-            raise _Unfit(f"the graph {graph_id} cannot read the thread: {error!r:.300}") from error
+            cause = error.__cause__ if isinstance(error, FactoryFailed) else error
+            raise _Unfit(f"the graph {graph_id} cannot read the thread: {cause!r:.300}") from error
         if not position.has_work:
             if any(channel == INTERRUPT for _, channel, _ in position.saved.pending_writes or ()):
                 raise _Unfit(f"the thread is paused in a node that the graph {graph_id} does not have")

@@ -3,7 +3,10 @@
 A client may have written either, so their shape only chooses the form of an answer. It never makes a yes of a no.
 """
 
+from contextlib import suppress
 from typing import Any
+
+import orjson
 
 _TYPES = ("accept", "edit", "response", "ignore")
 
@@ -50,10 +53,43 @@ def _decision(part: dict[str, Any]) -> dict[str, Any]:
 
 def could_answer(answer: list[dict[str, Any]], asked: Any) -> bool:
     """False if the answer is to another request. An `accept` of an editable action repeats that action."""
-    return not any(
-        part["type"] == "accept"
-        and isinstance(part.get("args"), dict)
-        and "action" in part["args"]
-        and part["args"] != request["action_request"]
-        for part, request in zip(answer, requests_in(asked), strict=False)
+    return all(
+        _repeats(part["args"], action)
+        for part, action in zip(answer, _actions_in(asked), strict=False)
+        if part["type"] == "accept" and isinstance(part.get("args"), dict) and "action" in part["args"]
     )
+
+
+def accepts_as_asked(answer: Any, asked: Any) -> bool:
+    """Whether the answer is a plain yes, with or without the action repeated."""
+    if not is_answer(answer) or len(answer) != len(requests_in(asked)):
+        return False
+    return all(
+        part["type"] == "accept" and part.get("args") in (None, request["action_request"])
+        for part, request in zip(answer, requests_in(asked), strict=True)
+    )
+
+
+def _actions_in(asked: Any) -> list[dict[str, Any]]:
+    """What Agent Inbox shows of a request of its own kind, or of the middleware's."""
+    if requests := requests_in(asked):
+        return [one["action_request"] for one in requests]
+    calls = asked.get("action_requests", [asked]) if isinstance(asked, dict) else None
+    if not (isinstance(calls, list) and all(isinstance(one, dict) and {"name", "args"} <= one.keys() for one in calls)):
+        return []
+    return [{"action": one["name"], "args": one["args"]} for one in calls]
+
+
+def _repeats(sent: dict[str, Any], action: dict[str, Any]) -> bool:
+    sent_args, args = sent.get("args"), action.get("args")
+    if isinstance(sent_args, dict) and isinstance(args, dict) and sent_args.keys() == args.keys():
+        sent_args = {key: _from_form(one, args[key]) for key, one in sent_args.items()}
+    return (sent["action"], sent_args) == (action.get("action"), args)
+
+
+def _from_form(sent: Any, shown: Any) -> Any:
+    """A form gives a number or a list back as text."""
+    if isinstance(sent, str) and not isinstance(shown, str):
+        with suppress(orjson.JSONDecodeError):
+            return orjson.loads(sent)
+    return sent

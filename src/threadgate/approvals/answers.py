@@ -46,6 +46,13 @@ def as_read_by_node(approval: ApprovalRecord, answer: Any) -> Any:
     return agent_inbox.for_middleware(approval.value, answer) if is_foreign else answer
 
 
+def as_voted_before(approval: ApprovalRecord, answer: Any) -> Any:
+    """Votes count together only if they are equal, and a plain yes has two forms."""
+    votes = (answer, approval.decision_value)
+    agree = all(agent_inbox.accepts_as_asked(one, approval.value) for one in votes)
+    return approval.decision_value if agree else answer
+
+
 def rejecting(approval: ApprovalRecord, comment: str | None) -> Any:
     """The middleware's reject decision. None if the node has no way to be told."""
     if not reviews_tools(approval):

@@ -179,6 +179,7 @@ def decide(
         return Decision(*ids, "rejected", answer, comment, own_refusals=own)
     if requester is None:
         raise ApprovalClosed
+    answer = answers.as_voted_before(approval, answer)
     proposal = Proposal(requester=requester, asked=approval.value, reviews_tools=reviews_tools, answer=answer)
     required, earlier = people_required(rules, proposal), approval.refused_calls
     return Decision(*ids, "approved", answer, comment, required=required, own_refusals=own, earlier_refusals=earlier)

@@ -17,7 +17,7 @@ from threadgate.encoding import dumps
 from threadgate.errors import InvalidRequest, ThreadBusy
 from threadgate.fields import check_size, describe
 from threadgate.logs import current_ids
-from threadgate.project.graphs import Graphs
+from threadgate.project.graphs import FactoryFailed, Graphs
 from threadgate.project.invocation import GraphRequest, Loan, user_of
 from threadgate.project.policy import Policy
 from threadgate.runs.admission import Admission, CheckedRun, CronFiring
@@ -104,7 +104,10 @@ class RunChecker:
             spec = await self._planner.with_loan(spec)
         # Enforces: a plain message's only check of the graph's `roles` and `tenants`, unless it has to queue.
         self._planner.require_graph_use(access, spec)
-        await self._validate_and_ask_rules(access, spec)
+        try:
+            await self._validate_and_ask_rules(access, spec)
+        except FactoryFailed:  # it may still work for the run, which asks the rules itself
+            _require_any_part(access, spec)
         if not isinstance(cause, ChildRun) and (spec.update or spec.goto or not spec.decisions):
             access.require_independence()
         if (bare := spec.caller.bare()) is not spec.caller:  # a reviewer's credentials must not go along
@@ -120,8 +123,7 @@ class RunChecker:
         graphs, planner = self._graphs, self._planner
         if access.graph_id and planner.may_have_drifted(spec, access.stamp):
             if await self._drift.is_for_newer_replica(access.thread_id, spec.graph_id):
-                if spec.kwargs.input is None and not spec.decisions:
-                    access.require(Permission.RESUME, Permission.RUN, Permission.APPROVE)
+                _require_any_part(access, spec)
                 return  # this replica's graph would misread the thread, so the one that takes the run judges it
             async with graphs.open(spec.graph_id, spec.invocation(), "threads.read") as graph:
                 await planner.check_drift(spec, graph)
@@ -176,6 +178,12 @@ class RunChecker:
             cron=cause if isinstance(cause, CronFiring) else None,
             may_exist=isinstance(cause, ChildRun),
         )
+
+
+def _require_any_part(access: ThreadAccess, spec: RunSpec) -> None:
+    """For a run that only its start can judge: a mere reader must not queue one."""
+    if spec.kwargs.input is None and not spec.decisions:
+        access.require(Permission.RESUME, Permission.RUN, Permission.APPROVE)
 
 
 def _own_config(access: ThreadAccess, request: RunRequest) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -133,7 +133,9 @@ class RunSubmitter:
         if not self._handlers.active or isinstance(cause, ChildRun):
             return await self._checker.check(access, assistant, request, key, cause)
         run = await authorize_run(self._handlers, self._access, access, assistant, request)
-        checked = await self._checker.check(run.access, assistant, run.request, key, cause, run.run_id)
+        # Input from the handler would make a new turn of a decision.
+        request = run.request.model_copy(update={"input": None}) if isinstance(cause, DirectDecision) else run.request
+        checked = await self._checker.check(run.access, assistant, request, key, cause, run.run_id)
         if not access.exists:  # without the handler's labels, its filter would hide the thread from its owner
             checked.admission.thread_metadata = run.request.metadata
         return checked

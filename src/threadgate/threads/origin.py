@@ -42,13 +42,15 @@ def blank_request(access: ThreadAccess, graph_id: str) -> GraphRequest:
     return dataclasses.replace(blank, labels=access.labels)
 
 
-async def origin_of(db: Database, access: ThreadAccess, graph_id: str, checkpoint_id: str | None) -> GraphRequest:
+async def origin_of(
+    db: Database, access: ThreadAccess, graph_id: str, checkpoint_id: str | None, *, with_pause: bool = True
+) -> GraphRequest:
     """A paused thread keeps its whole request. Of any other, only the assistant is known: a run's config ends with it.
 
     The actor is whoever the values belong to, who may not be the caller. Give them to nothing but the factory.
     """
     (row,) = await db.fetch(_ORIGIN, access.key() | {"graph_id": graph_id, "checkpoint_id": checkpoint_id})
-    if row["request"]:
+    if row["request"] and with_pause:
         paused = GraphRequest.from_json(orjson.loads(row["request"]), graph_id, row["paused_assistant_id"])
         return await Loans(db).filled(paused)
     request = blank_request(access, graph_id)

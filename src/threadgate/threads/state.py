@@ -1,7 +1,7 @@
 """A thread's state and history, as its graph reads them and as clients expect them."""
 
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -13,7 +13,7 @@ from threadgate.checkpoints.reader import Checkpoints, ThreadReader, Upgrade
 from threadgate.encoding import dumps
 from threadgate.errors import GatewayError
 from threadgate.logs import current_ids
-from threadgate.project.graphs import Graph, Graphs
+from threadgate.project.graphs import FactoryFailed, Graph, Graphs
 from threadgate.project.invocation import GraphRequest, Invocation, user_of
 from threadgate.threads.access import ThreadAccess
 from threadgate.threads.models import HistoryQuery
@@ -54,15 +54,33 @@ class States:
     def __init__(self, graphs: Graphs, checkpoints: Checkpoints, upgrades: Mapping[str, Upgrade]) -> None:
         self._graphs, self._checkpoints, self._upgrades = graphs, checkpoints, upgrades
 
-    def open(self, access: ThreadAccess, graph_id: str, use: Invocation) -> AbstractAsyncContextManager[Graph]:
-        reader = ThreadReader(self._checkpoints, access.thread_id, upgrade=self._upgrades.get(graph_id))
-        return self._graphs.open(graph_id, use, "threads.read", reader, reader=user_of(access.caller))
+    def open(
+        self, access: ThreadAccess, graph_id: str, use: Invocation, saver: BaseCheckpointSaver[Any] | None = None
+    ) -> AbstractAsyncContextManager[Graph]:
+        saver = saver or ThreadReader(self._checkpoints, access.thread_id, upgrade=self._upgrades.get(graph_id))
+        return self._graphs.open(graph_id, use, "threads.read", saver, reader=user_of(access.caller))
 
     @asynccontextmanager
-    async def open_at(self, access: ThreadAccess, graph_id: str, checkpoint_id: str | None) -> AsyncIterator[Graph]:
+    async def open_at(
+        self,
+        access: ThreadAccess,
+        graph_id: str,
+        checkpoint_id: str | None,
+        saver: BaseCheckpointSaver[Any] | None = None,
+    ) -> AsyncIterator[Graph]:
         """The graph that can read this checkpoint, or the newest."""
-        use = reading_with(access, await self.origin(access, graph_id, checkpoint_id))
-        async with self.open(access, graph_id, use) as graph:
+        origin = await self.origin(access, graph_id, checkpoint_id)
+        async with AsyncExitStack() as stack:
+            try:
+                graph = await stack.enter_async_context(
+                    self.open(access, graph_id, reading_with(access, origin), saver)
+                )
+            except FactoryFailed:  # a token that the pause has kept may have expired
+                unpaused = await origin_of(self._checkpoints.db, access, graph_id, checkpoint_id, with_pause=False)
+                if unpaused == origin:
+                    raise
+                use = reading_with(access, unpaused)
+                graph = await stack.enter_async_context(self.open(access, graph_id, use, saver))
             yield graph
 
     async def origin(self, access: ThreadAccess, graph_id: str, checkpoint_id: str | None) -> GraphRequest:
@@ -92,8 +110,7 @@ class States:
             return []
         before = config_at(access.thread_id, {"checkpoint_id": query.before}) if query.before else None
         reader = HistoryReader(self._checkpoints, access.thread_id, upgrade=self._upgrades.get(access.graph_id))
-        use = reading_with(access, await self.origin(access, access.graph_id, query.address().get("checkpoint_id")))
-        async with self._graphs.open(access.graph_id, use, "threads.read", reader) as graph:
+        async with self.open_at(access, access.graph_id, query.address().get("checkpoint_id"), reader) as graph:
             history = graph.aget_state_history(
                 config_at(access.thread_id, query.address()), filter=query.metadata, before=before, limit=query.limit
             )

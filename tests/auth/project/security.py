@@ -68,4 +68,7 @@ async def anything(ctx, value):
 @auth.on.threads.create_run
 async def start_run(ctx, value):
     value["kwargs"]["config"]["configurable"]["tier"] = "from the handler"
+    if isinstance(ctx.user, Account) or not ctx.user.get("stamps_input"):
+        return rule(ctx, value)
+    value["kwargs"]["input"] = value["kwargs"]["input"] or {}
     return rule(ctx, value)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.auth.support import ANYTHING, Member, digest
 from tests.helpers import (
     ADMIN,
     READ,
@@ -10,6 +11,12 @@ from tests.helpers import (
     said,
     unique,
 )
+
+
+def shared_by(creator, graph, **body):
+    assistant_id = ok(creator.post("/assistants", json={"graph_id": graph, **body}))["assistant_id"]
+    ok(creator.but(permissions=[ADMIN]).put(f"/assistants/{assistant_id}/share"), 204)
+    return assistant_id
 
 
 @pytest.mark.parametrize("mode", ["messages-tuple", "messages", "events", "debug", "tasks", "checkpoints"])
@@ -37,14 +44,13 @@ def test_only_its_creator_reads_a_shared_assistants_values(office):
     assert ok(creator.get(path))["context"] == context
 
 
-def test_others_add_values_and_pick_a_model_but_replace_nothing_else(office, tag):
+def test_others_send_open_keys_and_a_model_but_nothing_else(office, tag):
     creator, user = office.person("creator"), office.person("user")
     values = {"api_key": unique(), "base_url": "https://models.example.com", "model": "small"}
-    made = creator.post("/assistants", json={"graph_id": "payment", "context": values})
-    shared = ok(made)["assistant_id"]
-    ok(office.admin.put(f"/assistants/{shared}/share"), 204)
+    shared = shared_by(creator, "payment", context=values, metadata={"open_keys": ["account"]})
     thread, elsewhere = user.thread(shared), "https://elsewhere.example.com"
     changes = [{"base_url": elsewhere}, {"base_url": None}, {"model": elsewhere}, {"model": {"base_url": elsewhere}}]
+    changes.append({"proxy": elsewhere})
     # The creator's own value is refused too, or the answer would confirm a guess.
     for change in (*changes, {"api_key": values["api_key"]}):
         for body in ({"context": change}, {"config": {"configurable": change}}):
@@ -53,6 +59,42 @@ def test_others_add_values_and_pick_a_model_but_replace_nothing_else(office, tag
 
     thread.wait({"tag": tag}, context={"model": "vendor:large/v2", "account": "mine"})
     for assistant in (shared, "payment"):  # the pause has the creator's values, whichever assistant is named
-        refused(thread.resume(True, assistant_id=assistant, context=changes[0]), 403, "not_allowed")
+        for change in (changes[0], changes[-1]):
+            refused(thread.resume(True, assistant_id=assistant, context=change), 403, "not_allowed")
     assert ok(thread.resume(True, context={"account": "other"}))["paid_as"]["account"] == "other"
     assert "__interrupt__" in creator.thread(shared).wait({"tag": tag}, context=changes[0])
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ({"context": {"api_key": "secret"}}, 403),
+        ({"config": {"metadata": {"api_key": "secret"}}}, 403),
+        ({"context": {"api_key": "secret"}, "metadata": {"open_keys": "base_url, model"}}, 403),
+        ({"context": {"api_key": "secret", "base_url": "a"}, "metadata": {"open_keys": ["base_url", "model"]}}, 200),
+        ({"context": {"model": "small"}, "config": {"recursion_limit": 9}, "metadata": {"icon": "cat"}}, 200),
+    ],
+)
+def test_keys_are_closed_once_the_creator_has_a_private_value(alice, bob, body, status):
+    thread = bob.thread(shared_by(alice, "chat", **body))
+    for key in ("base_url", "model"):
+        assert thread.send(said("hi"), context={key: "https://elsewhere.example.com"}).status_code == status
+    thread.wait(said("hi"), config={"configurable": {"thread_id": thread.id}})  # as some clients always send
+
+
+def test_a_handlers_value_reaches_a_shared_assistant_and_a_header_only_if_it_is_open(guarded):
+    creator, user = Member(guarded, rules=ANYTHING), Member(guarded, rules=ANYTHING)
+    for open_keys, expected in ([], None), (["x-org"], digest("sent")):
+        shared = shared_by(creator, "use", context={"account": "secret"}, metadata={"open_keys": open_keys})
+        (used,) = user.thread(shared).wait({}, headers={"X-Org": "sent"})["used"]
+        assert (used.get("x-org"), used["tier"]) == (expected, "from the handler")
+        refused(user.thread(shared).send({}, context={"tier": "mine"}), 403, "not_allowed")
+
+
+def test_no_metadata_replaces_the_creators(alice, bob):
+    secret, mine = unique("secret"), dict.fromkeys("ab", "mine")
+    thread = bob.thread(shared_by(alice, "labelled", config={"metadata": {"a": secret}}))
+    for body in ({"metadata": mine}, {"config": {"metadata": mine}}):
+        assert thread.wait({}, **body)["seen"] == {"a": secret, "b": "mine", "c": None, "d": None}
+        events = [event.data for event in thread.stream({}, stream_mode="events", **body) if event.name == "events"]
+        assert events and secret not in str([event["metadata"] for event in events])

@@ -64,9 +64,12 @@ class ResolvedAssistant:
     metadata: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def fixed_keys(self) -> list[str]:
-        """The keys of `values` that the caller may not replace."""
-        return list(client_keys(self.values)) if self.loan else []
+    def open_keys(self) -> list[str] | None:
+        """The keys that the caller may send, or None if nothing of another person's is at stake."""
+        if self.loan is None or not (client_keys(self.values).keys() - {"model"} or self.options.get("metadata")):
+            return None
+        listed = (self.loan.metadata or {}).get("open_keys")
+        return [key for key in listed if isinstance(key, str)] if isinstance(listed, list) else []
 
 
 def resolved(row: Row, user_id: str) -> ResolvedAssistant:

@@ -47,10 +47,12 @@ class Caller:
     # For this user's graphs alone: the chosen claims or the fields of an `auth` user, and the chosen headers.
     fields: Mapping[str, Any] = _private()
     headers: Mapping[str, str] = _private()
-    # The rest hold for one request. These two are from `@auth.on` handlers: filters by resource, which auth/filters.py
-    # applies, and metadata for a thread that a request with no body creates.
+    # The rest hold for one request. These three are from `@auth.on` handlers: filters by resource, which
+    # auth/filters.py applies, metadata for a thread that a request with no body creates, and the keys of a run's values
+    # that a handler has set.
     filters: Mapping[str, tuple[dict[str, Any], ...]] = _private()
     labels: Mapping[str, Any] = _private()
+    handler_keys: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
     sign_in: SignIn | None = field(default=None, repr=False, compare=False)
 
     def require(self, *any_of: Permission) -> None:

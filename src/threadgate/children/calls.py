@@ -142,7 +142,8 @@ class Children:
             loan = spec.request.loan and dataclasses.replace(
                 spec.request.loan, with_config=False, config={}, metadata={}
             )
-            child = ChildRun(str(run_id), spec.run_id, authority and authority.handed_down(spec.graph_id), loan)
+            inherited = authority and authority.handed_down(spec.graph_id)
+            child = ChildRun(str(run_id), spec.run_id, inherited, loan, spec.request.open_keys)
             await until_available(lambda: self._submitter.start_for(child, _caller(parent), thread_id, request))
 
         starting = asyncio.create_task(start())

@@ -88,8 +88,8 @@ class GraphRequest:
     interrupt_after: Any = None
     # The run's own `metadata`, which the graph sees in its config.
     metadata: dict[str, Any] = field(default_factory=dict)
-    # The keys of `values` that the creator of a shared assistant has set, if that is not the actor.
-    fixed_keys: list[str] = field(default_factory=list)
+    # If the assistant has another person's private values: all the keys that the actor may send, but for `model`.
+    open_keys: list[str] | None = None
     loan: Loan | None = None
     # The metadata of the assistant and the thread when the request was made. A change must not alter approved work.
     labels: dict[str, Any] = field(default_factory=dict)
@@ -111,22 +111,47 @@ class GraphRequest:
     def lacks_loan(self) -> bool:
         return self.loan is not None and self.loan.values is None
 
-    def values_with(self, own: Mapping[str, Any]) -> dict[str, Any]:
-        """Adds the actor's values. Replacing one of another person's could send the rest, such as a key, elsewhere."""
-        for key in self.fixed_keys:
-            if key in own and not (key == "model" and isinstance(own[key], str) and _MODEL_NAME.fullmatch(own[key])):
-                raise NotAllowed(f"The creator of this assistant has set {key[:80]}, so you cannot change it.")
-        return {**self.values, **own}
+    def values_with(self, own: Mapping[str, Any], sender: Caller) -> dict[str, Any]:
+        """Adds the actor's values. Any key, such as `base_url`, could send another person's secret elsewhere.
+
+        A proxy may add headers, so closed ones are left out and not refused.
+        """
+        if self.open_keys is None:
+            return {**self.values, **own}
+        closed = {key for key, value in client_keys(own).items() if not self._is_open(key, value, sender)}
+        if refused := closed - sender.headers.keys():
+            raise NotAllowed(
+                f"You cannot send {min(refused)[:80]} to this assistant: its creator has not listed it under"
+                " metadata.open_keys."
+            )
+        return self.values | {key: value for key, value in own.items() if key not in closed}
+
+    def _is_open(self, key: str, value: Any, sender: Caller) -> bool:
+        names_model = key == "model" and isinstance(value, str) and _MODEL_NAME.fullmatch(value)
+        return bool(names_model) or key in (self.open_keys or ()) or key in sender.handler_keys
 
     def invocation(self, ids: dict[str, Any]) -> "Invocation":
-        return Invocation(self.actor, ids, self.values, self.config, self.all_labels(), self.metadata)
+        return Invocation(self.actor, ids, self.values, self.options(), self.all_labels(), self.public_metadata())
+
+    def options(self) -> dict[str, Any]:
+        """The config, in which the actor cannot replace what the assistant's creator has put under `metadata`."""
+        lent = self._lent_metadata()
+        return self.config | {"metadata": self.config.get("metadata", {}) | lent} if lent else self.config
+
+    def public_metadata(self) -> dict[str, Any]:
+        """What the graph gets of the run's own `metadata`."""
+        lent = self._lent_metadata()
+        return {key: value for key, value in self.metadata.items() if key not in lent} if lent else self.metadata
+
+    def _lent_metadata(self) -> dict[str, Any]:
+        return (self.loan and self.loan.config and self.loan.config.get("metadata")) or {}
 
     def all_labels(self) -> dict[str, Any]:
         return self.loan.metadata | self.labels if self.loan and self.loan.metadata else self.labels
 
     def private_values(self) -> PrivateValues | None:
         fields = self.actor.private_fields()
-        return PrivateValues(self.values, self.config, fields) if self.values or self.config or fields else None
+        return PrivateValues(self.values, self.options(), fields) if self.values or self.config or fields else None
 
     def to_json(self) -> Any:
         if fields := self.actor.own_fields():

@@ -53,5 +53,13 @@ async def authorize_run(
         changed = RunRequest.model_validate(as_json(changes) | {"assistant_id": request.assistant_id})
     except ValidationError as error:
         raise InvalidRequest(f"{describe(error.errors())}.") from None
+    sent = _values(request)
+    keys = frozenset(key for key, one in _values(changed).items() if key not in sent or sent[key] != one)
+    keys -= frozenset(caller.headers)  # a header would win over the handler's value
+    access = dataclasses.replace(access, caller=dataclasses.replace(caller, handler_keys=keys))
     request = request.model_copy(update={name: getattr(changed, name) for name in changes})
     return AuthorizedRun(access, request, str(run_id))
+
+
+def _values(request: RunRequest) -> dict[str, Any]:
+    return (request.config.configurable if request.config else {}) | (request.context or {})

@@ -47,6 +47,7 @@ class ChildRun:
     authority: Authority | None
     # What the parent has borrowed, which is among the values that it passes on.
     loan: Loan | None
+    open_keys: list[str] | None
 
 
 # What makes a run, other than a plain request.
@@ -215,12 +216,14 @@ def _spec(
         request.interrupt_before,
         request.interrupt_after,
         request.metadata,
-        assistant.fixed_keys,
+        assistant.open_keys,
         child.loan if child else assistant.loan,
         assistant.metadata | access.labels,
     )
     if values:
-        asked = dataclasses.replace(asked, values=asked.values_with(values))
+        asked = dataclasses.replace(asked, values=asked.values_with(values, caller))
+    if child:  # its values are its parent's, and so is what may be added to them later
+        asked = dataclasses.replace(asked, open_keys=child.open_keys)
     parents = {"parent_thread_id": access.parent_id} if access.parent_id else {}
     calling = calling_run.get()
     # A child thread's parent waits for it, as a run that has called `runs.wait` does.

@@ -14,7 +14,7 @@ def with_new_credentials(
 ) -> GraphRequest:
     """For a resume by the requester. They may replace what policy names as credentials, and no other value."""
     if fresh := {key: value for key, value in own_values.items() if key in credentials}:
-        pinned = dataclasses.replace(pinned, values=pinned.values_with(fresh))
+        pinned = dataclasses.replace(pinned, values=pinned.values_with(fresh, spec.caller))
     fields = {key: value for key, value in spec.caller.fields.items() if key in credentials}
     return dataclasses.replace(pinned, actor=pinned.actor.with_fields(fields))
 

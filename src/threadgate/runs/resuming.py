@@ -61,7 +61,7 @@ async def resume_pause(
         )
 
     def with_own_config(pinned: GraphRequest) -> GraphRequest:
-        values, config = pinned.values_with(own_values), pinned.config | own_config
+        values, config = pinned.values_with(own_values, access.caller), pinned.config | own_config
         return dataclasses.replace(
             with_breakpoints(pinned),
             actor=sender.actor,

@@ -65,7 +65,7 @@ async def origin_of(db: Database, access: ThreadAccess, graph_id: str, checkpoin
         actor=actor,
         values=assistant.values,
         config=assistant.options,
-        fixed_keys=assistant.fixed_keys,
+        open_keys=assistant.open_keys,
         loan=assistant.loan,
         labels=assistant.metadata | access.labels,
     )

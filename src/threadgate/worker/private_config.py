@@ -12,9 +12,10 @@ class PrivateConfig:
     def __init__(self, request: GraphRequest) -> None:
         # LangChain copies the value named `model` into the metadata.
         copied = {"model": request.values["model"]} if "model" in request.values else {}
-        given = copied | request.all_labels() | request.config.get("metadata", {})
+        given = copied | request.all_labels() | request.options().get("metadata", {})
         # A run's own `metadata` is public, and wins over its config's.
-        self._metadata = {key: value for key, value in given.items() if key not in request.metadata}
+        public = request.public_metadata()
+        self._metadata = {key: value for key, value in given.items() if key not in public}
         self._tags = request.config.get("tags", ())
         self._graph_id, self._run_name = request.graph_id, request.config.get("run_name")
 

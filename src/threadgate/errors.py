@@ -143,7 +143,7 @@ class ThreadOnHold(GatewayError):
 
 
 class GraphUnavailable(GatewayError):
-    """This thread belongs to a graph that the server does not have."""
+    """This thread belongs to a graph that the server does not have, or cannot build."""
 
     status, code = 409, "graph_unavailable"
 

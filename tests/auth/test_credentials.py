@@ -30,6 +30,12 @@ def test_fields_and_headers_reach_the_graph_and_are_kept_nowhere(guarded, graph,
         assert secret not in shown and tables_holding(guarded.database_url, secret) == set()
 
 
+def test_a_run_that_a_graph_starts_has_the_users_fields(guarded):
+    key = unique("private")
+    (used,) = Member(guarded, api_key=key).thread("calling").wait({})["used"]
+    assert used["api_key"] == digest(key)
+
+
 def test_a_failure_that_quotes_them_is_logged_without_them(guarded):
     email, key, header = secrets = [unique("private") for _ in range(3)]
     thread = Member(guarded, email=email, api_key=key).thread("use")

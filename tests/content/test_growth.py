@@ -7,7 +7,7 @@ import pytest
 
 from tests.approvals.support import copy_of
 from tests.checkpoints.support import hang
-from tests.helpers import eventually, ok, said, sql, tables_holding, unique
+from tests.helpers import ADMIN, DELETE, eventually, ok, said, sql, tables_holding, unique
 
 TABLES = ("pieces", "checkpoints", "checkpoint_blobs", "checkpoint_writes", "threads", "runs")
 MODES = ["values", "updates"]
@@ -106,6 +106,34 @@ def test_what_only_events_hold_is_not_copied_and_expires_with_them(launch, proje
     # The replica must not take those pieces for stored any longer.
     thread.wait({"steps": "", "window": [secret * 200]})
     assert thread.state()["values"]["window"] == thread.get()["values"]["window"] == [secret * 200]
+
+
+def streamed_only(thread, secret):
+    """Starts a run whose events hold a value that no checkpoint does."""
+    return thread.stream({"steps": "slide", "window": [secret * 200]}, durability="exit")[0].data["run_id"]
+
+
+@pytest.mark.parametrize("how", ["run deleted", "user erased"])
+def test_the_pieces_of_a_runs_events_go_with_it(gateway, alice, bob, how):
+    secret, thread = unique("secret"), alice.thread("attic")
+    thread.share(bob, "run")
+    run_id = streamed_only(thread.by(bob), secret)
+    assert "pieces" in tables_holding(gateway.database_url, secret)
+    path = f"{thread.path}/runs/{run_id}" if how == "run deleted" else f"/admin/users/{bob.name}"
+    assert alice.but(permissions=[DELETE, ADMIN]).delete(path).is_success
+    assert tables_holding(gateway.database_url, secret) == set()
+    thread.wait({"steps": "", "window": [secret * 200]})
+    assert thread.state()["values"]["window"] == thread.get()["values"]["window"] == [secret * 200]
+
+
+def test_events_that_expire_on_a_busy_thread_lose_their_pieces_later(launch, project, alice):
+    gateway = launch(config=project("attic"), event_retention_seconds=1)
+    secret, thread = unique("secret"), alice.but(gateway).thread("attic")
+    streamed_only(thread, secret)
+    delayed = thread.start({"steps": ""}, after_seconds=600)
+    eventually(lambda: not sql(gateway.database_url, "SELECT 1 FROM run_events"))
+    thread.cancel(delayed)
+    eventually(lambda: "pieces" not in tables_holding(gateway.database_url, secret))
 
 
 def test_a_missing_piece_is_an_error_and_never_a_shorter_value(gateway, alice):

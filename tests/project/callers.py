@@ -53,6 +53,23 @@ async def stream(state):
             record(state["tag"], "token")
 
 
+async def write_much(state):
+    tag = state["tag"]
+
+    async def write(number):
+        await client.store.put_item(["imported"], str(number), {"tag": tag})
+        await client.threads.create(metadata={"tag": tag})
+        await client.assistants.create("chat", name=tag)
+        await client.runs.create(None, "chat", input={"messages": [tag]}, after_seconds=600)
+        record(tag, "written")
+
+    async def keep_writing(first):
+        for number in range(first, 2000, 40):
+            await write(number)
+
+    await asyncio.gather(*map(keep_writing, range(40)))
+
+
 async def leave_client_behind(state):
     async def later(tag):
         await wait_while_held(tag)
@@ -73,3 +90,4 @@ calls_api_when_approved = line(Calls, ask, call)
 calls_api_in_own_loop = line(Calls, call_in_own_loop)
 streams_from_api = line(Calls, stream)
 leaves_client_behind = line(Calls, leave_client_behind)
+writes_through_api = line(Calls, write_much)

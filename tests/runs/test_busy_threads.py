@@ -101,6 +101,17 @@ def test_bulk_cancel_and_delayed_runs(alice, effects, tag):
     assert time.monotonic() - started >= 1
 
 
+@pytest.mark.parametrize(("action", "left"), [("interrupt", ["interrupted"]), ("rollback", [])])
+def test_a_bulk_cancel_can_wait(alice, replica, effects, tag, action, left):
+    threads = alice.thread("steps"), alice.thread("steps")
+    with effects.holding(tag):
+        for thread in threads:
+            thread.start({"tag": tag})
+        effects.reach(tag, "second", 2)
+        ok(alice.but(replica).post("/runs/cancel", params={"wait": 1, "action": action}, json={"status": "all"}), 204)
+        assert [[run["status"] for run in thread.runs()] for thread in threads] == [left, left]
+
+
 def test_a_thread_that_is_deleted_during_a_node_does_not_come_back(gateway, alice, replica, effects, tag):
     thread = alice.thread("nested_steps")
     with effects.holding(tag):

@@ -97,6 +97,25 @@ def test_a_change_of_thread_metadata_does_not_reach_work_that_waits_for_approval
     assert thread.wait({"note": None})["seen"]["a"] == "changed"
 
 
+def test_a_factory_gets_a_readers_headers_and_its_failure_is_a_refusal(launch, project, alice):
+    factory = """
+from basics import chat
+
+def make(config):
+    print(len(config["configurable"]["x-org"]))
+    return chat
+"""
+    http = {"configurable_headers": {"includes": ["x-org"]}}
+    config = project(files={"per_org.py": factory}, graphs={"per_org": "./per_org.py:make"}, http=http)
+    user, headers = alice.but(launch(config=config)), {"X-Org": "north"}
+    thread = user.thread("per_org")
+    values = thread.wait(said("hi"), headers=headers)
+    assert ok(user.get(f"{thread.path}/state", headers=headers))["values"] == values
+    for response in (user.get(f"{thread.path}/state"), user.get(f"{thread.path}/history"), thread.edit(said("x"))):
+        assert "KeyError" in refused(response, 409, "graph_unavailable")
+    assert "x-org" in user.gateway.logs(event="graph_factory_failed")[0]["exception"]
+
+
 def test_a_context_that_forbids_extra_keys_gets_only_its_own(alice):
     thread = alice.thread("strict_context")
     given = {"model": "large", "limit": 5, "other": "x"}

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.helpers import ADMIN, APPROVE, CLERK, READ, RUN, User, eventually, ok, said, sql, texts
+from tests.helpers import ADMIN, APPROVE, CLERK, READ, RUN, User, eventually, ok, said, sql, tables_holding, texts
 
 SEARCH = ["POST", "/threads/search", {"select": ["thread_id"]}]
 
@@ -156,6 +156,22 @@ def test_it_stops_with_its_run(gateway, alice, effects, tag, how):
         effects.reach(tag, "RuntimeError")
         ok(alice.delete(thread.path), 204)
     assert "served" not in effects.of(tag)[:2]
+
+
+@pytest.mark.parametrize("whose", ["own", "shared"])
+def test_what_it_is_writing_does_not_outlive_its_users_erasure(gateway, replica, alice, bob, effects, tag, whose):
+    thread = (alice if whose == "own" else bob).thread("writes_through_api")
+    if whose == "shared":
+        thread.share(alice, "run")
+    run_id = thread.by(alice).start({"tag": tag})
+    effects.reach(tag, "written", 50)
+    ok(User(replica, permissions=[ADMIN]).delete(f"/admin/users/{alice.name}"))
+    # Requests wait in the order of their arrival, so this one is answered after those of the graph.
+    eventually(lambda: gateway.logs(run_id=run_id, event="run_finished") or gateway.logs(run_id=run_id, event="lease_lost"))
+    ok(alice.post("/threads/search", json={}))
+    assert tables_holding(gateway.database_url, tag).isdisjoint({"store", "assistant_versions", "runs"})
+    assert sql(gateway.database_url, "SELECT 1 FROM threads WHERE user_id = %s", alice.name) == []
+    assert gateway.logs(user_id=alice.name, status=500) == []
 
 
 def test_it_is_refused_outside_a_run_and_the_sdk_keeps_no_transport():

@@ -89,12 +89,17 @@ BEGIN
     ));
 END $$;
 
--- The same, for a thread whose last events have just expired. It leaves a thread that is in use alone.
-CREATE FUNCTION delete_pieces_of_expired_events(thread text) RETURNS void LANGUAGE plpgsql AS $$
+-- The same, for whoever has deleted events without holding the thread. If it is in use, `collect_at` leaves the work to
+-- a chore. While it has other events, that may wait `patience` seconds, so that each expiry need not walk every piece.
+CREATE FUNCTION release_pieces(thread text, patience float8) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM FROM threads WHERE thread_id = thread AND open_runs = 0 FOR NO KEY UPDATE SKIP LOCKED;
-    IF FOUND AND NOT EXISTS (SELECT FROM runs WHERE thread_id = thread AND events_kept) THEN
-        UPDATE threads SET fence = nextval('fences') WHERE thread_id = thread;
+    IF patience > 0 AND NOT EXISTS (SELECT FROM runs WHERE thread_id = thread AND events_kept) THEN
+        patience := 0;
+    END IF;
+    UPDATE threads SET collect_at = least(collect_at, now() + make_interval(secs => patience)) WHERE thread_id = thread;
+    UPDATE threads SET collect_at = NULL, fence = nextval('fences')
+    WHERE thread_id = thread AND open_runs = 0 AND collect_at <= now();
+    IF FOUND THEN
         PERFORM delete_unused_pieces(thread);
     END IF;
 END $$;

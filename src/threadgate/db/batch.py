@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Generic, TypeVar
 
+from threadgate.db.run_requests import active_guard
 from threadgate.errors import Unavailable
 from threadgate.waiting import detached
 
@@ -31,6 +32,10 @@ class Batcher(Generic[Item, Result]):
         if self._sender is None:
             self._sender = detached(self._drain())
         return future
+
+    async def write(self, item: Item, size: int = 0) -> Result:
+        """As `submit`, but a graph's own request goes alone, because a batch is not subject to its guard."""
+        return (await self._send([item]))[0] if active_guard() else await self.submit(item, size)
 
     async def _drain(self) -> None:
         try:

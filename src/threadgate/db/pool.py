@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import orjson
 import psycopg
 from psycopg import sql
+from psycopg.abc import Params
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import DictRow, dict_row
 from psycopg.types.json import set_json_loads
@@ -17,8 +18,9 @@ from psycopg_pool import AsyncConnectionPool, PoolTimeout
 
 from threadgate.db.functions import versioned
 from threadgate.db.health import DatabaseHealth
+from threadgate.db.run_requests import RUN_HAS_ENDED, active_guard
 from threadgate.db.shares import PoolShares
-from threadgate.errors import StartupError, Unavailable
+from threadgate.errors import RunNotFound, StartupError, Unavailable
 from threadgate.settings import Settings
 
 T = TypeVar("T")
@@ -60,6 +62,21 @@ async def without_retry(attempt: Callable[[], Awaitable[T]]) -> T:
 def retire(conn: Connection) -> None:
     """Have the pool replace a connection that has read a very large row. libpq never shrinks its buffer."""
     conn._expire_at = 0
+
+
+async def execute(conn: Connection, query: str, params: Params | None) -> psycopg.AsyncCursor[DictRow]:
+    """Run one statement. That of a graph's own request fails if its run has ended."""
+    if (guard := active_guard()) is None:
+        return await conn.execute(versioned(query), params, binary=True)
+    try:
+        async with conn.pipeline():  # one transaction that is sent whole, so a frozen process holds no lock
+            check = versioned("SELECT require_running(%s, %s)")
+            await conn.execute(check, [guard.tenant_id, guard.run_id], prepare=False)
+            return await conn.execute(versioned(query), params, binary=True, prepare=False)
+    except psycopg.Error as error:
+        if error.sqlstate == RUN_HAS_ENDED:
+            raise RunNotFound("The run that made this request has ended.") from None
+        raise
 
 
 class Database:
@@ -119,7 +136,7 @@ class Database:
     async def fetch(self, query: str, params: Mapping[str, Any] | None = None) -> list[Row]:
         """Run one statement, which commits by itself."""
         async with self.connection() as conn:
-            cursor = await conn.execute(versioned(query), params, binary=True)
+            cursor = await execute(conn, query, params)
             return await cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 
     async def fetch_one(self, query: str, params: Mapping[str, Any] | None = None) -> Row | None:

@@ -83,7 +83,9 @@ CREATE TABLE threads (
     marked_at        timestamptz,
     marked_for       timestamptz,
     mark_reason      text CHECK (mark_reason IN ('idle', 'closed', 'budget', 'keep_latest')),
-    pruned_for       timestamptz
+    pruned_for       timestamptz,
+    -- When to delete its unused pieces, if that could not be done at once.
+    collect_at       timestamptz
 ) WITH (fillfactor = 80);
 CREATE INDEX threads_by_owner ON threads (tenant_id, user_id, created_at);
 CREATE INDEX threads_by_activity ON threads (tenant_id, user_id, active_hour) WHERE active_hour IS NOT NULL;
@@ -95,6 +97,7 @@ CREATE INDEX threads_to_discard ON threads (discard_at) WHERE discard_at IS NOT 
 CREATE INDEX threads_by_label ON threads USING gin (labels_of(tenant_id, user_id, metadata) jsonb_path_ops)
     WITH (fastupdate = off) WHERE metadata - '{graph_id,assistant_id}'::text[] <> '{}';
 CREATE INDEX threads_to_sweep ON threads (thread_id) WHERE ttl_minutes IS NOT NULL OR marked_at IS NOT NULL;
+CREATE INDEX threads_to_collect ON threads (collect_at) WHERE collect_at IS NOT NULL;
 CREATE INDEX threads_on_hold ON threads (tenant_id, held_at) WHERE held_at IS NOT NULL;
 
 CREATE TABLE grants (

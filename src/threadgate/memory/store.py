@@ -24,9 +24,8 @@ from psycopg import AsyncCursor
 from psycopg.errors import ObjectNotInPrerequisiteState
 from psycopg.rows import DictRow
 
-from threadgate.db.functions import versioned
 from threadgate.db.listings import ListedColumns, Listing, read_listing
-from threadgate.db.pool import Connection, Database, Row, until_available, without_retry
+from threadgate.db.pool import Connection, Database, Row, execute, until_available, without_retry
 from threadgate.db.writer import FenceLost, ThreadWriter
 from threadgate.langgraph_adapter.postgres import ExactStore, StockStore
 from threadgate.memory.search import search_items, vector_text, vector_type
@@ -76,7 +75,7 @@ class _PooledStore(StockStore):
             params += [list(vectors), list(map(vector_text, vectors.values()))]
         try:
             async with self.db.connection() as conn:
-                await conn.execute(versioned(query), params, binary=True)
+                await execute(conn, query, params)
         except ObjectNotInPrerequisiteState:
             raise FenceLost(_RUN_IS_OVER) from None
 

@@ -26,11 +26,14 @@ from threadgate.threads.access import AccessControl, ThreadAccess
 _OwnedThread = tuple[str, str]
 _BATCH = 100
 _CANCEL_WAIT_SECONDS = 20
+# Bounded, because a user who is not blocked can go on making threads.
+_PASSES = 10
 _UNFINISHED = """
     SELECT thread_id, run_id FROM runs
     WHERE tenant_id = %(tenant_id)s AND %(user_id)s IN (user_id, on_behalf_of)
       AND (status = 'pending' OR status = 'running')
 """
+_STREAMED_ON = f"SELECT DISTINCT thread_id FROM runs WHERE {THEIRS} AND events_kept"
 _KEPT_RECORDS = "approvals WHERE deleted_thread_id IS NOT NULL AND tenant_id = %(tenant_id)s"
 
 
@@ -80,9 +83,17 @@ class Eraser:
             people,
         )
         try:
-            erased = await self._erase(admin, [(row["thread_id"], row["user_id"]) for row in rows])
+            erased = 0
+            for _ in range(_PASSES):
+                erased += await self._erase(admin, [(row["thread_id"], row["user_id"]) for row in rows])
+                if user_id:
+                    await self._erase_from_others_threads(people)
+                # Their graphs may have started threads and runs meanwhile, with `get_client()`.
+                await self._db.fetch("SELECT await_run_requests(%(tenant_id)s)", people)
+                rows = await self._db.fetch(f"SELECT thread_id, user_id FROM threads WHERE {theirs} ORDER BY 1", people)
+                if not rows and not await self._db.fetch(_UNFINISHED, people):
+                    break
             if user_id:
-                await self._erase_from_others_threads(people)
                 await self._archive.erase_guest(admin.tenant_id, user_id)
             await self._archive.remove_unlisted(admin.tenant_id, user_id)
         finally:
@@ -216,8 +227,11 @@ class Eraser:
             self._wake()
             await asyncio.sleep(0.1)
         await self._db.fetch("SELECT withdraw_requests(%(tenant_id)s, %(user_id)s)", user)  # a cancel leaves a pause
+        streamed_on = await self._db.fetch(_STREAMED_ON, user)
         for statement in erasure_statements(despite_hold=False):
             await self._db.fetch(statement, user)
+        for thread in streamed_on:
+            await self._db.fetch("SELECT release_pieces(%(thread_id)s, 0)", thread)
 
 
 def _on_hold(thread_id: str | None) -> ThreadOnHold:

@@ -114,7 +114,7 @@ class RunAdmitter:
         lease = None if run.admission.delay else self._worker.reserve(spec.run_id, spec.caller)
         admission = dataclasses.replace(run.admission, worker_id=lease.worker_id) if lease else run.admission
         try:
-            row = await _despite_doubt([admission], lambda items: self._batcher.submit(items[0], len(items[0].payload)))
+            row = await _despite_doubt([admission], lambda items: self._batcher.write(items[0], len(items[0].payload)))
         finally:
             self._worker.unreserve(spec.run_id)
         assert row is not None

@@ -31,6 +31,8 @@ BEGIN
 END $$;
 
 CREATE FUNCTION delete_run(thread text, run uuid, audit_entries jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    had_pieces boolean;
 BEGIN
     PERFORM FROM threads WHERE thread_id = thread FOR NO KEY UPDATE;
     PERFORM FROM runs WHERE run_id = run AND thread_id = thread AND (attempt = 0 OR status NOT IN ('pending', 'running'));
@@ -38,7 +40,11 @@ BEGIN
         RETURN false;
     END IF;
     PERFORM cancel_runs(thread, ARRAY[run], 'rollback');
+    had_pieces := EXISTS (SELECT FROM run_events WHERE run_id = run AND reference IS NOT NULL);
     DELETE FROM runs WHERE run_id = run;
+    IF had_pieces THEN
+        PERFORM release_pieces(thread, 0);
+    END IF;
     PERFORM record_audit(audit_entries);
     RETURN true;
 END $$;

@@ -1,5 +1,7 @@
 """Reading and cancelling runs."""
 
+import asyncio
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +17,9 @@ from threadgate.threads.access import ThreadAccess
 _SMALL = "run_id::text, thread_id, assistant_id::text, status, strategy, error, created_at, updated_at"
 _COLUMNS = f"{_SMALL}, metadata, kwargs"
 _LISTED = ListedColumns(_SMALL, ("metadata",), ("kwargs",), "runs WHERE run_id = %(row_run_id)s")
+_STILL_OPEN = "SELECT run_id::text FROM runs WHERE run_id = ANY (%(run_ids)s::uuid[]) AND status IN ('pending', 'running')"
+# Long enough for another replica to take over the run of a dead one, and end it.
+_CANCEL_WAIT_SECONDS = 30
 
 
 def run_json(row: Row, select: Sequence[str] | None = None) -> dict[str, Any]:
@@ -82,6 +87,13 @@ class Runs:
             access.key() | {"run_ids": run_ids, "action": action},
         )
         return [row["run_id"] for row in rows]
+
+    async def until_ended(self, cancelled: list[str]) -> None:
+        deadline = time.monotonic() + _CANCEL_WAIT_SECONDS
+        while cancelled := [row["run_id"] for row in await self._db.fetch(_STILL_OPEN, {"run_ids": cancelled})]:
+            if time.monotonic() > deadline:
+                raise ThreadBusy(f"The runs are cancelled, but {len(cancelled)} of them have not stopped yet.")
+            await asyncio.sleep(0.1)
 
     async def delete(self, access: ThreadAccess, run_id: str) -> None:
         access.require_independence()

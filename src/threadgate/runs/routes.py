@@ -240,10 +240,13 @@ async def cancel_runs(
     on_thread = (await control.open(caller, body.thread_id, Permission.RUN)).thread_id if body.thread_id else None
     named = None if body.run_ids is None else [require_uuid("run_ids", one) for one in body.run_ids]
     statuses = [body.status] if body.status and body.status != "all" else ["pending", "running"]
+    cancelled: list[str] = []
     for thread_id, run_ids in (await runs.unfinished(caller, statuses, on_thread, named)).items():
         if (found := await control.find(caller, thread_id)) and found.may(Permission.RUN):
-            await runs.cancel(found, run_ids, query.action)
+            cancelled += await runs.cancel(found, run_ids, query.action)
     worker.wake()
+    if query.wait:
+        await runs.until_ended(cancelled)
     return no_content()
 
 

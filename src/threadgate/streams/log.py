@@ -57,7 +57,7 @@ class EventLog:
         self._poller.wake(run_id)
 
     async def purge_once(self, keep_seconds: float, batch: int = 500) -> int:
-        """Deletes the events of runs that ended over `keep_seconds` ago, and returns the number of runs."""
+        """Deletes the events of runs that ended over `keep_seconds` ago, and the pieces that only events held."""
         rows = await self._db.fetch(
             """
             WITH expired AS (
@@ -75,8 +75,16 @@ class EventLog:
             {"keep": keep_seconds, "batch": batch},
         )
         for thread_id in {row["thread_id"] for row in rows if row["had_pieces"]}:
-            await self._db.fetch("SELECT delete_pieces_of_expired_events(%(thread_id)s)", {"thread_id": thread_id})
-        return len(rows)
+            await self._release_pieces(thread_id, keep_seconds)
+        due = await self._db.fetch(
+            "SELECT thread_id FROM threads WHERE collect_at <= now() AND open_runs = 0 LIMIT %(batch)s", {"batch": batch}
+        )
+        for row in due:
+            await self._release_pieces(row["thread_id"], 0)
+        return len(rows) + len(due)
+
+    async def _release_pieces(self, thread_id: str, patience: float) -> None:
+        await self._db.fetch("SELECT release_pieces(%(thread)s, %(seconds)s)", {"thread": thread_id, "seconds": patience})
 
     async def _read_many(self, wanted: Sequence[tuple[str, int, int]]) -> list[Row | None]:
         rows = await self._db.fetch(

@@ -7,6 +7,7 @@ import orjson
 from threadgate.assistants.defaults import default_assistant_id
 from threadgate.assistants.loans import Loans
 from threadgate.assistants.records import resolved
+from threadgate.auth.caller import Caller
 from threadgate.db.pool import Database
 from threadgate.project.invocation import GraphRequest, User
 from threadgate.threads.access import ThreadAccess
@@ -53,13 +54,13 @@ async def origin_of(db: Database, access: ThreadAccess, graph_id: str, checkpoin
         return await Loans(db).filled(paused)
     request = blank_request(access, graph_id)
     if row["assistant_id"] is None:
-        return request
+        return _with_headers(request, access.caller)
     actor = request.actor
     if row["user_id"] != actor.identity and not row["shared"]:
         # With the reader's name and memory, a factory could send the creator's key wherever the reader has said.
         actor = User(row["user_id"], actor.tenant_id, actor.permissions, actor.roles, row["user_id"])
     assistant = resolved(row, actor.identity)
-    return dataclasses.replace(
+    request = dataclasses.replace(
         request,
         assistant_id=assistant.assistant_id,
         actor=actor,
@@ -69,3 +70,11 @@ async def origin_of(db: Database, access: ThreadAccess, graph_id: str, checkpoin
         loan=assistant.loan,
         labels=assistant.metadata | access.labels,
     )
+    return _with_headers(request, access.caller)
+
+
+def _with_headers(request: GraphRequest, reader: Caller) -> GraphRequest:
+    """A factory that needs a header for a run needs it for a read too."""
+    if not reader.headers or request.actor.identity != reader.user_id:
+        return request
+    return dataclasses.replace(request, values=request.values_with(reader.headers, reader))

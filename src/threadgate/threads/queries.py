@@ -48,7 +48,7 @@ class Threads:
     ) -> Row | None:
         """Creates the thread, or returns None if its id is taken."""
         thread = access.key() | {"metadata": metadata} | (ttl.columns() if ttl else {})
-        return await self._creator.submit(thread | {"key": key and key.row(access.thread_id)})
+        return await self._creator.write(thread | {"key": key and key.row(access.thread_id)})
 
     async def for_task(self, caller: Caller, business_type: str, task_id: str) -> Row:
         task = caller.key() | {"business_type": business_type, "task_id": task_id}

@@ -6,9 +6,10 @@ from collections.abc import AsyncIterator, Coroutine
 from typing import Any, TypeVar
 
 import httpx
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from threadgate.auth.calling_run import CallingRun, calling_run
+from threadgate.db.run_requests import RunRequestGuard, run_request_guard
 from threadgate.db.writer import FenceLost, ThreadWriter
 from threadgate.http.in_process import Exchange
 from threadgate.langgraph_adapter.door import DoorClosed
@@ -62,7 +63,17 @@ class RunClient:
         # An empty context, so that the request has log ids of its own, and nothing of the run's gate or client.
         context = contextvars.Context()
         context.run(calling_run.set, CallingRun(spec.actor_as_caller(), spec.run_id, held))
-        exchange = Exchange(self._app, request, lambda work: asyncio.create_task(work, context=context))
+        guard = RunRequestGuard(spec.caller.tenant_id, spec.run_id, active=request.method != "GET")
+        context.run(run_request_guard.set, guard)
+
+        async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+            async def respond(message: Message) -> None:
+                guard.active = False
+                await send(message)
+
+            await self._app(scope, receive, respond)
+
+        exchange = Exchange(serve, request, lambda work: asyncio.create_task(work, context=context))
         self._open.add(exchange)
         exchange.task.add_done_callback(lambda _: self._open.discard(exchange))
         try:

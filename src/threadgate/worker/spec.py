@@ -168,6 +168,7 @@ class RunSpec:
             frozenset(actor.permissions) - {Permission.APPROVE, Permission.ADMIN},
             frozenset(actor.roles),
             _NEVER,
+            actor.own_fields(),
         )
 
     def log_ids(self) -> Ids:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypedDict
 from langchain_core.language_models.fake_chat_models import FakeListChatModel
 from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
+from langgraph_sdk import get_client
 
 
 class State(TypedDict, total=False):
@@ -45,8 +46,13 @@ async def delegate(state):
     return {"used": (await child_thread("use", "worker", {"fail": False}))["used"]}
 
 
+async def call(state):
+    return {"used": (await get_client().runs.wait(None, "use", input={"fail": False}))["used"]}
+
+
 def line(*nodes):
     return StateGraph(State).add_sequence(nodes).add_edge(START, nodes[0].__name__).compile()
 
 
 using, gated, renewing, delegating = line(use), line(ask, use), line(ask, renew, use), line(delegate)
+calling = line(call)

@@ -40,5 +40,5 @@ $(UV):
 	.tools/bin/pip install --quiet uv
 
 .venv/installed: pyproject.toml uv.lock | $(UV)
-	$(UV) sync --quiet --locked --all-extras --compile-bytecode --python .tools/bin/python
+	$(UV) sync --quiet --locked --all-extras --compile-bytecode
 	touch $@

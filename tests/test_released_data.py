@@ -20,7 +20,7 @@ def without_additions(now, then):
     if isinstance(now, dict) and isinstance(then, dict):
         return {key: without_additions(now[key], value) for key, value in then.items() if key in now}
     if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
-        return list(map(without_additions, now, then))
+        return list(map(without_additions, now, then, strict=True))
     return now
 
 

@@ -15,7 +15,7 @@ def read_env_file(file: Path) -> dict[str, str]:
     """The file's variables, or none if there is no such file."""
     try:
         text = file.read_text(encoding="utf-8-sig")
-    except (FileNotFoundError, IsADirectoryError):  # a virtual environment may be named .env
+    except FileNotFoundError, IsADirectoryError:  # a virtual environment may be named .env
         return {}
     except OSError as error:
         raise StartupError(f"Cannot read {file}: {error.strerror}.") from None

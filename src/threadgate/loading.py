@@ -35,7 +35,7 @@ class LoadedProject:
         self.drift = DriftGuard(self.checkpoints, graphs, policy, manifest, reviewed)
 
     @classmethod
-    def from_config(cls, db: Database, config: Path) -> "LoadedProject":
+    def from_config(cls, db: Database, config: Path) -> LoadedProject:
         manifest = load_manifest(config)
         return cls(db, manifest, load_policy(manifest.folder, manifest.graphs))
 

@@ -5,9 +5,7 @@ import contextvars
 import time
 from collections import Counter
 from collections.abc import Coroutine, Hashable
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class Signal:
@@ -117,7 +115,7 @@ def _resolve(waiter: asyncio.Future[bool], fired: bool) -> None:
         waiter.set_result(fired)
 
 
-def detached(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+def detached[T](work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     """Start a task that does not inherit the log ids of the request that happened to start it."""
     return asyncio.create_task(work, context=contextvars.Context())
 

@@ -43,7 +43,7 @@ def same(one, other):
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(same(one[key], other[key]) for key in one)
     if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(same, one, other))
+        return len(one) == len(other) and all(map(same, one, other, strict=True))
     return one == other and isinstance(one, bool) == isinstance(other, bool)
 
 
@@ -65,7 +65,7 @@ def matches(value, wanted):
     if isinstance(wanted, dict):
         return isinstance(value, dict) and all(matches(value.get(key), part) for key, part in wanted.items())
     if isinstance(wanted, list):
-        return isinstance(value, list) and len(value) == len(wanted) and all(map(matches, value, wanted))
+        return isinstance(value, list) and len(value) == len(wanted) and all(map(matches, value, wanted, strict=True))
     return same(value, wanted)
 
 
@@ -97,7 +97,7 @@ def test_filters_agree_with_the_model(alice, seed):
 
 def cosine(*texts):
     one, other = ([text.count(word) + 0.01 for word in WORDS] for text in texts)
-    return sum(map(operator.mul, one, other)) / math.hypot(*one) / math.hypot(*other)
+    return sum(map(operator.mul, one, other, strict=True)) / math.hypot(*one) / math.hypot(*other)
 
 
 @pytest.fixture

@@ -57,7 +57,7 @@ class EffectLog:
     def _blow(self, what):
         try:
             fault, position = json.loads(self._fuse.read_text())
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             return None
         if what != "pay" and len(self.read()) < position:
             return None

@@ -60,7 +60,7 @@ class Thread:
     owner: Person
     family: Family
     grants: dict[Person, list[str]] = field(default_factory=dict)
-    parent: "Thread | None" = None
+    parent: Thread | None = None
     copied: bool = False
     edited: bool = False
     through_other: bool = False  # its last run was of another graph

@@ -42,7 +42,7 @@ class Block:
     style: str
     level: str  # the subgraph or child that it is in, or "" at the top
     concurrent: bool  # other nodes may be in flight beside it
-    parts: list[list["Block"]] = field(default_factory=list)
+    parts: list[list[Block]] = field(default_factory=list)
 
     @property
     def gates(self):

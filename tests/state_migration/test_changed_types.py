@@ -82,7 +82,7 @@ class Colour(enum.Enum):
 
 class Tree(BaseModel):
     size: int
-    branches: list["Tree"] = []
+    branches: list[Tree] = []
 
 
 @dataclasses.dataclass

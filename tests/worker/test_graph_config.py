@@ -4,7 +4,7 @@ from langchain_core.runnables import RunnableLambda
 from langchain_core.tracers.langchain import LangChainTracer
 from langgraph.graph import START, MessagesState, StateGraph
 
-from tests.helpers import ADMIN, APPROVE, READ, RUN, User, ok, refused, tables_holding, unique
+from tests.helpers import ADMIN, APPROVE, READ, RUN, User, ok, refused, said, tables_holding, unique
 from threadgate.logs import Ids
 from threadgate.observability.trace_metadata import rename_session_in_traces
 
@@ -143,3 +143,29 @@ async def test_a_trace_does_not_get_the_logins_id_as_that_of_the_conversation():
         await graph.compile().ainvoke({"messages": []}, config)
         assert len(traced) == 3
         assert {key for metadata in traced for key, value in metadata.items() if value == session} == names
+
+
+def test_a_factorys_annotations_may_name_what_only_a_type_checker_imports(launch, project):
+    source = """
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypedDict
+
+from langgraph.graph import START, StateGraph
+
+if TYPE_CHECKING:
+    from langchain_core.runnables import RunnableConfig
+    from langgraph_sdk.runtime import ServerRuntime
+
+@dataclass
+class Context:
+    tone: str = "plain"
+
+class State(TypedDict, total=False):
+    tone: str
+
+def make(options: RunnableConfig, given: ServerRuntime[Context]):
+    node = lambda state: {"tone": given.execution_runtime.context.tone}
+    return StateGraph(State).add_node("node", node).add_edge(START, "node").compile()
+"""
+    gateway = launch(config=project(graphs={"lazy": "./lazy.py:make"}, files={"lazy.py": source}))
+    assert User(gateway).thread("lazy").wait({}, context={"tone": "warm"}) == {"tone": "warm"}

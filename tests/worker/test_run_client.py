@@ -167,7 +167,9 @@ def test_what_it_is_writing_does_not_outlive_its_users_erasure(gateway, replica,
     effects.reach(tag, "written", 50)
     ok(User(replica, permissions=[ADMIN]).delete(f"/admin/users/{alice.name}"))
     # Requests wait in the order of their arrival, so this one is answered after those of the graph.
-    eventually(lambda: gateway.logs(run_id=run_id, event="run_finished") or gateway.logs(run_id=run_id, event="lease_lost"))
+    eventually(
+        lambda: gateway.logs(run_id=run_id, event="run_finished") or gateway.logs(run_id=run_id, event="lease_lost")
+    )
     ok(alice.post("/threads/search", json={}))
     assert tables_holding(gateway.database_url, tag).isdisjoint({"store", "assistant_versions", "runs"})
     assert sql(gateway.database_url, "SELECT 1 FROM threads WHERE user_id = %s", alice.name) == []

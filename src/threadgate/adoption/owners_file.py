@@ -57,7 +57,7 @@ def read_claims(file: Path) -> tuple[list[Claim], list[tuple[int, str]]]:
                 problems.append((line, "it has more cells than the header. Put quotes around a cell with a separator"))
             elif not any(values) or tuple(map(_column_name, values)) == COLUMNS:
                 continue
-            elif problem := next(filter(None, map(_check_cell, COLUMNS, values)), None):
+            elif problem := next(filter(None, map(_check_cell, COLUMNS, values, strict=True)), None):
                 problems.append((line, problem))
             else:
                 claims.append(Claim(line, *map(_text_of, values)))

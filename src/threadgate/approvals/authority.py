@@ -44,7 +44,7 @@ class Authority:
     def has_ended(self, messages: Any) -> bool:
         return self.scope == "tools" and isinstance(messages, list) and last_calls_have_results(messages)
 
-    def handed_down(self, graph_id: str) -> "Authority":
+    def handed_down(self, graph_id: str) -> Authority:
         """What a child thread gets from a run of this graph."""
         return Authority("work", self.approved_by, False, (*self.inherited_from, *[graph_id] * self.own))
 

@@ -1,13 +1,10 @@
 """A graph's drawing and schemas."""
 
-import typing
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-import typing_extensions
 from langgraph.pregel import Pregel
-from pydantic import TypeAdapter
 
 from threadgate.logs import log
 from threadgate.project.graphs import Graph
@@ -32,11 +29,10 @@ def _make_schemas(graph: Graph) -> dict[str, Any]:
         whole = graph.copy({"output_channels": graph.stream_channels_asis})
         return Pregel.get_output_jsonschema(whole)
 
-    builder = getattr(graph, "builder", None)
-    context = _describe(graph.get_context_jsonschema, graph.context_schema)
+    context = _describe(graph.get_context_jsonschema)
     return {
-        "input_schema": _describe(graph.get_input_jsonschema, getattr(builder, "input_schema", None)),
-        "output_schema": _describe(graph.get_output_jsonschema, getattr(builder, "output_schema", None)),
+        "input_schema": _describe(graph.get_input_jsonschema),
+        "output_schema": _describe(graph.get_output_jsonschema),
         "state_schema": _describe(state_schema),
         "config_schema": context,
         "context_schema": context,
@@ -48,12 +44,8 @@ def subgraph_schemas(graph: Graph, graph_id: str, namespace: str | None, recurse
     return {name: schemas(subgraph, graph_id) for name, subgraph in found if isinstance(subgraph, Pregel)}
 
 
-def _describe(make: Callable[[], Any], declared: Any = None) -> Any:
+def _describe(make: Callable[[], Any]) -> Any:
     try:
-        if typing.is_typeddict(declared):  # before Python 3.12, pydantic takes only typing_extensions' TypedDict
-            hints = typing.get_type_hints(declared, include_extras=True)
-            typed_dict: Any = typing_extensions.TypedDict
-            return TypeAdapter(typed_dict(declared.__name__, hints, total=declared.__total__)).json_schema()
         return make()
     except Exception as error:  # a state may hold types that JSON Schema cannot describe
         log.info("schema_unavailable", schema=make.__name__, error=type(error).__name__)

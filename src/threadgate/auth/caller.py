@@ -28,7 +28,7 @@ class SignIn:
     # What it returned, if that is an object of the project's own class.
     user: Any
     # Asks it again about the same request.
-    repeat: Callable[[], Awaitable["Caller"]]
+    repeat: Callable[[], Awaitable[Caller]]
 
 
 def _private() -> Any:

@@ -105,7 +105,7 @@ async def _get_object(http: httpx.AsyncClient, url: str) -> dict[str, Any]:
     response = (await http.get(url)).raise_for_status()
     try:
         return {**response.json()}
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise ValueError(f"{url} is not a JSON object") from None
 
 
@@ -115,7 +115,7 @@ def _signing_keys(document: dict[str, Any]) -> Keys:
         if entry.get("use", "sig") == "sig" and entry.get("kty") != "oct":
             try:
                 keys[entry.get("kid")] = jwt.PyJWK(entry), entry
-            except (jwt.PyJWTError, ValueError):
+            except jwt.PyJWTError, ValueError:
                 continue  # an encryption key, or a kind that nothing here is signed with
     if not keys:
         raise ValueError("the key set has no public signing key")
@@ -130,5 +130,5 @@ def _certificate_entry(item: tuple[str, Any]) -> dict[str, Any]:
     try:
         public_key = x509.load_pem_x509_certificate(str(pem).encode()).public_key()
         return jwt.get_algorithm_by_name("RS256").to_jwk(public_key, as_dict=True) | {"kid": key_id}
-    except (ValueError, jwt.PyJWTError):
+    except ValueError, jwt.PyJWTError:
         raise ValueError("the document is not a key set") from None

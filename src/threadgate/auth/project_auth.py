@@ -5,6 +5,7 @@ import hashlib
 import inspect
 import math
 import uuid
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
@@ -45,7 +46,7 @@ class ProjectAuthenticator:
         self, function: Callable[..., Any], settings: Settings, permissions_of: Callable[[Words, Words], Words]
     ) -> None:
         self._function, self._settings, self._permissions_of = function, settings, permissions_of
-        parameters = inspect.signature(function).parameters
+        parameters = inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
         self._wanted = parameters.keys() & _ARGUMENTS.keys()
         for name, one in parameters.items():
             if name not in _ARGUMENTS and one.default is one.empty and one.kind is not one.VAR_KEYWORD:

@@ -125,7 +125,7 @@ class Authenticator:
             return False
         try:
             named = jwt.decode(token, options={"verify_signature": False}).get("iss")
-        except (jwt.PyJWTError, ValueError):
+        except jwt.PyJWTError, ValueError:
             return False
         return any(issuer.is_named(named) for issuer in self._issuers)
 

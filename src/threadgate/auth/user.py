@@ -29,7 +29,7 @@ class User:
     def private_fields(self) -> _Json:
         return private_fields(self._fields)
 
-    def with_fields(self, fields: Mapping[str, Any]) -> "User":
+    def with_fields(self, fields: Mapping[str, Any]) -> User:
         return replace(self, _fields={**self._fields, **fields})
 
     def __getitem__(self, key: str) -> Any:
@@ -47,7 +47,7 @@ class User:
         return iter(dict.fromkeys((*_VERIFIED, *self._fields)))
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
+        return self[key] if key in self else default
 
     def model_dump(self) -> _Json:
         return {key: self[key] for key in self}

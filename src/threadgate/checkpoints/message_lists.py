@@ -41,7 +41,7 @@ class MessageList:
                 else _encode(one)
                 for one in value
             ]
-        except (TypeError, ValueError):  # a field now holds something that cannot be compared, such as an array
+        except TypeError, ValueError:  # a field now holds something that cannot be compared, such as an array
             items = list(map(_encode, value))
         # The header of a list of as many one-byte items.
         header = messages.pack([None] * len(items))[: -len(items)]

@@ -82,7 +82,7 @@ def plain_fields(message: Any) -> dict[str, Any] | None:
     try:
         packed = ormsgpack.packb(message.__dict__, option=MSGPACK_OPTIONS)
         fields: dict[str, Any] = ormsgpack.unpackb(packed, option=ormsgpack.OPT_NON_STR_KEYS)
-    except (ormsgpack.MsgpackEncodeError, ormsgpack.MsgpackDecodeError):
+    except ormsgpack.MsgpackEncodeError, ormsgpack.MsgpackDecodeError:
         return None
     return fields if _is_plain(kind, message.__dict__) and _is_plain(kind, fields) else None
 

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
-from typing import Any, Protocol, Self, TypeVar, cast
+from typing import Any, Protocol, Self, cast
 
 import orjson
 from langchain_core.runnables import RunnableConfig
@@ -25,7 +25,6 @@ from threadgate.db.functions import versioned
 from threadgate.db.pool import Connection, Database, Row, until_available, without_retry
 from threadgate.langgraph_adapter.postgres import StockSaver
 
-T = TypeVar("T")
 _DELTA = PREFIX.encode()
 # Keys that prune_checkpoints adds: to a checkpoint that stays only so that a later one's DeltaChannel can be rebuilt,
 # and to that later one. The former's own values may be incomplete, so it counts as gone.
@@ -193,7 +192,7 @@ class ThreadReader(StockSaver):
     def narrow(self, where: str, values: list[Any]) -> tuple[str, list[Any]]:
         return f"{where} AND NOT checkpoint ? '{_PRUNED}'", values
 
-    async def _read(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def _read[T](self, attempt: Callable[[], Awaitable[T]]) -> T:
         """A prune may come between two queries of one read. What is missing for good is damage, and is reported."""
         for _ in range(_TRIES_BESIDE_A_PRUNE - 1):
             with suppress(MissingBase, DataCorrupted):

@@ -145,7 +145,7 @@ class StrictSerializer:
             if self._is_own_package(package):
                 return not hasattr(importlib.import_module(name[0]), name[1])
             return package not in sys.modules and importlib.util.find_spec(package) is None
-        except (ImportError, ValueError):
+        except ImportError, ValueError:
             return name[0] not in sys.modules
 
     def _is_own_data_class(self, name: ClassName) -> bool:
@@ -154,7 +154,7 @@ class StrictSerializer:
             if not self._is_own_package(module_name.partition(".")[0]):
                 return False
             found = getattr(importlib.import_module(module_name), class_name)
-        except (ImportError, AttributeError, ValueError):
+        except ImportError, AttributeError, ValueError:
             return False
         # A class that the module has merely imported is not its own.
         return (

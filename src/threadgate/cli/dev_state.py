@@ -65,7 +65,7 @@ def command_settings(**overrides: Any) -> Settings:
         with _LOCK.open("a") as lock:
             try:
                 os.lockf(lock.fileno(), os.F_TEST, 0)
-            except (BlockingIOError, PermissionError):
+            except BlockingIOError, PermissionError:
                 return for_dev(settings, _DATABASE.read_text())
     return settings
 

@@ -18,7 +18,7 @@ def _five_fields(schedule: str) -> str:
         next(CronSim(schedule, datetime.now(UTC)))
     except CronSimError as error:
         raise ValueError(str(error).lower()) from None
-    except (StopIteration, ValueError):
+    except StopIteration, ValueError:
         raise ValueError("is never due") from None
     return schedule
 
@@ -26,7 +26,7 @@ def _five_fields(schedule: str) -> str:
 def _known_zone(name: str) -> str:
     try:
         ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise ValueError("must be an IANA time zone, such as Europe/Oslo") from None
     return name
 

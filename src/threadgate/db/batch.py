@@ -3,14 +3,11 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from threadgate.db.run_requests import active_guard
 from threadgate.errors import Unavailable
 from threadgate.waiting import detached
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # Under load, letting the loop go round again makes for fewer, fuller statements. It costs an idle loop nothing.
 _GATHERING_PASSES = 2
@@ -18,7 +15,7 @@ _MAX_ITEMS = 256
 _MAX_BYTES = 16 * 1024 * 1024
 
 
-class Batcher(Generic[Item, Result]):
+class Batcher[Item, Result]:
     """`send` takes items in the order of their arrival and returns one result for each."""
 
     def __init__(self, send: Callable[[Sequence[Item]], Awaitable[Sequence[Result]]]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 import psycopg
@@ -10,8 +10,6 @@ import psycopg
 from threadgate.db.changes import KeyRow
 from threadgate.db.pool import Database, Row
 from threadgate.errors import GatewayError, IdempotencyConflict
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +32,7 @@ def key_parameter(key: IdempotencyKey | None, created_id: str) -> str | None:
     return orjson.dumps(key.row(created_id)).decode() if key else None
 
 
-async def at_most_once(
+async def at_most_once[T](
     db: Database, key: IdempotencyKey | None, create: Callable[[], Awaitable[T]], recall: Callable[[Row], Awaitable[T]]
 ) -> T:
     """`recall` gets the `thread_id` and `created_id` that the first request stored."""
@@ -44,7 +42,7 @@ async def at_most_once(
     if earlier is None:
         try:
             return await create()
-        except (GatewayError, psycopg.errors.UniqueViolation):
+        except GatewayError, psycopg.errors.UniqueViolation:
             earlier = await find_earlier(db, key)  # its twin may have got in first, and be the reason for the refusal
             if earlier is None:
                 raise

@@ -116,7 +116,7 @@ class LocalPostgres:
         for folder in self._candidates():
             try:
                 version = int(self._run(folder / "postgres", "-V").stdout.split()[2].split(".")[0])
-            except (OSError, IndexError, ValueError):
+            except OSError, IndexError, ValueError:
                 continue  # missing, or out of the account's reach
             has_vectors = any(folder.parent.glob("lib/**/vector.*"))
             if version >= _OLDEST_VERSION and wanted in (None, version) and (has_vectors or not self._vectors):

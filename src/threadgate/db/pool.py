@@ -5,7 +5,7 @@ import select
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 import psycopg
@@ -23,7 +23,6 @@ from threadgate.db.shares import PoolShares
 from threadgate.errors import RunNotFound, StartupError, Unavailable
 from threadgate.settings import Settings
 
-T = TypeVar("T")
 Row = dict[str, Any]
 Connection = psycopg.AsyncConnection[DictRow]
 
@@ -45,7 +44,7 @@ class ConnectionLost(Unavailable):
     """The database connection broke during the request, which may or may not have been applied."""
 
 
-async def until_available(attempt: Callable[[], Awaitable[T]]) -> T:
+async def until_available[T](attempt: Callable[[], Awaitable[T]]) -> T:
     """Try again until the database is back. Runs wait out an outage this way; a request gets a 503 instead."""
     while True:
         try:
@@ -54,7 +53,7 @@ async def until_available(attempt: Callable[[], Awaitable[T]]) -> T:
             await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def without_retry(attempt: Callable[[], Awaitable[T]]) -> T:
+async def without_retry[T](attempt: Callable[[], Awaitable[T]]) -> T:
     """The counterpart of `until_available`, for code that serves both runs and requests."""
     return await attempt()
 

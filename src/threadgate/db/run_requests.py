@@ -1,4 +1,4 @@
-"""The statements of a request that a graph makes: they apply only while its run lasts, and an erasure can wait them out."""
+"""The statements of a graph's own request apply only while its run lasts, and an erasure can wait them out."""
 
 from contextvars import ContextVar
 from dataclasses import dataclass

@@ -18,7 +18,7 @@ class FenceLost(Exception):
 class ThreadWriter:
     """Collects changes in memory. They reach the database in order, on `flush` or soon after `flush_within`."""
 
-    def __init__(self, committer: "Committer", thread_id: str, fence: int, run_id: str | None = None) -> None:
+    def __init__(self, committer: Committer, thread_id: str, fence: int, run_id: str | None = None) -> None:
         self.thread_id, self.fence, self.run_id = thread_id, fence, run_id
         self.lost = False
         self.failure: Exception | None = None
@@ -46,7 +46,7 @@ class ThreadWriter:
         """Call it once the present `changes` have committed."""
         self._when_durable.append(callback)
 
-    def outside_its_run(self) -> "ThreadWriter":
+    def outside_its_run(self) -> ThreadWriter:
         """The same right, for rows that a rollback of the run must leave."""
         return ThreadWriter(self._committer, self.thread_id, self.fence)
 

@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 from collections import defaultdict
 from collections.abc import Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 from threadgate.checkpoints.reader import Checkpoints
 from threadgate.children.calls import Children
@@ -16,8 +16,6 @@ from threadgate.graph.host import Call, ChildFailed, Effect
 from threadgate.langgraph_adapter.door import NotApproved
 from threadgate.logs import current_ids
 from threadgate.worker.handle import ChildWaits, RunHandle
-
-T = TypeVar("T")
 
 
 class RunHost:
@@ -138,7 +136,7 @@ class RunHost:
         self._run.writer.changes.effects[effect_id] = EffectRow(effect_id, effect.tries, effect.in_doubt, kind, data)
         await self._run.writer.commit()
 
-    async def _on_own_loop(self, work: Coroutine[Any, Any, T]) -> T:
+    async def _on_own_loop[T](self, work: Coroutine[Any, Any, T]) -> T:
         """A sync node may run a loop of its own."""
         if asyncio.get_running_loop() is self._loop:
             return await work

@@ -4,15 +4,13 @@ import asyncio
 import hashlib
 import weakref
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from langgraph.errors import GraphInterrupt
 from langgraph.runtime import ExecutionInfo, get_runtime
 from langgraph.types import Interrupt
 
 from threadgate.graph.host import Effect, Host, current_host
-
-T = TypeVar("T")
 
 _locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 _ANSWER = {"anyOf": [{"const": True}, {"type": "object", "required": ["result"]}]}
@@ -22,7 +20,7 @@ _REASON = (
 )
 
 
-async def once(
+async def once[T](
     name: str,
     fn: Callable[[], Awaitable[T]],
     *,

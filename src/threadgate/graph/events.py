@@ -4,15 +4,12 @@ import copy
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, TypedDict
 
 from langgraph.channels import DeltaChannel
 from pydantic import ConfigDict, Field, JsonValue, TypeAdapter, with_config
-from typing_extensions import TypedDict
 
 from threadgate.graph.reducers import CheckedList, Merge
-
-T = TypeVar("T")
 
 
 @with_config(ConfigDict(extra="forbid", strict=True))
@@ -40,7 +37,7 @@ def event(type: str, data: Any = None, *, version: int = 1, id: str | None = Non
 
 
 @dataclass(frozen=True)
-class View(Generic[T]):
+class View[T]:
     """A JSON value that is folded from a log, by one handler for each type and version of event.
 
     A handler takes the value and the event's data, and returns the next value, which may be the same object changed.

@@ -18,7 +18,7 @@ class RequestLimits:
     page_size: int
 
     @classmethod
-    def of(cls, settings: Settings) -> "RequestLimits":
+    def of(cls, settings: Settings) -> RequestLimits:
         return cls(
             settings.max_body_bytes,
             settings.max_json_depth,

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 from fastapi import Depends, Request
 
-T = TypeVar("T")
 SCOPE_KEY = "threadgate.parts"
 # The long-lived objects of one replica, by their class.
 Parts = dict[type, Any]
@@ -20,12 +19,12 @@ def by_class(objects: Iterable[object]) -> Parts:
     return parts
 
 
-def part_of(request: Request, kind: type[T]) -> T:
+def part_of[T](request: Request, kind: type[T]) -> T:
     part: T = request.scope[SCOPE_KEY][kind]
     return part
 
 
-def optional_part_of(request: Request, kind: type[T]) -> T | None:
+def optional_part_of[T](request: Request, kind: type[T]) -> T | None:
     part: T | None = request.scope[SCOPE_KEY].get(kind)
     return part
 
@@ -51,7 +50,7 @@ def provider_of(kind: type) -> Provider:
 
 
 if TYPE_CHECKING:
-    Provided = Annotated[T, "provided"]
+    type Provided[T] = T
 else:
 
     class Provided:

@@ -4,20 +4,17 @@ A request keeps its place from before its body is read until its response has le
 """
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from starlette.types import Scope
 
 from threadgate.db.shares import Borrower, current_borrower
 from threadgate.waiting import Slots
 
-Endpoint = TypeVar("Endpoint", bound=Callable[..., object])
-
 _SMALL_BODY_BYTES = 512 * 1024
 _LIGHT_ENDPOINTS: set[Callable[..., object]] = set()
 
 
-def light(endpoint: Endpoint) -> Endpoint:
+def light[Endpoint: Callable[..., object]](endpoint: Endpoint) -> Endpoint:
     """Marks a route that holds little more than its body. It needs a place only if that is large."""
     _LIGHT_ENDPOINTS.add(endpoint)
     return endpoint

@@ -50,7 +50,7 @@ class _ToolCall:
     """One call, as a task of its own that runs inside its node's and appears in no stream."""
 
     def __init__(
-        self, door: Door, loop: PregelLoop, node: PregelExecutableTask, name: str, group: list["_ToolCall"]
+        self, door: Door, loop: PregelLoop, node: PregelExecutableTask, name: str, group: list[_ToolCall]
     ) -> None:
         self.id = str(uuid.uuid5(uuid.UUID(node.id), name))
         self.group = group

@@ -19,12 +19,12 @@ class Ids:
     # Values from a client's config that must not reach the log, even inside an exception's text.
     private: PrivateValues | None = None
     # A model or tool call ends in another context than it began in, so it cannot reset the variable.
-    after_end: "Ids | None" = None
+    after_end: Ids | None = None
     # Only with tracing on: the open span of the request or run, and the request's W3C header, which its runs store.
     span: Any = None
     traceparent: str | None = None
 
-    def bind(self) -> "Ids":
+    def bind(self) -> Ids:
         ids_variable.set(self)
         return self
 

@@ -29,7 +29,7 @@ class PrivateValues:
     def __init__(self, *sources: Any) -> None:
         self._sources = sources
 
-    def including(self, source: Any) -> "PrivateValues":
+    def including(self, source: Any) -> PrivateValues:
         return self if any(source is known for known in self._sources) else PrivateValues(*self._sources, source)
 
     def removed_from(self, value: Any, instead: str = WITHHELD) -> Any:

@@ -8,7 +8,7 @@ from langgraph.store.base import BaseStore, Op, Result
 
 from threadgate.memory.store import ScopedStore
 
-_current: ContextVar["GraphStore | None"] = ContextVar("threadgate_store", default=None)
+_current: ContextVar[GraphStore | None] = ContextVar("threadgate_store", default=None)
 
 
 class GraphStore(BaseStore):
@@ -21,7 +21,7 @@ class GraphStore(BaseStore):
         self._is_live, self._is_kept = True, False
 
     @contextmanager
-    def in_use(self) -> Iterator["GraphStore"]:
+    def in_use(self) -> Iterator[GraphStore]:
         token = _current.set(self)
         try:
             yield self

@@ -106,7 +106,7 @@ class Memory:
 
     def of(
         self, tenant_id: str, user_id: str, *, patient: bool = False, writer: ThreadWriter | None = None
-    ) -> "ScopedStore":
+    ) -> ScopedStore:
         """A `patient` store waits out a database outage. With a `writer`, it writes only while that has its fence."""
         return ScopedStore(self, tenant_id, user_id, patient, writer)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
-from typing import Any, Literal, ParamSpec
+from typing import Any, Literal
 
 from threadgate.errors import Denied, GatewayError, InvalidRequest
 from threadgate.logs import Ids, log
@@ -11,11 +11,10 @@ from threadgate.observability import counters
 from threadgate.observability.steps import Step, StepKind
 from threadgate.observability.tracing import open_tracing
 
-P = ParamSpec("P")
 _STEP_LINES: dict[StepKind, str] = {"node": "node_finished", "model": "model_call", "tool": "tool_call"}
 
 
-def _never_raises(report: Callable[P, None]) -> Callable[P, None]:
+def _never_raises[**P](report: Callable[P, None]) -> Callable[P, None]:
     """Keeps a failure to report an event from failing the request or the run that it is about."""
 
     @wraps(report)

@@ -14,7 +14,7 @@ _OR_TURN_OFF = "or set OTEL_TRACES_EXPORTER=none."
 
 
 @cache
-def open_tracing() -> "Spans | None":
+def open_tracing() -> Spans | None:
     """Returns the process's one span exporter, or None if tracing is off."""
     name, endpoint = _exporter_variable("ENDPOINT")
     exporters = [one.strip() for one in (os.environ.get("OTEL_TRACES_EXPORTER") or "otlp").lower().split(",")]

@@ -68,7 +68,7 @@ class Exporter:
                 if access := await self._access.find(caller, row["thread_id"]):
                     async for line in self.thread(access):
                         yield line
-            except (ThreadNotFound, InvalidRequest):  # the second for an adopted id that is no UUID
+            except ThreadNotFound, InvalidRequest:  # the second for an adopted id that is no UUID
                 continue  # deleted meanwhile
         for entry in await self._archive.kept(**caller.key()):
             async for line in _or_named("archive", entry["thread_id"], self._archived_lines(entry)):
@@ -169,7 +169,7 @@ async def _or_named(part: str, thread_id: str, lines: AsyncIterator[Line]) -> As
     try:
         async for line in lines:
             yield line
-    except (ThreadNotFound, Unavailable):
+    except ThreadNotFound, Unavailable:
         raise
     except Exception as error:
         log.warning("export_incomplete", part=part, thread_ids=[thread_id], exc_info=error)

@@ -43,7 +43,7 @@ async def readable_lines(
 async def _as_reader(handlers: Handlers, caller: Caller, thread_id: str) -> Caller | None:
     try:
         return await handlers.ask(caller, "threads", "read", {"thread_id": as_id(thread_id)})
-    except (Denied, HTTPException):
+    except Denied, HTTPException:
         return None
 
 
@@ -51,7 +51,7 @@ async def _may_get(handlers: Handlers, caller: Caller, namespace: tuple[str, ...
     value: dict[str, Any] = {"namespace": namespace, "key": key, "refresh_ttl": False}
     try:
         await handlers.ask(caller, "store", "get", value)
-    except (Denied, HTTPException):
+    except Denied, HTTPException:
         return False
     # A handler that puts labels before every namespace confines the user to the items that begin with those.
     given = tuple(value["namespace"])

@@ -130,7 +130,7 @@ class GraphRequest:
         names_model = key == "model" and isinstance(value, str) and _MODEL_NAME.fullmatch(value)
         return bool(names_model) or key in (self.open_keys or ()) or key in sender.handler_keys
 
-    def invocation(self, ids: dict[str, Any]) -> "Invocation":
+    def invocation(self, ids: dict[str, Any]) -> Invocation:
         return Invocation(self.actor, ids, self.values, self.options(), self.all_labels(), self.public_metadata())
 
     def options(self) -> dict[str, Any]:

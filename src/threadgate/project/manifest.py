@@ -86,7 +86,7 @@ class AuthSection(_Section):
     openapi: Any = None
 
     @model_validator(mode="after")
-    def _names_its_file(self) -> "AuthSection":
+    def _names_its_file(self) -> AuthSection:
         if self.path is None and self.model_extra:
             raise ValueError(f"has {min(self.model_extra)} but no path")
         return self

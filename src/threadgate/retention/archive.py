@@ -57,7 +57,7 @@ class Archive:
             async with turns:
                 await self._put_and_verify(name, await asyncio.to_thread(snapshot.encode))
 
-        outcomes = await asyncio.gather(*map(write_one, names, snapshots), return_exceptions=True)
+        outcomes = await asyncio.gather(*map(write_one, names, snapshots, strict=True), return_exceptions=True)
         if failure := next(filter(None, outcomes), None):
             await self._stop_writing(names)
             with self._reaching():

@@ -73,7 +73,7 @@ class Sweeper:
             self._scheduled = True
             try:
                 await self._sweep_and_record(SweepProgress())
-            except (_Stopped, ArchiveUnavailable):
+            except _Stopped, ArchiveUnavailable:
                 return 0  # the next sweep goes on from the marks
         return 0
 
@@ -140,7 +140,7 @@ class Sweeper:
         """Every sweep goes in the same order, so one thread that ended it would keep all later ones for ever."""
         try:
             report.deleted += await self._delete(threads)
-        except (Unavailable, ArchiveUnavailable):
+        except Unavailable, ArchiveUnavailable:
             raise
         except Exception as error:
             if len(threads) > 1:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from threadgate.db.batch import Batcher, in_order
 from threadgate.db.changes import AuditRow, GraphStamp, KeyRow, VoteRow
@@ -28,8 +28,6 @@ from threadgate.threads.access import ThreadAccess
 from threadgate.worker.quotas import quota_error
 from threadgate.worker.spec import Attempt, RunSpec
 from threadgate.worker.worker import Worker
-
-T = TypeVar("T")
 
 # How long a request waits to learn whether its run was accepted, when the connection broke before the answer.
 _DOUBT_SECONDS = 60
@@ -185,7 +183,7 @@ def _refusal(result: dict[str, Any], admission: Admission) -> GatewayError:
             return quota_error(result)
 
 
-async def _despite_doubt(admissions: list[Admission], submit: Callable[[list[Packed]], Awaitable[T]]) -> T:
+async def _despite_doubt[T](admissions: list[Admission], submit: Callable[[list[Packed]], Awaitable[T]]) -> T:
     """Call `submit`, and again after a lost connection until it is known whether the runs were accepted.
 
     A 503 makes clients send the request again, so it is not given while that is in doubt.

@@ -172,7 +172,7 @@ async def _apply(graph: Graph, config: Any, steps: Steps) -> dict[str, Any]:
             checkpoint_json(await graph.abulk_update_state(config, [list(map(_for_graph, step)) for step in steps]))
             or {}
         )
-    except (GatewayError, FenceLost):
+    except GatewayError, FenceLost:
         raise
     except InvalidUpdateError as error:
         about_node = str(error).startswith(("Node ", "Ambiguous"))  # the others quote the values

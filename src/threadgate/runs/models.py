@@ -85,7 +85,7 @@ class BulkCancel(StrictRequest):
     status: Literal["pending", "running", "all"] | None = None
 
     @model_validator(mode="after")
-    def _names_some_runs(self) -> "BulkCancel":
+    def _names_some_runs(self) -> BulkCancel:
         if not self.status and not (self.thread_id and self.run_ids):
             raise ValueError("give status, or thread_id and run_ids")
         return self

@@ -17,7 +17,9 @@ from threadgate.threads.access import ThreadAccess
 _SMALL = "run_id::text, thread_id, assistant_id::text, status, strategy, error, created_at, updated_at"
 _COLUMNS = f"{_SMALL}, metadata, kwargs"
 _LISTED = ListedColumns(_SMALL, ("metadata",), ("kwargs",), "runs WHERE run_id = %(row_run_id)s")
-_STILL_OPEN = "SELECT run_id::text FROM runs WHERE run_id = ANY (%(run_ids)s::uuid[]) AND status IN ('pending', 'running')"
+_STILL_OPEN = (
+    "SELECT run_id::text FROM runs WHERE run_id = ANY (%(run_ids)s::uuid[]) AND status IN ('pending', 'running')"
+)
 # Long enough for another replica to take over the run of a dead one, and end it.
 _CANCEL_WAIT_SECONDS = 30
 

@@ -42,7 +42,7 @@ async def follow_thread(
             async for event in events:
                 await watch.check()
                 yield event
-    except (ShuttingDown, InvalidToken):
+    except ShuttingDown, InvalidToken:
         raise BreakConnection from None
 
 
@@ -58,7 +58,7 @@ class RunResponder:
 
     def follow_new(
         self, accepted: Accepted, *, cancel_on_disconnect: bool = False, discard_thread: bool = False
-    ) -> "FollowedRun":
+    ) -> FollowedRun:
         """Follow the run that RunSubmitter has just accepted.
 
         `cancel_on_disconnect` holds only for a caller who may cancel, and `discard_thread` only for a stateless run.
@@ -69,7 +69,7 @@ class RunResponder:
 
     async def follow_existing(
         self, access: ThreadAccess, run_id: str, *, cancel_on_disconnect: bool = False
-    ) -> "FollowedRun":
+    ) -> FollowedRun:
         """Follow a run that the client names. Raises RunNotFound unless it is a run of the thread of `access`."""
         if cancel_on_disconnect:
             access.require(Permission.RUN)
@@ -138,7 +138,7 @@ class FollowedRun:
             result = await follower.result(self._watch.access, self._run_id, self._feed) if with_result else b"{}"
             await self._watch.check()
             yield result
-        except (ShuttingDown, InvalidToken):
+        except ShuttingDown, InvalidToken:
             raise BreakConnection from None
         except Denied as denial:
             yield dumps({"__error__": error_json(denial, current_ids().request_id)})

@@ -77,14 +77,17 @@ class EventLog:
         for thread_id in {row["thread_id"] for row in rows if row["had_pieces"]}:
             await self._release_pieces(thread_id, keep_seconds)
         due = await self._db.fetch(
-            "SELECT thread_id FROM threads WHERE collect_at <= now() AND open_runs = 0 LIMIT %(batch)s", {"batch": batch}
+            "SELECT thread_id FROM threads WHERE collect_at <= now() AND open_runs = 0 LIMIT %(batch)s",
+            {"batch": batch},
         )
         for row in due:
             await self._release_pieces(row["thread_id"], 0)
         return len(rows) + len(due)
 
     async def _release_pieces(self, thread_id: str, patience: float) -> None:
-        await self._db.fetch("SELECT release_pieces(%(thread)s, %(seconds)s)", {"thread": thread_id, "seconds": patience})
+        await self._db.fetch(
+            "SELECT release_pieces(%(thread)s, %(seconds)s)", {"thread": thread_id, "seconds": patience}
+        )
 
     async def _read_many(self, wanted: Sequence[tuple[str, int, int]]) -> list[Row | None]:
         rows = await self._db.fetch(

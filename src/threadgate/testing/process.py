@@ -146,13 +146,13 @@ class GatewayProcess:
         headers = self.headers(user, tenant, **claims)
         return httpx.AsyncClient(base_url=self.url, headers=headers, timeout=60, verify=False, trust_env=False)
 
-    def sdk(self, user: str = "alice", tenant: str = "acme", **claims: Any) -> "SyncLangGraphClient":
+    def sdk(self, user: str = "alice", tenant: str = "acme", **claims: Any) -> SyncLangGraphClient:
         """Unlike the SDK's own constructors, this picks up no API key or proxy from the environment."""
         from langgraph_sdk.client import SyncLangGraphClient
 
         return SyncLangGraphClient(self.client(user, tenant, **claims))
 
-    def async_sdk(self, user: str = "alice", tenant: str = "acme", **claims: Any) -> "LangGraphClient":
+    def async_sdk(self, user: str = "alice", tenant: str = "acme", **claims: Any) -> LangGraphClient:
         from langgraph_sdk.client import LangGraphClient
 
         return LangGraphClient(self.async_client(user, tenant, **claims))

@@ -28,7 +28,7 @@ def _notable(line: bytes) -> str | None:
     """Warnings, errors, and whatever the graph printed."""
     try:
         fields = dict(json.loads(line))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return line.decode(errors="replace")
     if fields.get("level") in ("debug", "info") and fields.get("logger") != "stdout":
         return None

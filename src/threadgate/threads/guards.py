@@ -65,10 +65,10 @@ class AccessWatcher:
     leeway_seconds: float
     recheck_seconds: float
 
-    def watch(self, access: ThreadAccess, run_id: str | None = None) -> "AccessWatch":
+    def watch(self, access: ThreadAccess, run_id: str | None = None) -> AccessWatch:
         return AccessWatch(self, access, run_id)
 
-    def watch_caller(self, caller: Caller) -> "CallerWatch":
+    def watch_caller(self, caller: Caller) -> CallerWatch:
         return CallerWatch(self, caller)
 
 

@@ -217,7 +217,7 @@ class Task(BaseModel):
     error: str | None
     interrupts: list[Interrupt]
     checkpoint: Checkpoint | None
-    state: "State | None"
+    state: State | None
     result: Any
 
 

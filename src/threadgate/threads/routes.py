@@ -97,7 +97,7 @@ async def create_thread(
 async def _apply_supersteps(editor: Editor, threads: Threads, access: ThreadAccess, supersteps: list[Superstep]) -> Row:
     try:
         await editor.edit(access, [step.updates for step in supersteps], {"checkpoint_ns": ""})
-    except (InvalidUpdate, InvalidRequest):
+    except InvalidUpdate, InvalidRequest:
         await threads.undo_creation(access)
         raise
     return await threads.get(access)

@@ -46,7 +46,7 @@ def _parse(address: str) -> httpx.URL | None:
         url = httpx.URL(address)
         if url.scheme not in ("http", "https") or not url.host or url.userinfo:
             return None
-    except (httpx.InvalidURL, UnicodeError):
+    except httpx.InvalidURL, UnicodeError:
         return None
     # A receiver may decode these into a step out of the allowed path.
     return None if any(mark in url.path for mark in ("/..", "\\", "%")) else url

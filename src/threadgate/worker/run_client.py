@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 from collections.abc import AsyncIterator, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -16,7 +16,6 @@ from threadgate.langgraph_adapter.door import DoorClosed
 from threadgate.worker.spec import RunSpec
 from threadgate.worker.watchdog import Watchdog
 
-T = TypeVar("T")
 # The routes whose response lasts until a run has ended.
 _WAITING_ROUTES = ("/wait", "/stream", "/join")
 _ENDED = "get_client() with no URL works only while its run lasts, and this run has ended or is being stopped."
@@ -50,7 +49,7 @@ class RunClient:
         finally:
             self._require_live()
 
-    async def on_own_loop(self, work: Coroutine[Any, Any, T]) -> T:
+    async def on_own_loop[T](self, work: Coroutine[Any, Any, T]) -> T:
         """A sync node may run a loop of its own."""
         if asyncio.get_running_loop() is self._loop:
             return await work
@@ -89,7 +88,7 @@ class RunClient:
             await self._watchdog.confirm()
             self._writer.probe_within(0)
             await self._writer.commit()
-        except (FenceLost, DoorClosed):
+        except FenceLost, DoorClosed:
             raise RuntimeError(_ENDED) from None
         self._require_live()  # the commit's answer may have brought a cancel
 

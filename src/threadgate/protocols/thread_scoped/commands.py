@@ -1,7 +1,7 @@
 """Commands become run requests. What they may do is decided where every other run's is: in the RunSubmitter."""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -26,8 +26,6 @@ from threadgate.runs.queries import Runs
 from threadgate.runs.submission import RunSubmitter
 from threadgate.runs.timeline import Timeline, epoch_microseconds
 from threadgate.threads.access import AccessControl
-
-Model = TypeVar("Model", bound=BaseModel)
 
 # All that translation.py reads.
 _STREAMING = {"stream_mode": ["values", "updates", "messages-tuple", "tools", "custom"], "stream_subgraphs": True}
@@ -113,7 +111,7 @@ def _request(options: RunOptions, **fields: Any) -> RunRequest:
     )
 
 
-def _validated(model: type[Model], given: dict[str, Any]) -> Model:
+def _validated[Model: BaseModel](model: type[Model], given: dict[str, Any]) -> Model:
     try:
         return model.model_validate(given)
     except ValidationError as error:

@@ -146,5 +146,5 @@ def _blocks_of(chunk: Data) -> list[Data]:
     try:  # LangChain knows each provider's own format
         message = AIMessageChunk.model_validate(chunk | {"chunk_position": None})
         return [dict(block) for block in message.content_blocks]
-    except (ValidationError, KeyError, TypeError):
+    except ValidationError, KeyError, TypeError:
         return []  # the whole message still arrives with the state

@@ -100,7 +100,7 @@ def test_a_wrong_setting(settings, cause, serve):
     ("name", "content", "cause"),
     [
         ("langgraph.json", None, "There is no langgraph.json"),
-        ("langgraph.json", '{"graphs": {"agent": "./agent.py:graph",}}', "langgraph.json .* line 1 column 41"),
+        ("langgraph.json", '{"graphs": {"agent": "./agent.py:graph",}}', "langgraph.json .* line 1 column 40"),
         ("langgraph.json", '{"graphs": {"a": "./agent.py:graph", "a": "b:c"}}', "'a' appears twice"),
         ("langgraph.json", "[]", "must hold a JSON object"),
         ("langgraph.json", '{"graphs": {}}', "langgraph.json: graphs"),

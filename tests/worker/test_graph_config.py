@@ -99,7 +99,7 @@ def test_a_change_of_thread_metadata_does_not_reach_work_that_waits_for_approval
 
 def test_a_factory_gets_a_readers_headers_and_its_failure_is_a_refusal(launch, project, alice):
     factory = """
-from basics import chat
+from chats import chat
 
 def make(config):
     print(len(config["configurable"]["x-org"]))

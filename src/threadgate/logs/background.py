@@ -59,8 +59,11 @@ def _start_with_ids(self: threading.Thread) -> None:
 
 def _run_thread(thread: threading.Thread, ids: Ids, run: Callable[[], None]) -> None:
     del vars(thread)["run"]  # a cycle, which would keep the private values alive
-    ids.bind()  # never reset: an uncaught error is logged after `run`
-    run()
+    ids.bind()
+    try:
+        run()
+    except BaseException as error:  # Python would report it outside the thread's context, where nothing is redacted
+        threading.excepthook(threading.ExceptHookArgs((type(error), error, error.__traceback__, thread)))
 
 
 def _task_with_ids(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Task[Any]:

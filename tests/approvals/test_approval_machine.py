@@ -103,7 +103,7 @@ def test_payments_never_outnumber_approvals(gateway, effects, graph, request):
 
     limits = settings(
         phases=[Phase.generate],
-        max_examples=4,
+        max_examples=10,
         stateful_step_count=20,
         deadline=None,
         database=None,

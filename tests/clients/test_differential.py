@@ -71,7 +71,6 @@ DELIBERATE = {
     "An assistant's earlier version": [r'^assistants/latest/body/context/model: "huge" -> "big"'],
     "Default assistants' dates": [r"^assistants/default/body/0/\w+_at: "],
     "Schemas": [
-        r"^assistants/.*/(input|output)_schema: null -> \{",
         r"^assistants/.*/(state_schema/title: |config_schema(: \{\} -> null|/properties/thread_id: absent))",
     ],
     "Cron schedules": [r"^crons/six fields: status 200 -> 422"],

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
@@ -86,7 +86,7 @@ class AuthSection(_Section):
     openapi: Any = None
 
     @model_validator(mode="after")
-    def _names_its_file(self) -> AuthSection:
+    def _names_its_file(self) -> Self:
         if self.path is None and self.model_extra:
             raise ValueError(f"has {min(self.model_extra)} but no path")
         return self

@@ -1,7 +1,7 @@
 """The requests and responses of the run routes."""
 
 from datetime import datetime
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import orjson
 from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_validator
@@ -85,7 +85,7 @@ class BulkCancel(StrictRequest):
     status: Literal["pending", "running", "all"] | None = None
 
     @model_validator(mode="after")
-    def _names_some_runs(self) -> BulkCancel:
+    def _names_some_runs(self) -> Self:
         if not self.status and not (self.thread_id and self.run_ids):
             raise ValueError("give status, or thread_id and run_ids")
         return self

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
+from threadgate.checkpoints.message_lists import MessageList
 from threadgate.checkpoints.serde import StrictSerializer
 
 OURS, STOCK = StrictSerializer(), JsonPlusSerializer(allowed_msgpack_modules=None)
@@ -68,3 +69,23 @@ def test_an_attribute_that_is_added_to_one_message_reaches_no_other():
     assert (first.model_dump()["note"], copied.model_dump()["label"]) == ("mine", "its own")
     assert second.__getstate__() == STOCK.loads_typed(stored)[1].__getstate__()
     assert type(pickle.loads(pickle.dumps(second)).model_fields_set) is set
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@given(st.lists(messages(), max_size=3))
+def test_a_list_that_is_read_from_its_bytes_gives_the_same_messages_and_stores_them_as_before(later):
+    kind, data = STOCK.dumps_typed([HumanMessage("first"), *later])
+    known, expected = MessageList.read(data), STOCK.loads_typed((kind, data))
+    loaded = known.unpack(lambda packed: OURS.loads_typed((kind, packed)))
+    assert [(type(one), one.__getstate__()) for one in loaded] == [(type(one), one.__getstate__()) for one in expected]
+    for history in (loaded, expected):
+        history[0].additional_kwargs["changed"] = "in place"
+    assert known.pack(loaded, is_current=True) == STOCK.dumps_typed(expected)[1]
+
+
+@pytest.mark.parametrize(
+    "value", [[], ["text"], [HumanMessage("a"), "text"], {"a": HumanMessage("a")}, HumanMessage("a")]
+)
+def test_other_values_are_not_read_as_lists_of_messages(value):
+    assert MessageList.read(STOCK.dumps_typed(value)[1]) is None

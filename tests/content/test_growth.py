@@ -147,3 +147,20 @@ def test_a_missing_piece_is_an_error_and_never_a_shorter_value(gateway, alice):
     )
     assert [alice.get(path).status_code for path in (thread.path, f"{thread.path}/state")] == [500, 500]
     ok(alice.delete(thread.path), 204)
+
+
+def test_a_replica_that_does_not_know_the_thread_sends_few_of_its_pieces_again(launch, project, alice):
+    cold = launch(config=project("attic"), thread_cache_bytes=0)
+    thread = alice.but(cold).thread("attic")
+    before = thread.wait({"steps": "900 say"})["messages"]
+    stored = sql(cold.database_url, "SELECT count(*) FROM pieces")[0]["count"]
+    for statement in (
+        "CREATE SEQUENCE offers",
+        "CREATE FUNCTION offered() RETURNS trigger LANGUAGE plpgsql"
+        " AS 'BEGIN PERFORM nextval(''offers''); RETURN NEW; END'",
+        "CREATE TRIGGER offered BEFORE INSERT ON pieces FOR EACH ROW EXECUTE FUNCTION offered()",
+    ):
+        sql(cold.database_url, statement)
+    after = thread.wait({"steps": "1 say"})["messages"]
+    assert sql(cold.database_url, "SELECT last_value FROM offers")[0]["last_value"] < stored / 8
+    assert after[:-1] == before and thread.state()["values"]["messages"] == thread.get()["values"]["messages"] == after

@@ -32,6 +32,26 @@ BEGIN
     );
 END $$;
 
+-- The top three levels of the trees of a checkpoint's values and of the thread's own. It reads none of their data.
+CREATE FUNCTION upper_pieces(thread text, ns text, versions jsonb) RETURNS uuid[]
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    level uuid[] := ARRAY(
+        SELECT root_of(b.blob) FROM jsonb_each_text(versions) AS v, LATERAL (
+            SELECT type, blob FROM checkpoint_blobs
+            WHERE (thread_id, checkpoint_ns, channel, version) = (thread, ns, v.key, v.value) LIMIT 1
+        ) AS b WHERE starts_with(b.type, 'ref:')
+        UNION ALL SELECT root_of(state_values) FROM threads WHERE thread_id = thread AND is_reference(state_values)
+    );
+    digests uuid[] := level;
+BEGIN
+    FOR depth IN 1..2 LOOP
+        level := ARRAY(SELECT unnest(parts) FROM pieces WHERE thread_id = thread COLLATE "C" AND digest = ANY (level));
+        digests := digests || level;
+    END LOOP;
+    RETURN digests;
+END $$;
+
 -- The size of a checkpoint's values and writes. It reads none of them.
 CREATE FUNCTION checkpoint_bytes(thread text, ns text, id text, versions jsonb) RETURNS bigint
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$

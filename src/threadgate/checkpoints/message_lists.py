@@ -1,11 +1,14 @@
 """Encodes each message of a thread once. After that, a step only compares it, and a turn only copies it."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from itertools import starmap
+from typing import Any, NamedTuple, Self
 
 from langchain_core.messages import BaseMessage
 
 from threadgate.checkpoints import messages
+
+_CONTAINERS = frozenset({list, dict})
 
 
 class _Item(NamedTuple):
@@ -27,6 +30,15 @@ class MessageList:
         self._items: list[_Item] = []
         # An object's id is only a hint. What counts is that the object is still equal to the item.
         self._by_object: dict[int, _Item] = {}
+
+    @classmethod
+    def read(cls, data: bytes) -> Self | None:
+        """From a stored value, if that is a list of messages."""
+        if not (items := messages.split(data)):
+            return None
+        known = cls()
+        known.data, known._items = data, list(starmap(_item, items))
+        return known
 
     def pack(self, value: list[Any], *, is_current: bool) -> bytes:
         """The bytes that LangGraph's serializer would give. `is_current` makes them this channel's `data`."""
@@ -77,15 +89,17 @@ def is_message_list(value: Any) -> bool:
 def _encode(item: Any) -> _Item:
     packed = messages.pack(item)
     fields = messages.plain_fields(item)
-    if fields is None:
-        return _Item(packed, None, {}, [])
-    containers = [(name, one, _copier(one)) for name, one in fields.items() if type(one) in (list, dict)]
-    return _Item(packed, type(item), fields, containers)
+    return _item(packed, None, {}) if fields is None else _item(packed, type(item), fields)
+
+
+def _item(packed: bytes, kind: type[BaseMessage] | None, fields: dict[str, Any]) -> _Item:
+    containers = [(name, one, _copier(one)) for name, one in fields.items() if type(one) in _CONTAINERS]
+    return _Item(packed, kind, fields, containers)
 
 
 def _copier(container: Any) -> Callable[[Any], Any]:
     inner = container.values() if type(container) is dict else container
-    return _deep_copy if any(type(one) in (list, dict) for one in inner) else type(container).copy
+    return type(container).copy if _CONTAINERS.isdisjoint(map(type, inner)) else _deep_copy
 
 
 def _deep_copy(value: Any) -> Any:

@@ -21,6 +21,8 @@ _FIELDS = {one: frozenset(one.model_fields) for one in _CLASSES.values()}
 _BLOCKS = {str, dict}
 # A stored object is (module, class, fields, method). Each None stands for one byte.
 _OPENINGS = tuple(ormsgpack.packb((*name, None, None))[:-2] for name in _CLASSES)
+# The headers of a list and of its first item, and the longest opening.
+_OPENING_WITHIN = 11 + max(map(len, _OPENINGS))
 
 
 class _AllFields(set[str]):
@@ -85,6 +87,26 @@ def plain_fields(message: Any) -> dict[str, Any] | None:
     except ormsgpack.MsgpackEncodeError, ormsgpack.MsgpackDecodeError:
         return None
     return fields if _is_plain(kind, message.__dict__) and _is_plain(kind, fields) else None
+
+
+def split(data: bytes) -> list[tuple[bytes, type[BaseMessage] | None, dict[str, Any]]] | None:
+    """Each item of a stored list of messages: its bytes, and its class and fields if it is plain. Nothing is built."""
+    if not any(opening in data[:_OPENING_WITHIN] for opening in _OPENINGS):
+        return None
+    items = ormsgpack.unpackb(data, ext_hook=_unbuilt, option=ormsgpack.OPT_NON_STR_KEYS)
+    return items if type(items) is list and all(type(one) is tuple for one in items) else None
+
+
+def _unbuilt(code: int, data: bytes) -> tuple[bytes, type[BaseMessage] | None, dict[str, Any]]:
+    packed = ormsgpack.packb(ormsgpack.Ext(code, data))
+    if code == jsonplus.EXT_PYDANTIC_V2 and data.startswith(_OPENINGS):
+        try:
+            module, name, fields, _ = ormsgpack.unpackb(data, option=ormsgpack.OPT_NON_STR_KEYS)
+        except ormsgpack.MsgpackDecodeError:  # it holds an object
+            return packed, None, {}
+        if _is_plain(kind := _CLASSES[module, name], fields):
+            return packed, kind, fields
+    return packed, None, {}
 
 
 def construct(kind: type[BaseMessage], fields: dict[str, Any]) -> BaseMessage:

@@ -33,6 +33,8 @@ Writes = Sequence[tuple[str, Any]]
 _LINGER_SECONDS = 0.05
 _MAX_CLOCK_SKEW_SECONDS = 60
 _INLINE_CHARACTERS = 1024
+# For a smaller state, sending its pieces again costs less than a query.
+_WORTH_ASKING_BYTES = 32 * 1024
 # The channel of a write which says that the other writes of its checkpoint come from approved work.
 APPROVED_WRITES = "__approved__"
 
@@ -152,7 +154,22 @@ class FencedSaver(ThreadReader):
     async def _newest_row(self, namespace: str) -> Row | None:
         if self._newest and not namespace and not self.touched:
             return self._newest.as_read(self.thread_id)
-        return await super()._newest_row(namespace)
+        row = await super()._newest_row(namespace)
+        if (
+            row
+            and not self.content.stored
+            and sum(len(one[-1] or b"") for one in row["channel_values"] or ()) > _WORTH_ASKING_BYTES
+        ):
+            await self._learn_stored_pieces(row)
+        return row
+
+    async def _learn_stored_pieces(self, row: Row) -> None:
+        """Or every piece of the state would be sent again. Whoever deletes pieces ends this saver's fence."""
+        versions = orjson.dumps(row["checkpoint"]["channel_versions"]).decode()
+        params = {"thread": self.thread_id, "ns": row["checkpoint_ns"], "versions": versions}
+        query = "SELECT upper_pieces(%(thread)s, %(ns)s, %(versions)s::jsonb) AS digests"
+        (found,) = await self._attempt(lambda: self._checkpoints.db.fetch(query, params))
+        self.content.stored.update(digest.hex for digest in found["digests"])
 
     async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
         await self._see_own_writes()
@@ -260,8 +277,11 @@ class FencedSaver(ThreadReader):
                 for channel, held in (row["checkpoint"].get("channel_values") or {}).items()
                 if is_state_field(channel)
             }
-        lists = {name.encode(): one for name, one in self._message_lists.items()}
         stored = row["channel_values"] or ()
+        for name, kind, data in () if namespace else stored:
+            if kind == b"msgpack" and name.decode() not in self._message_lists and (read := MessageList.read(data)):
+                self._message_lists[name.decode()] = read
+        lists = {name.encode(): one for name, one in self._message_lists.items()}
         known = {name: lists[name] for name, _, data in stored if name in lists and lists[name].data is data}
         saved = await super().load_row(row | {"channel_values": [one for one in stored if one[0] not in known]})
         for name, one in known.items():

@@ -41,11 +41,11 @@ class Chunked:
     def _positions(self) -> dict[str, int]:
         return dict(zip(reversed(self.digests), range(len(self.digests) - 1, -1, -1), strict=True))
 
-    def position_of(self, digest: str, lookups: int) -> int | None:
-        """`lookups` counts those before this one. Most values need so few that an index would not pay."""
+    def position_of(self, digest: str, lookups: int) -> int:
+        """0 if it is not here. `lookups` counts those before this one: most values need too few for an index to pay."""
         if lookups >= _LOOKUPS_WITHOUT_INDEX:
-            return self._positions.get(digest)
-        return self.digests.index(digest) if digest in self.digests else None
+            return self._positions.get(digest, 0)
+        return self.digests.index(digest) if digest in self.digests else 0
 
     def chunk(self, position: int) -> bytes:
         return self.data[self.offsets[position] : self.offsets[position + 1]]

@@ -4,7 +4,7 @@ A piece's bytes are its `data`, followed by the bytes of its `parts`. The SQL fu
 """
 
 from dataclasses import dataclass, field
-from itertools import islice, pairwise
+from itertools import count, islice, pairwise
 
 from threadgate.content.chunking import Chunked, cut, digest_of
 from threadgate.db.changes import PieceRow
@@ -31,6 +31,7 @@ def size_of(reference: bytes) -> int:
 class Content:
     """What one writer knows of its thread's pieces. It holds only as long as nobody else has had the thread's fence."""
 
+    # Each of these is stored with all that is below it.
     stored: set[str] = field(default_factory=set)
     # The last value of each series, such as one channel's versions, with its reference. The newest is last.
     recent: dict[str, tuple[Chunked, bytes]] = field(default_factory=dict)
@@ -54,26 +55,28 @@ class Content:
         return sum(len(one.data) for one, _ in self.recent.values()) + _BYTES_PER_DIGEST * len(self.stored)
 
     def _store_tree(self, new: list[PieceRow], chunked: Chunked) -> str:
-        level = chunked.digests[1:]
-        for position, digest in enumerate(level, 1):
-            if digest not in self.stored:
-                self._add(new, digest, chunked.chunk(position), None)
         # One digest in 16 ends a group. What follows the last group stays in the root, so appending changes no group.
+        level, groups = chunked.digests[1:], dict[str, list[str]]()
         loose: list[str] = []
         while ends := _ends_of_groups(level):
             loose[:0] = level[ends[-1] :]
-            level = [self._store_piece(new, b"", level[start:end]) for start, end in pairwise([0, *ends])]
-        return self._store_piece(new, chunked.chunk(0), level + loose)
-
-    def _store_piece(self, new: list[PieceRow], data: bytes, parts: list[str]) -> str:
-        digest = digest_of(data, parts)
-        if digest not in self.stored:
-            self._add(new, digest, data, f"{{{','.join(parts)}}}")
-        return digest
-
-    def _add(self, new: list[PieceRow], digest: str, data: bytes, parts: str | None) -> None:
-        self.stored.add(digest)
-        new.append(PieceRow(digest, data, parts))
+            grouped = [level[start:end] for start, end in pairwise([0, *ends])]
+            level = [digest_of(b"", parts) for parts in grouped]
+            groups.update(zip(level, grouped, strict=True))
+        head = chunked.chunk(0)
+        root = digest_of(head, level + loose)
+        groups[root] = level + loose
+        waiting, lookups = [root], count()
+        while waiting:
+            if (digest := waiting.pop()) in self.stored:
+                continue
+            self.stored.add(digest)
+            if (parts := groups.get(digest)) is not None:
+                new.append(PieceRow(digest, head if digest == root else b"", f"{{{','.join(parts)}}}"))
+                waiting += reversed(parts)
+            else:
+                new.append(PieceRow(digest, chunked.chunk(chunked.position_of(digest, next(lookups))), None))
+        return root
 
 
 def _ends_of_groups(digests: list[str]) -> list[int]:

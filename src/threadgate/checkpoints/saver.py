@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import inspect
-import math
 import time
 import uuid
 from collections.abc import AsyncIterator, Coroutine, Sequence
@@ -18,6 +17,7 @@ from langgraph.constants import START
 from psycopg.rows import DictRow
 
 from threadgate.checkpoints.hot_threads import HotThread, Newest
+from threadgate.checkpoints.inline import is_inline
 from threadgate.checkpoints.message_lists import MessageList, is_message_list
 from threadgate.checkpoints.reader import Checkpoints, ThreadReader
 from threadgate.content.writing import MIN_BYTES, REFERENCE_TYPE
@@ -32,7 +32,6 @@ Writes = Sequence[tuple[str, Any]]
 # How long finished work may wait for a commit that it can share.
 _LINGER_SECONDS = 0.05
 _MAX_CLOCK_SKEW_SECONDS = 60
-_INLINE_CHARACTERS = 1024
 # For a smaller state, sending its pieces again costs less than a query.
 _WORTH_ASKING_BYTES = 32 * 1024
 # The channel of a write which says that the other writes of its checkpoint come from approved work.
@@ -197,8 +196,7 @@ class FencedSaver(ThreadReader):
             if not namespace and channel not in checkpoint["channel_values"] and version == versions.get(channel, "")
         }
         for channel, value in checkpoint["channel_values"].items():
-            # Every checkpoint repeats what is inline.
-            if not (type(value) is str and len(value) > _INLINE_CHARACTERS) and _fits_jsonb(value):
+            if is_inline(value):
                 inline[channel] = value
                 continue
             if isinstance(value, DeltaSnapshot):
@@ -387,21 +385,3 @@ class FencedSaver(ThreadReader):
 async def _outcome(error: Exception | None) -> None:
     if error:
         raise error
-
-
-def _fits_jsonb(value: Any) -> bool:
-    """Whether the value comes back from jsonb exactly as it went in."""
-    kind = type(value)
-    if kind is str:
-        return "\x00" not in value and (value.isascii() or not _has_surrogate(value))
-    if kind is float:
-        return bool(abs(value) < 1e15 and (value != 0 or math.copysign(1, value) > 0))
-    return value is None or kind is bool or (kind is int and -(2**63) <= value < 2**63)
-
-
-def _has_surrogate(text: str) -> bool:
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return True
-    return False

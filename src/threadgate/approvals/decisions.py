@@ -76,7 +76,7 @@ class Decision:
             self.required,
             outlives_thread,
             refused_calls=sorted({*self.own_refusals, *self.earlier_refusals}),
-            needs_grant=not rules.reviewers,
+            needs_grant=not rules.has_reviewers,
             entry=None if self.status == "answered" else dumps(entry),
         )
 
@@ -136,12 +136,12 @@ def _is_own_edit(access: ThreadAccess, approval: ApprovalRecord) -> bool:
 def _require_entitled(access: ThreadAccess, policy: Policy, graph_id: str | None, requester: str | None) -> None:
     caller, rules = access.caller, policy.graph(graph_id)
     caller.require(Permission.APPROVE)
-    if not rules.reviewers:
+    if not rules.has_reviewers:
         access.require(Permission.APPROVE)
-    elif rules.reviewers.isdisjoint(caller.roles):
+    elif not rules.is_reviewer(caller):
         roles = ", ".join(sorted(rules.reviewers))
         raise NotAllowed(f"For the graph {graph_id}, this takes one of the roles: {roles}.")
-    if (rules.reviewers and access.is_owner) or (needs_other_people(rules) and caller.user_id == requester):
+    if (rules.has_reviewers and access.is_owner) or (needs_other_people(rules) and caller.user_id == requester):
         raise NotAllowed("Nobody may decide or steer their own request to this graph.")
 
 

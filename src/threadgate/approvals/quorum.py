@@ -49,7 +49,7 @@ QUORUM_KEYS: dict[str, Callable[[GraphPolicy], list[Requirement]]] = {
     "approvals_required": _for_every_request,
     "approval_rules": _by_amount,
 }
-# The keys that say who may decide. decisions.py applies them.
+# The keys that say who may decide. `GraphPolicy.is_reviewer` and decisions.py apply them.
 DECIDER_KEYS = ("reviewers",)
 
 

@@ -72,6 +72,15 @@ class GraphPolicy(_Section):
     state_version: Annotated[int, Field(ge=1, lt=2**31, strict=True)] = 1
     migrations: dict[int, StateMigration] = {}
 
+    @property
+    def has_reviewers(self) -> bool:
+        """Whether only reviewers decide. Otherwise the owner does, or someone with a grant."""
+        return bool(self.reviewers)
+
+    def is_reviewer(self, caller: Caller) -> bool:
+        """Whether the caller may see and decide the graph's pending approvals without a grant to their threads."""
+        return not self.reviewers.isdisjoint(caller.roles)
+
 
 # The keys of Limits, which the SQL function `exceeded_quota` reads.
 Quota = Literal[
@@ -146,8 +155,8 @@ class Policy(_Section):
             raise GraphNotAllowed(f"Policy does not let your role or tenant use the graph {graph_id}.")
 
     def reviewed_by(self, caller: Caller) -> list[str]:
-        """The graphs whose approvals this caller's roles decide."""
-        return [name for name, rules in self.graphs.items() if not rules.reviewers.isdisjoint(caller.roles)]
+        """The graphs of which this caller is a reviewer."""
+        return [name for name, rules in self.graphs.items() if rules.is_reviewer(caller)]
 
     def limits_of(self, tenant_id: str) -> dict[Quota, int]:
         limits = vars(self.limits)

@@ -108,7 +108,7 @@ class Planner:
         """An earlier voter may have been blocked, or have lost the thread, while the run waited in the queue."""
         if approval.run_id != spec.run_id or len(approval.approved_by) < 2:
             return approval
-        needs_grant = not self._policy.graph(approval.graph_id).reviewers
+        needs_grant = not self._policy.graph(approval.graph_id).has_reviewers
         names = await self._approvals.standing_approvers(approval, needs_grant=needs_grant)
         return dataclasses.replace(approval, approved_by=names)
 

@@ -11,7 +11,7 @@ from fastapi.routing import iter_route_contexts
 from tests.auth.support import ANYTHING, Member, bearer
 from tests.helpers import eventually, ok, refused, sql, unique
 from threadgate.app import _include_routes
-from threadgate.http.operations import OPERATIONS
+from threadgate.http.operations import LEFT_TO_SUBMITTER, OPERATIONS, READ_THREAD, asks
 from threadgate.http.routing import GuardedRoute
 from threadgate.project.manifest import HttpSection
 from threadgate.settings import Settings
@@ -47,6 +47,14 @@ def routes():
 
 def test_every_route_has_an_operation():
     assert sorted(route.name for route in routes()) == sorted(OPERATIONS)
+
+
+def test_a_route_cannot_replace_the_operation_of_another():
+    async def get_thread(): ...
+
+    with pytest.raises(TypeError, match="Another route is named get_thread"):
+        asks(LEFT_TO_SUBMITTER)(get_thread)
+    assert OPERATIONS["get_thread"] is READ_THREAD
 
 
 def test_a_handler_that_refuses_everything_closes_every_route(guarded):

@@ -154,23 +154,25 @@ async def _search_items(call: Call) -> None:
         call.body["filter"] = sent | wanted
 
 
-_READ, _UPDATE, _DELETE = (_plain("threads", action) for action in ("read", "update", "delete"))
+READ_THREAD, UPDATE_THREAD, DELETE_THREAD = (_plain("threads", action) for action in ("read", "update", "delete"))
 _EVERYTHING: dict[str, Any] = {"metadata": {}, "limit": 0, "offset": 0}
 _ANY_THREAD = _plain("threads", "search", values={}, status=None, **_EVERYTHING)
 _NOTHING = _each()
+# RunSubmitter asks about each run, because crons start runs too. It alone knows the thread and the assistant.
+LEFT_TO_SUBMITTER = _NOTHING
 _BY_NAMES: dict[str, Operation] = {
     "create_thread": _create_thread,
     "thread_for_task": _thread_for_task,
     "copy_thread": _copy_thread,
     "search": _rewriting("threads", "search", "metadata values status limit offset"),
     "count": _rewriting("threads", "search", "metadata values status", limit=0, offset=0),
-    "get_thread get_state get_state_at find_state get_history search_history list_grants get_retention": _READ,
-    "export_thread join_thread_stream stream_events get_run join_run join_run_stream": _READ,
+    "get_thread get_state get_state_at find_state get_history search_history list_grants get_retention": READ_THREAD,
+    "export_thread join_thread_stream get_run join_run join_run_stream": READ_THREAD,
     "update_thread": _rewriting("threads", "update", "metadata"),
-    "edit_state share_thread stop_sharing_thread close_thread reopen_thread": _UPDATE,
-    "delete_thread delete_run": _DELETE,
+    "edit_state share_thread stop_sharing_thread close_thread reopen_thread": UPDATE_THREAD,
+    "delete_thread delete_run": DELETE_THREAD,
     "prune_threads": _prune,
-    "list_runs": _each(_READ, _plain("threads", "search", metadata={})),
+    "list_runs": _each(READ_THREAD, _plain("threads", "search", metadata={})),
     "cancel_run cancel_runs": _cancel,
     "list_approvals get_approval": _ANY_THREAD,
     "create_assistant": _create_assistant,
@@ -195,15 +197,25 @@ _BY_NAMES: dict[str, Operation] = {
         _plain("assistants", "search", graph_id=None, **_EVERYTHING),
         _plain("crons", "search", assistant_id=None, thread_id=None, **_EVERYTHING),
     ),
-    # RunSubmitter asks about each run, because crons start runs too. It alone knows the thread and the assistant.
-    "create_run stream_run wait_for_run create_runs send_command decide_approval": _NOTHING,
-    "create_stateless_run stream_stateless_run wait_for_stateless_run": _NOTHING,
+    "create_run stream_run wait_for_run create_runs decide_approval": LEFT_TO_SUBMITTER,
+    "create_stateless_run stream_stateless_run wait_for_stateless_run": LEFT_TO_SUBMITTER,
     # The request names no thread, so these ask about each one that they find.
     "join_stateless_run_stream delete_threads": _NOTHING,
     "get_identity": _NOTHING,
 }
 # By the name of the route's function. Routes that are public, or only for administrators, have no entry.
 OPERATIONS = {name: operation for names, operation in _BY_NAMES.items() for name in names.split()}
+
+
+def asks[Endpoint: Callable[..., object]](operation: Operation) -> Callable[[Endpoint], Endpoint]:
+    """Enters a wire protocol's route in OPERATIONS. The `..._THREAD` operations need `{thread_id}` in its path."""
+
+    def register(endpoint: Endpoint) -> Endpoint:
+        if OPERATIONS.setdefault(endpoint.__name__, operation) is not operation:
+            raise TypeError(f"Another route is named {endpoint.__name__}.")
+        return endpoint
+
+    return register
 
 
 async def authorize(handlers: Handlers, route_name: str, request: JsonRequest, valid_body: Any) -> None:

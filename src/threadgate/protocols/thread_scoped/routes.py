@@ -6,6 +6,7 @@ from fastapi import Depends, Response
 
 from threadgate.approvals.records import Approvals
 from threadgate.http.guards import CallerWhoStartsRuns
+from threadgate.http.operations import LEFT_TO_SUBMITTER, READ_THREAD, asks
 from threadgate.http.parts import Provided
 from threadgate.http.places import light
 from threadgate.http.requests import OptionalIdempotencyKey
@@ -35,6 +36,7 @@ async def command_handler(
 
 
 @router.post("/threads/{thread_id}/commands", response_model=CommandResult)
+@asks(LEFT_TO_SUBMITTER)
 @light
 async def send_command(
     caller: CallerWhoStartsRuns,
@@ -48,6 +50,7 @@ async def send_command(
 
 
 @router.post("/threads/{thread_id}/stream/events", response_class=Response, responses=EVENT_STREAM)
+@asks(READ_THREAD)
 async def stream_events(
     access: ReadAccess, body: Subscription, timeline: Provided[Timeline], watcher: Provided[AccessWatcher]
 ) -> Response:

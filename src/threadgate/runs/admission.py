@@ -42,7 +42,7 @@ class CronFiring:
     following: datetime | None
 
 
-@dataclass
+@dataclass(frozen=True)
 class Admission:
     """A run's row and all that goes with it, as `admit_run` in admission.sql reads it."""
 

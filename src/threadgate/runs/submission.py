@@ -137,7 +137,8 @@ class RunSubmitter:
         request = run.request.model_copy(update={"input": None}) if isinstance(cause, DirectDecision) else run.request
         checked = await self._checker.check(run.access, assistant, request, key, cause, run.run_id)
         if not access.exists:  # without the handler's labels, its filter would hide the thread from its owner
-            checked.admission.thread_metadata = run.request.metadata
+            admission = dataclasses.replace(checked.admission, thread_metadata=run.request.metadata)
+            return dataclasses.replace(checked, admission=admission)
         return checked
 
     async def _open(self, caller: Caller, thread_id: str | None, request: RunRequest) -> ThreadAccess:

@@ -18,7 +18,7 @@ from threadgate.app import create_app
 from threadgate.auth.tokens import Authenticator
 from threadgate.console import sign_in
 from threadgate.console.demo_link import demo_link
-from threadgate.console.sign_in import SignIn
+from threadgate.console.sign_in import ConsoleSignIn
 from threadgate.errors import StartupError
 from threadgate.project.policy import Policy
 from threadgate.settings import Settings
@@ -137,13 +137,13 @@ async def test_only_the_token_endpoint_is_added_to_the_policy(unstarted):
 @pytest.mark.parametrize("url", [None, "http://id.example/token", "https://id.example; script-src *", "javascript:1"])
 def test_a_wrong_provider_url_stops_start_up(url):
     with pytest.raises(StartupError, match="THREADGATE_CONSOLE_TOKEN_URL"):
-        SignIn(Settings(console_authorization_url="https://login.example/a", console_token_url=url))
+        ConsoleSignIn(Settings(console_authorization_url="https://login.example/a", console_token_url=url))
 
 
 async def test_discovery_is_not_repeated_for_each_visitor(provider):
     for provider.failure in (503, None):
         provider.requests.clear()
-        source = SignIn(Settings(jwt_issuer=provider.url, console_client_id="console"))
+        source = ConsoleSignIn(Settings(jwt_issuer=provider.url, console_client_id="console"))
         urls = [(await source.options()).get("token_url") for _ in range(3)]
         assert urls == [None if provider.failure else f"{provider.url}/token"] * 3
         assert len(provider.requests) == 1
@@ -152,7 +152,7 @@ async def test_discovery_is_not_repeated_for_each_visitor(provider):
 async def test_sign_in_comes_back_after_an_outage_and_then_outlasts_one(provider, monkeypatch):
     monkeypatch.setattr(sign_in, "RETRY_SECONDS", -1)
     monkeypatch.setattr(sign_in, "REFRESH_SECONDS", -1)
-    source = SignIn(Settings(jwt_issuer=provider.url, console_client_id="console"))
+    source = ConsoleSignIn(Settings(jwt_issuer=provider.url, console_client_id="console"))
     for provider.failure, offered in [("hang-up", False), (None, True), ("garbage", True)]:
         assert ("authorization_url" in await source.options()) is offered
 

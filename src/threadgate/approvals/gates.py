@@ -79,7 +79,7 @@ def retry_gate(position: Position) -> Gate:
 
 
 def unexplained_gate(position: Position) -> Gate:
-    """For work that waits with no known cause: an adopted thread's, or that of a remote graph's breakpoint."""
+    """Makes a gate for work that waits with no known cause, in an adopted thread or at a remote graph's breakpoint."""
     return _whole_thread_gate("breakpoint", "The graph stopped at a breakpoint.", position)
 
 

@@ -62,7 +62,7 @@ class Inbox:
         return row and approval_json(row)
 
     async def as_decided(self, approval_id: str) -> Row | None:
-        """For whoever has just decided it. It waits out an outage, since a 503 would deny the decision."""
+        """Reads an approval for its decider, with no check. It waits out an outage: a 503 would deny the decision."""
         query = f"SELECT {_SHOWN} FROM approvals WHERE approval_id = %(id)s"
         row = await until_available(lambda: self._db.fetch_one(query, {"id": approval_id}))
         return row and approval_json(row)

@@ -61,7 +61,7 @@ class Position:
 
     @property
     def has_work_of_any_graph(self) -> bool:
-        """For a checkpoint that was read through another graph than its own, which may see no task."""
+        """Whether work is pending, even if the checkpoint was read through another graph, which may see no task."""
         return self.has_work or has_pending_work(self.saved.checkpoint)
 
     @property

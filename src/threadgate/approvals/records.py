@@ -132,7 +132,7 @@ class Approvals:
         return [row["graph_id"] for row in rows]
 
     async def standing_approvers(self, approval: ApprovalRecord, *, needs_grant: bool) -> list[str]:
-        """Those of `approved_by` whose vote still counts."""
+        """Returns the users in `approved_by` whose vote still counts."""
         row = await self._db.fetch_one(
             "SELECT standing_approvers(approvals, %(grant)s) AS names FROM approvals WHERE approval_id = %(id)s",
             {"id": approval.approval_id, "grant": needs_grant},

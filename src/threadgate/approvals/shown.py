@@ -15,7 +15,10 @@ async def is_reviewed(approvals: Approvals, policy: Policy, graph_id: str, paren
 
 
 async def values_shown(approvals: Approvals, thread_id: str, checkpoint_id: str) -> dict[str, str | None]:
-    """For `Door.shown`. A no stands whatever the node asks now, and a question is no approval."""
+    """Returns a fingerprint of what each approval at this checkpoint showed, by interrupt id, for `Door.shown`.
+
+    A rejection has None, because it stands whatever the node asks now. Questions are left out.
+    """
     return {
         one.interrupt_id: None if one.status == "rejected" else fingerprint(one.value)
         for one in await approvals.of_thread(thread_id, checkpoint_id)

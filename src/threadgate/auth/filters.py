@@ -22,7 +22,7 @@ def condition(caller: Caller, resource: str, metadata: str = "metadata") -> tupl
 
 
 async def passes(db: Database, caller: Caller, resource: str, metadata: Any) -> bool:
-    """For metadata that is not in a table."""
+    """Whether the caller's filters on this resource let through metadata that is not in a table."""
     if resource not in caller.filters:
         return True
     text, params = condition(caller, resource, "%(metadata)s::jsonb")

@@ -17,7 +17,7 @@ def variable(name: str) -> str:
 
 
 def tenants_of(settings: IssuerSettings) -> set[str]:
-    """Those that it may speak for. With none named, any that no other issuer has."""
+    """Returns the tenants that an issuer may speak for. An empty set means any that no other issuer has."""
     return {settings.fixed_tenant} if settings.fixed_tenant else set(settings.allowed_tenants)
 
 

@@ -82,7 +82,7 @@ def _copied(value: Any) -> Any:
 
 
 def private_fields(fields: Mapping[str, Any]) -> _Json:
-    """Those to keep out of logs. The names of permissions are in our own messages too."""
+    """Returns the user's fields to keep out of logs: all but `permissions`, which our own messages name too."""
     return {name: value for name, value in fields.items() if name != "permissions"} if fields else {}
 
 

@@ -180,6 +180,6 @@ def _caller(parent: RunHandle) -> Caller:
 
 
 def _park(waits: ChildWaits, thread_id: str) -> NoReturn:
-    """As an interrupt, so that the other nodes of the step finish first. It is never stored."""
+    """Stops a node that waits for a child, by an unstored interrupt, so that the step's other nodes finish first."""
     interrupt_id = waits.add(thread_id)
     raise GraphInterrupt([Interrupt({"type": "child_thread", "thread_id": thread_id}, interrupt_id)])

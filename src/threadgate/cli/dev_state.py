@@ -71,7 +71,7 @@ def command_settings(**overrides: Any) -> Settings:
 
 
 def settings_in_project(config: Path, **overrides: Any) -> Settings:
-    """For a command that loads no graph. It needs the project's variables too, such as the keys of a bucket."""
+    """Loads settings for a command that needs no graph, and sets the project's variables, such as a bucket's keys."""
     settings = command_settings(**overrides)
     if config != DEFAULT_CONFIG or config.exists():
         with redirect_stdout(sys.stderr):  # a warning must not land in the output of `inspect --json`

@@ -8,7 +8,7 @@ from fastapi.responses import HTMLResponse
 from starlette.staticfiles import StaticFiles
 
 from threadgate.console import files
-from threadgate.console.sign_in import SignIn, origin_of
+from threadgate.console.sign_in import ConsoleSignIn, origin_of
 from threadgate.http.guards import public
 from threadgate.http.routing import guarded_router
 from threadgate.settings import Settings
@@ -18,7 +18,7 @@ _NO_MARKUP = {"require-trusted-types-for": "'script'", "trusted-types": "'none'"
 
 
 def console_router(settings: Settings) -> APIRouter:
-    router, sign_in = guarded_router("pages"), SignIn(settings)
+    router, sign_in = guarded_router("pages"), ConsoleSignIn(settings)
     template = (files.HERE / "console.html").read_text(encoding="utf-8")
     folder = StaticFiles(directory=files.HERE / "static")
 

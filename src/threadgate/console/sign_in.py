@@ -22,7 +22,7 @@ def origin_of(url: str) -> str:
     return match[1]
 
 
-class SignIn:
+class ConsoleSignIn:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._urls = [url for url in (settings.console_authorization_url, settings.console_token_url) if url]

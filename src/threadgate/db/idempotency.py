@@ -23,7 +23,7 @@ class IdempotencyKey:
         return {"tenant_id": self.tenant_id, "user_id": self.user_id, "key": self.key, "digest": self.digest}
 
     def row(self, created_id: str) -> KeyRow:
-        """For `remember_key`, in the statement that creates `created_id`."""
+        """Makes the row that `remember_key` stores, in the statement that creates `created_id`."""
         return KeyRow(self.tenant_id, self.user_id, self.key, self.digest, created_id)
 
 

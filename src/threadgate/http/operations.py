@@ -16,7 +16,7 @@ from threadgate.http.requests import SENT_BODY, JsonRequest
 
 
 @dataclass
-class Call:
+class RouteCall:
     """One request, which handlers may refuse, narrow or rewrite."""
 
     handlers: Handlers
@@ -42,7 +42,7 @@ class Call:
         self.body |= {name: as_json(value.get(name)) for name in shown if value.get(name) != shown[name]}
 
 
-Operation = Callable[[Call], Awaitable[Any]]
+Operation = Callable[[RouteCall], Awaitable[Any]]
 _IDS = {"threads": ("thread_id", "run_id"), "assistants": ("assistant_id",), "crons": ("cron_id",), "store": ()}
 _OBJECTS = {"metadata", "config", "context", "values"}
 
@@ -56,7 +56,7 @@ def _rewriting(resource: str, action: str, fields: str, **more: Any) -> Operatio
 
 
 def _each(*operations: Operation) -> Operation:
-    async def ask_each(call: Call) -> None:
+    async def ask_each(call: RouteCall) -> None:
         for operation in operations:
             await operation(call)
 
@@ -64,30 +64,30 @@ def _each(*operations: Operation) -> Operation:
 
 
 def _creating(resource: str, id_field: str, fields: str) -> Operation:
-    async def create(call: Call) -> None:
+    async def create(call: RouteCall) -> None:
         call.body[id_field] = call.valid.get(id_field) or str(uuid.uuid4())  # so that the handler is told it
         await call.ask_and_rewrite(resource, "create", fields, **{id_field: as_id(call.body[id_field])})
 
     return create
 
 
-async def _thread_for_task(call: Call) -> None:
+async def _thread_for_task(call: RouteCall) -> None:
     value = await call.ask("threads", "create", thread_id=None, metadata=dict(call.path), if_exists="do_nothing")
     call.caller = replace(call.caller, labels=as_json(value.get("metadata") or {}))
 
 
-async def _copy_thread(call: Call) -> None:
+async def _copy_thread(call: RouteCall) -> None:
     await call.ask("threads", "read")
     await replace(call).ask("threads", "create", thread_id=None, metadata={})  # its filter is not for the original
 
 
-async def _create_thread(call: Call) -> None:
+async def _create_thread(call: RouteCall) -> None:
     await _creating("threads", "thread_id", "metadata if_exists")(call)
     if call.valid["supersteps"]:
         await replace(call).ask("threads", "update", thread_id=as_id(call.body["thread_id"]))
 
 
-async def _cancel(call: Call) -> None:
+async def _cancel(call: RouteCall) -> None:
     run_ids = [call.path["run_id"]] if "run_id" in call.path else call.valid["run_ids"]
     await call.ask(
         "threads",
@@ -98,17 +98,17 @@ async def _cancel(call: Call) -> None:
     )
 
 
-async def _prune(call: Call) -> None:
+async def _prune(call: RouteCall) -> None:
     for thread_id in dict.fromkeys(call.valid["thread_ids"]):
         await call.ask("threads", "delete", thread_id=as_id(thread_id))
 
 
-async def _create_assistant(call: Call) -> None:
+async def _create_assistant(call: RouteCall) -> None:
     call.valid["name"] = call.valid["name"] or "Untitled"
     await _creating("assistants", "assistant_id", "graph_id config context metadata name")(call)
 
 
-async def _save_cron(call: Call) -> None:
+async def _save_cron(call: RouteCall) -> None:
     timing = {name: call.valid.get(name) for name in ("schedule", "end_time", "enabled", "on_run_completed")}
     metadata, thread_id = call.valid.get("metadata") or {}, as_id(call.path.get("thread_id"))
     new = {} if "cron_id" in call.path else {"cron_id": None, "thread_id": thread_id, "user_id": call.caller.user_id}
@@ -125,7 +125,7 @@ async def _save_cron(call: Call) -> None:
 
 
 def _in_store(action: str, namespace_field: str, fields: str) -> Operation:
-    async def ask(call: Call) -> None:
+    async def ask(call: RouteCall) -> None:
         shown = {name: call.valid[name] for name in fields.split()}
         namespace = call.valid[namespace_field]
         value = await call.ask("store", action, namespace=None if namespace is None else tuple(namespace), **shown)
@@ -134,7 +134,7 @@ def _in_store(action: str, namespace_field: str, fields: str) -> Operation:
     return ask
 
 
-async def _get_item(call: Call) -> None:
+async def _get_item(call: RouteCall) -> None:
     query = dict(call.query)
     namespace, refresh = tuple(query.get("namespace", "").split(".")), query.get("refresh_ttl")
     value = await call.ask(
@@ -145,7 +145,7 @@ async def _get_item(call: Call) -> None:
     call.query = QueryParams(query | {"namespace": ".".join(value["namespace"]), "key": value["key"]})
 
 
-async def _search_items(call: Call) -> None:
+async def _search_items(call: RouteCall) -> None:
     await _in_store("search", "namespace_prefix", "filter query limit offset refresh_ttl")(call)
     for wanted in call.caller.filters.get("store", ()):  # an item has no metadata, so this is about its value
         sent = call.body["filter"] or {}
@@ -224,7 +224,7 @@ async def authorize(handlers: Handlers, route_name: str, request: JsonRequest, v
     if operation is _NOTHING:
         return
     sent, valid = request.parsed_body, valid_body.model_dump() if valid_body else {}
-    call = Call(
+    call = RouteCall(
         handlers, await authenticate(request), request.path_params, request.query_params, copy.copy(sent), valid
     )
     await operation(call)

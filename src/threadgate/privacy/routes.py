@@ -42,7 +42,7 @@ async def prune_threads(
 async def delete_threads(
     caller: CallerWithDelete, body: ThreadDeletion, db: Provided[Database], eraser: Provided[Eraser]
 ) -> Response:
-    """Those of the caller's own threads that match."""
+    """Deletes the caller's own threads that match."""
     if body.metadata or body.values:
         caller.require(Permission.READ)  # the count would tell what they hold
     thread_ids = await own_thread_ids(db, caller, body)

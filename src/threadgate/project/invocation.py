@@ -159,7 +159,7 @@ class GraphRequest:
         return self
 
     def to_store(self) -> Self:
-        """Without what it has borrowed."""
+        """Returns this request without the values that it has borrowed."""
         if (loan := self.loan) is None:
             return self
         return dataclasses.replace(

@@ -182,7 +182,7 @@ class RunChecker:
 
 
 def _require_any_part(access: ThreadAccess, spec: RunSpec) -> None:
-    """For a run that only its start can judge: a mere reader must not queue one."""
+    """Stops a mere reader from queueing a run whose exact permission is known only when it starts."""
     if spec.kwargs.input is None and not spec.decisions:
         access.require(Permission.RESUME, Permission.RUN, Permission.APPROVE)
 

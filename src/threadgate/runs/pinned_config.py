@@ -12,7 +12,7 @@ from threadgate.worker.spec import RunSpec
 def with_new_credentials(
     pinned: GraphRequest, spec: RunSpec, own_values: Mapping[str, Any], credentials: Collection[str]
 ) -> GraphRequest:
-    """For a resume by the requester. They may replace what policy names as credentials, and no other value."""
+    """Returns the pinned request with the credentials that its requester has renewed. No other value changes."""
     if fresh := {key: value for key, value in own_values.items() if key in credentials}:
         pinned = dataclasses.replace(pinned, values=pinned.values_with(fresh, spec.caller))
     fields = {key: value for key, value in spec.caller.fields.items() if key in credentials}

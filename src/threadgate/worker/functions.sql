@@ -57,7 +57,7 @@ BEGIN
                    WHERE status = 'pending' AND tenant_id = waiting.tenant_id AND start_at <= now() LIMIT 1)
         )
         SELECT due.* FROM load, LATERAL (
-            SELECT own.*, row_number() OVER () AS place FROM users_with_due_runs(load.tenant_id) AS person, LATERAL (
+            SELECT own.*, row_number() OVER () AS in_line FROM users_with_due_runs(load.tenant_id) AS person, LATERAL (
                 SELECT run_id, thread_id, graph_id, state_version, start_at, crashes FROM runs
                 WHERE status = 'pending' AND (tenant_id, user_id) = (load.tenant_id, person)
                   AND start_at <= now() AND graph_id = ANY (graphs)
@@ -76,7 +76,7 @@ BEGIN
             WHERE NOT coalesce(passed_users -> load.tenant_id ? person, false)
             LIMIT room
         ) AS due
-        ORDER BY load.running + due.place, load.luck
+        ORDER BY load.running + due.in_line, load.luck
         LIMIT room
     LOOP
         SELECT status, stamp, revision_of(threads) AS revision INTO thread FROM threads WHERE thread_id = candidate.thread_id

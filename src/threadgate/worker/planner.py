@@ -43,7 +43,7 @@ class Planner:
         return dataclasses.replace(spec, request=request)
 
     async def require_assistant(self, spec: RunSpec) -> None:
-        """For a run that has waited. One that goes on from a pause, or leaves it, needs only its loan."""
+        """Raise if a queued run has lost its assistant. One that goes on from a pause, or leaves it, is exempt."""
         if not (spec.decisions or spec.edit_ticket_id or spec.abandons):
             await self._loans.require_assistant(spec.request)
 

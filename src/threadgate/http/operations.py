@@ -16,7 +16,7 @@ from threadgate.http.requests import SENT_BODY, JsonRequest
 
 
 @dataclass
-class Call:
+class RouteCall:
     """One request, which handlers may refuse, narrow or rewrite."""
 
     handlers: Handlers
@@ -42,7 +42,7 @@ class Call:
         self.body |= {name: as_json(value.get(name)) for name in shown if value.get(name) != shown[name]}
 
 
-Operation = Callable[[Call], Awaitable[Any]]
+Operation = Callable[[RouteCall], Awaitable[Any]]
 _IDS = {"threads": ("thread_id", "run_id"), "assistants": ("assistant_id",), "crons": ("cron_id",), "store": ()}
 _OBJECTS = {"metadata", "config", "context", "values"}
 
@@ -56,7 +56,7 @@ def _rewriting(resource: str, action: str, fields: str, **more: Any) -> Operatio
 
 
 def _each(*operations: Operation) -> Operation:
-    async def ask_each(call: Call) -> None:
+    async def ask_each(call: RouteCall) -> None:
         for operation in operations:
             await operation(call)
 
@@ -64,30 +64,30 @@ def _each(*operations: Operation) -> Operation:
 
 
 def _creating(resource: str, id_field: str, fields: str) -> Operation:
-    async def create(call: Call) -> None:
+    async def create(call: RouteCall) -> None:
         call.body[id_field] = call.valid.get(id_field) or str(uuid.uuid4())  # so that the handler is told it
         await call.ask_and_rewrite(resource, "create", fields, **{id_field: as_id(call.body[id_field])})
 
     return create
 
 
-async def _thread_for_task(call: Call) -> None:
+async def _thread_for_task(call: RouteCall) -> None:
     value = await call.ask("threads", "create", thread_id=None, metadata=dict(call.path), if_exists="do_nothing")
     call.caller = replace(call.caller, labels=as_json(value.get("metadata") or {}))
 
 
-async def _copy_thread(call: Call) -> None:
+async def _copy_thread(call: RouteCall) -> None:
     await call.ask("threads", "read")
     await replace(call).ask("threads", "create", thread_id=None, metadata={})  # its filter is not for the original
 
 
-async def _create_thread(call: Call) -> None:
+async def _create_thread(call: RouteCall) -> None:
     await _creating("threads", "thread_id", "metadata if_exists")(call)
     if call.valid["supersteps"]:
         await replace(call).ask("threads", "update", thread_id=as_id(call.body["thread_id"]))
 
 
-async def _cancel(call: Call) -> None:
+async def _cancel(call: RouteCall) -> None:
     run_ids = [call.path["run_id"]] if "run_id" in call.path else call.valid["run_ids"]
     await call.ask(
         "threads",
@@ -98,17 +98,17 @@ async def _cancel(call: Call) -> None:
     )
 
 
-async def _prune(call: Call) -> None:
+async def _prune(call: RouteCall) -> None:
     for thread_id in dict.fromkeys(call.valid["thread_ids"]):
         await call.ask("threads", "delete", thread_id=as_id(thread_id))
 
 
-async def _create_assistant(call: Call) -> None:
+async def _create_assistant(call: RouteCall) -> None:
     call.valid["name"] = call.valid["name"] or "Untitled"
     await _creating("assistants", "assistant_id", "graph_id config context metadata name")(call)
 
 
-async def _save_cron(call: Call) -> None:
+async def _save_cron(call: RouteCall) -> None:
     timing = {name: call.valid.get(name) for name in ("schedule", "end_time", "enabled", "on_run_completed")}
     metadata, thread_id = call.valid.get("metadata") or {}, as_id(call.path.get("thread_id"))
     new = {} if "cron_id" in call.path else {"cron_id": None, "thread_id": thread_id, "user_id": call.caller.user_id}
@@ -125,7 +125,7 @@ async def _save_cron(call: Call) -> None:
 
 
 def _in_store(action: str, namespace_field: str, fields: str) -> Operation:
-    async def ask(call: Call) -> None:
+    async def ask(call: RouteCall) -> None:
         shown = {name: call.valid[name] for name in fields.split()}
         namespace = call.valid[namespace_field]
         value = await call.ask("store", action, namespace=None if namespace is None else tuple(namespace), **shown)
@@ -134,7 +134,7 @@ def _in_store(action: str, namespace_field: str, fields: str) -> Operation:
     return ask
 
 
-async def _get_item(call: Call) -> None:
+async def _get_item(call: RouteCall) -> None:
     query = dict(call.query)
     namespace, refresh = tuple(query.get("namespace", "").split(".")), query.get("refresh_ttl")
     value = await call.ask(
@@ -145,7 +145,7 @@ async def _get_item(call: Call) -> None:
     call.query = QueryParams(query | {"namespace": ".".join(value["namespace"]), "key": value["key"]})
 
 
-async def _search_items(call: Call) -> None:
+async def _search_items(call: RouteCall) -> None:
     await _in_store("search", "namespace_prefix", "filter query limit offset refresh_ttl")(call)
     for wanted in call.caller.filters.get("store", ()):  # an item has no metadata, so this is about its value
         sent = call.body["filter"] or {}
@@ -154,23 +154,25 @@ async def _search_items(call: Call) -> None:
         call.body["filter"] = sent | wanted
 
 
-_READ, _UPDATE, _DELETE = (_plain("threads", action) for action in ("read", "update", "delete"))
+READ_THREAD, UPDATE_THREAD, DELETE_THREAD = (_plain("threads", action) for action in ("read", "update", "delete"))
 _EVERYTHING: dict[str, Any] = {"metadata": {}, "limit": 0, "offset": 0}
 _ANY_THREAD = _plain("threads", "search", values={}, status=None, **_EVERYTHING)
 _NOTHING = _each()
+# RunSubmitter asks about each run, because crons start runs too. It alone knows the thread and the assistant.
+LEFT_TO_SUBMITTER = _NOTHING
 _BY_NAMES: dict[str, Operation] = {
     "create_thread": _create_thread,
     "thread_for_task": _thread_for_task,
     "copy_thread": _copy_thread,
     "search": _rewriting("threads", "search", "metadata values status limit offset"),
     "count": _rewriting("threads", "search", "metadata values status", limit=0, offset=0),
-    "get_thread get_state get_state_at find_state get_history search_history list_grants get_retention": _READ,
-    "export_thread join_thread_stream stream_events get_run join_run join_run_stream": _READ,
+    "get_thread get_state get_state_at find_state get_history search_history list_grants get_retention": READ_THREAD,
+    "export_thread join_thread_stream get_run join_run join_run_stream": READ_THREAD,
     "update_thread": _rewriting("threads", "update", "metadata"),
-    "edit_state share_thread stop_sharing_thread close_thread reopen_thread": _UPDATE,
-    "delete_thread delete_run": _DELETE,
+    "edit_state share_thread stop_sharing_thread close_thread reopen_thread": UPDATE_THREAD,
+    "delete_thread delete_run": DELETE_THREAD,
     "prune_threads": _prune,
-    "list_runs": _each(_READ, _plain("threads", "search", metadata={})),
+    "list_runs": _each(READ_THREAD, _plain("threads", "search", metadata={})),
     "cancel_run cancel_runs": _cancel,
     "list_approvals get_approval": _ANY_THREAD,
     "create_assistant": _create_assistant,
@@ -195,9 +197,8 @@ _BY_NAMES: dict[str, Operation] = {
         _plain("assistants", "search", graph_id=None, **_EVERYTHING),
         _plain("crons", "search", assistant_id=None, thread_id=None, **_EVERYTHING),
     ),
-    # RunSubmitter asks about each run, because crons start runs too. It alone knows the thread and the assistant.
-    "create_run stream_run wait_for_run create_runs send_command decide_approval": _NOTHING,
-    "create_stateless_run stream_stateless_run wait_for_stateless_run": _NOTHING,
+    "create_run stream_run wait_for_run create_runs decide_approval": LEFT_TO_SUBMITTER,
+    "create_stateless_run stream_stateless_run wait_for_stateless_run": LEFT_TO_SUBMITTER,
     # The request names no thread, so these ask about each one that they find.
     "join_stateless_run_stream delete_threads": _NOTHING,
     "get_identity": _NOTHING,
@@ -206,13 +207,24 @@ _BY_NAMES: dict[str, Operation] = {
 OPERATIONS = {name: operation for names, operation in _BY_NAMES.items() for name in names.split()}
 
 
+def asks[Endpoint: Callable[..., object]](operation: Operation) -> Callable[[Endpoint], Endpoint]:
+    """Enters a wire protocol's route in OPERATIONS. The `..._THREAD` operations need `{thread_id}` in its path."""
+
+    def register(endpoint: Endpoint) -> Endpoint:
+        if OPERATIONS.setdefault(endpoint.__name__, operation) is not operation:
+            raise TypeError(f"Another route is named {endpoint.__name__}.")
+        return endpoint
+
+    return register
+
+
 async def authorize(handlers: Handlers, route_name: str, request: JsonRequest, valid_body: Any) -> None:
     """Asks the handlers, and gives the rest of the request their filters and their changes."""
     operation = OPERATIONS[route_name]  # a route that has no entry serves nobody
     if operation is _NOTHING:
         return
     sent, valid = request.parsed_body, valid_body.model_dump() if valid_body else {}
-    call = Call(
+    call = RouteCall(
         handlers, await authenticate(request), request.path_params, request.query_params, copy.copy(sent), valid
     )
     await operation(call)

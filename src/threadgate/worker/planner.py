@@ -43,7 +43,7 @@ class Planner:
         return dataclasses.replace(spec, request=request)
 
     async def require_assistant(self, spec: RunSpec) -> None:
-        """For a run that has waited. One that goes on from a pause, or leaves it, needs only its loan."""
+        """Raise if a queued run has lost its assistant. One that goes on from a pause, or leaves it, is exempt."""
         if not (spec.decisions or spec.edit_ticket_id or spec.abandons):
             await self._loans.require_assistant(spec.request)
 
@@ -108,7 +108,7 @@ class Planner:
         """An earlier voter may have been blocked, or have lost the thread, while the run waited in the queue."""
         if approval.run_id != spec.run_id or len(approval.approved_by) < 2:
             return approval
-        needs_grant = not self._policy.graph(approval.graph_id).reviewers
+        needs_grant = not self._policy.graph(approval.graph_id).has_reviewers
         names = await self._approvals.standing_approvers(approval, needs_grant=needs_grant)
         return dataclasses.replace(approval, approved_by=names)
 

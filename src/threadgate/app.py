@@ -27,7 +27,7 @@ from threadgate.errors import GatewayError, StartupError
 from threadgate.gateway import Gateway
 from threadgate.http.middleware import RequestContext, handle_error
 from threadgate.http.parts import by_class
-from threadgate.http.routing import TokenBarrier
+from threadgate.http.routing import TokenBarrier, require_guarded
 from threadgate.http.shortcut import add_shortcuts
 from threadgate.memory import routes as memory
 from threadgate.observability import routes as observability
@@ -127,6 +127,7 @@ def _include_routes(app: FastAPI, settings: Settings, http: HttpSection) -> None
         (console_router(settings), http.disable_ui),
         (reference.router, http.disable_meta),
     ):
+        require_guarded(router)
         if not disabled:
             app.include_router(router)
     add_shortcuts(app, _BUSIEST_ROUTES)

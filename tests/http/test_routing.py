@@ -5,7 +5,7 @@ from typing import Annotated
 
 import httpx
 import pytest
-from fastapi import Depends, Response
+from fastapi import APIRouter, Depends, Response
 from fastapi.routing import iter_route_contexts
 from starlette.responses import PlainTextResponse
 
@@ -17,6 +17,7 @@ from threadgate.http.parts import Provider, by_class, provider_of
 from threadgate.http.responses import reply
 from threadgate.http.routing import guarded_router
 from threadgate.http.shortcut import Shortcut, add_shortcuts
+from threadgate.protocols.thread_scoped import routes as thread_scoped
 from threadgate.runs.submission import RunSubmitter
 from threadgate.settings import load_settings
 from threadgate.threads.models import ThreadPatch
@@ -67,6 +68,20 @@ async def test_an_extra_dependency_runs_even_where_a_shortcut_is_asked_for(app, 
         assert ok(response) == {"a": 1}
     else:
         assert refused(response, 403) == "The extra check ran."
+
+
+@pytest.mark.parametrize("kind", ["starlette", "websocket", "mount", "plain router"])
+def test_a_route_that_no_guard_checks_stops_start_up(gateway, project, monkeypatch, kind):
+    async def leak(): ...
+
+    router = APIRouter() if kind == "plain router" else guarded_router("test")
+    add = {"starlette": router.add_route, "websocket": router.add_api_websocket_route, "mount": router.mount}
+    add.get(kind, router.add_api_route)("/leak", leak)
+    monkeypatch.setattr(thread_scoped, "router", router)
+    for name, value in gateway.environment.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(TypeError, match=r"Nothing would check access to .*/leak"):
+        create_app(load_settings(), project("steps"))
 
 
 async def test_the_busiest_routes_keep_their_shortcuts_and_can_be_overridden(app, http, gateway):

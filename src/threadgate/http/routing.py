@@ -6,7 +6,7 @@ from typing import Any, get_args, get_origin
 
 from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.routing import APIRoute
+from fastapi.routing import APIRoute, iter_route_contexts
 from starlette._utils import get_route_path
 from starlette.routing import BaseRoute, Match, NoMatchFound
 from starlette.types import Receive, Scope, Send
@@ -129,6 +129,13 @@ def guarded_router(tag: str) -> APIRouter:
         generate_unique_id_function=lambda route: route.name,
         strict_content_type=False,
     )
+
+
+def require_guarded(router: APIRouter) -> None:
+    """Raises TypeError for a route that GuardedRoute does not check, such as a WebSocket route or a mount."""
+    for context in iter_route_contexts(router.routes):
+        if not isinstance(context.original_route, GuardedRoute):
+            raise TypeError(f"Nothing would check access to {context.original_route!r}. See `guarded_router`.")
 
 
 class TokenBarrier(BaseRoute):

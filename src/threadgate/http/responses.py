@@ -74,7 +74,10 @@ class BreakConnection(Exception):
 
 
 class LongResponse(Response):
-    """Sends its headers at once, then `chunks`. An empty chunk is a chance to send `keep_alive`."""
+    """Sends its headers at once, then `chunks`. An empty chunk is a chance to send `keep_alive`.
+
+    With a `keep_alive`, it gives up the request's place, so that the user's other requests do not wait for it.
+    """
 
     def __init__(
         self,

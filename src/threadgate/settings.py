@@ -174,7 +174,7 @@ def load_settings(**overrides: Any) -> Settings:
 
 
 def _check_variable(name: str, value: str) -> None:
-    """A setting that is ignored or misread may drop a protection."""
+    """Refuse a variable that is unknown or malformed: one that is ignored or misread may drop a protection."""
     field = name.removeprefix(PREFIX).lower()
     if field in Settings.model_fields:
         if value.startswith(_QUOTES) and value.endswith(_QUOTES) and not field.endswith("_secret"):

@@ -111,7 +111,7 @@ class Adopter:
         return survey
 
     async def adopt(self, claims: list[Claim], on_done: Callable[[], None]) -> list[tuple[int, str]]:
-        """Each thread in one statement, so that a second go finishes what a killed one began. Returns the problems."""
+        """Adopt each thread in one statement, so that a killed adoption can be repeated. Returns the problems."""
         self._migrated = True
 
         gated = {graph_id: self._has_gates(graph_id) for graph_id in {claim.graph_id for claim in claims}}

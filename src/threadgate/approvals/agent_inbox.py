@@ -88,7 +88,7 @@ def _repeats(sent: dict[str, Any], action: dict[str, Any]) -> bool:
 
 
 def _from_form(sent: Any, shown: Any) -> Any:
-    """A form gives a number or a list back as text."""
+    """Decode a number or a list that a form has sent back as text."""
     if isinstance(sent, str) and not isinstance(shown, str):
         with suppress(orjson.JSONDecodeError):
             return orjson.loads(sent)

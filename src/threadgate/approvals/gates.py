@@ -31,7 +31,7 @@ class Gate:
 
     @property
     def is_on_the_wire(self) -> bool:
-        """LangGraph's clients expect no interrupt at a breakpoint."""
+        """Whether clients get this gate as an interrupt. LangGraph's clients expect none at a breakpoint."""
         return self.kind != "breakpoint"
 
     @property

@@ -97,7 +97,7 @@ class Inbox:
 
 
 def _passing(caller: Caller) -> str:
-    """An approval shows a part of its thread, so a handler that hides the thread hides it too."""
+    """Build the SQL condition that hides an approval if the project's handlers hide its thread."""
     if not caller.filters:
         return "true"
     allowed, _ = condition(caller, "threads", THREAD_METADATA)

@@ -31,13 +31,13 @@ def pause_at(
 
 
 def pause_again(thread: Standing) -> Settlement:
-    """Nothing has run: say again what the thread waits for. An approval that has expired is asked anew."""
+    """Settle a run that did nothing by repeating the thread's pause. An expired approval is asked anew."""
     assert thread.start is not None
     return Settlement.at(thread.start, _open_gates(thread.records, thread.start), thread.pause, keeps_ticket=True)
 
 
 def ask_retry(thread: Standing, sender: GraphRequest) -> Settlement:
-    """Nothing has run, because the thread stands inside approved work and has no ticket."""
+    """Settle a run that did nothing with a retry gate: the thread is inside approved work, and has no ticket."""
     start = thread.start
     assert start is not None
     still_open = _open_gates(thread.records, start)

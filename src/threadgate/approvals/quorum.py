@@ -101,14 +101,14 @@ def _field_values(field: str, asked: Any, reviews_tools: bool, answer: Any) -> I
 
 
 def _could_be_an_amount(answer: Any) -> bool:
-    """A graph may take a bare answer, such as 90 or "1,100", as the amount."""
+    """Whether a graph could take this bare answer, such as 90 or "1,100", as the amount."""
     if isinstance(answer, list):
         return any(map(_could_be_an_amount, answer))
     return any(map(str.isdigit, str(answer))) if isinstance(answer, str | int | float) else False
 
 
 def _values_of(field: str, answer: Any) -> Iterator[Any]:
-    """At any depth, since only the graph knows where it looks."""
+    """Yield the field's values at any depth of the answer, since only the graph knows where it looks."""
     if isinstance(answer, dict) and field in answer:
         yield answer[field]
     for part in answer.values() if isinstance(answer, dict) else answer if isinstance(answer, list) else ():

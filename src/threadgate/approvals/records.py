@@ -67,7 +67,7 @@ class ApprovalRecord:
 
     @property
     def holds_whole_thread(self) -> bool:
-        """Nothing may go on without deciding this one, because it does not say which tasks it holds back."""
+        """Whether no task may go on until this is decided, because it does not say which tasks it holds back."""
         return not self.is_asked_by_node and (self.source is None or self.source.by_edit)
 
 
@@ -170,7 +170,7 @@ class Approvals:
         return None if row["is_reused"] else list(map(orjson.loads, row["asked"]))
 
     async def find(self, caller: Caller, approval_id: str) -> ApprovalRecord | None:
-        """Within the caller's tenant. Whether they are related to its thread is for AccessControl to say."""
+        """Find an approval in the caller's tenant. AccessControl must still check their relation to its thread."""
         row = await self._db.fetch_one(
             f"SELECT {_COLUMNS} FROM approvals WHERE approval_id = %(approval_id)s AND {IN_TENANT}"
             " AND deleted_thread_id IS NULL",

@@ -204,7 +204,7 @@ def _decided(
 def _carry_out(
     access: ThreadAccess, decided: Sequence[tuple[Decision, ApprovalRecord]], thread: Standing, needed: Authority | None
 ) -> Plan:
-    """A decision that adds nothing but its answer: the work goes on as its requester."""
+    """Plan a run that adds nothing but its decisions, so that the work goes on as its requester."""
     decisions = [decision for decision, _ in decided]
     retried = any(approval.is_retry and decision.status == "approved" for decision, approval in decided)
     blocker = undecided_blocker(thread.records, decisions)

@@ -21,7 +21,7 @@ from threadgate.project.policy import GraphPolicy, Policy
 def new_pause(
     request: GraphRequest, position: Position, gates: Sequence[Gate], *, with_ticket: bool, in_child: bool = False
 ) -> Pause:
-    """A pause gets a ticket only if approved work stopped cleanly, so that nothing of it is in doubt."""
+    """Build the pause at these gates. Ask for a ticket only if approved work stopped with nothing in doubt."""
     pins_config = with_ticket or in_child or not all(gate.is_question for gate in gates)
     return Pause(request, position.checkpoint_id, pins_config, str(uuid.uuid4()) if with_ticket else None, None)
 

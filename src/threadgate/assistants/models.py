@@ -23,7 +23,7 @@ class AssistantPatch(RequestModel):
 
     @model_validator(mode="after")
     def _configurable_is_context(self) -> Self:
-        """They are two names for the same values, so a change to either replaces them."""
+        """Move `config.configurable` into `context`. They name the same values, so a change to either replaces them."""
         if self.config and "configurable" in self.config:
             self.context = self.config.pop("configurable") | (self.context or {})
         return self

@@ -253,7 +253,7 @@ class Assistants:
             raise AssistantNotFound
 
     async def search(self, caller: Caller, search: AssistantSearch) -> Listing:
-        """One more than `limit`, if there are more."""
+        """List a page of the matching assistants, with one row more than `limit` if there is a next page."""
         tail = f"ORDER BY {search.sort_by} {search.sort_order}, name, assistant_id LIMIT %(limit)s OFFSET %(offset)s"
         query, params = self._matching(caller, search, "*", tail)
         params |= {"limit": search.limit + 1, "offset": search.offset}

@@ -149,7 +149,7 @@ async def delete_assistant(
     db: Provided[Database],
     eraser: Provided[Eraser],
 ) -> Response:
-    """With `delete_threads`, also the caller's own threads whose last run used it."""
+    """Deletes an assistant and, with `delete_threads`, the caller's own threads whose last run used it."""
     if query.delete_threads:  # first, so that a thread on hold refuses the whole request
         theirs = ThreadDeletion(metadata={"assistant_id": await assistants.own_id(caller, assistant_id)})
         await eraser.erase_own(caller, await own_thread_ids(db, caller, theirs))

@@ -50,7 +50,7 @@ def words(claims: dict[str, Any], names: list[str]) -> frozenset[str]:
 
 
 def satisfies(actual: Any, expected: Any) -> bool:
-    """A required claim is a value, a list of allowed values, or "*" for any value."""
+    """Whether a claim matches what is required: a value, a list of allowed values, or "*" for any value."""
     if expected == "*":
         return actual not in (None, "")
     return any(

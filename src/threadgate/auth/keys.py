@@ -38,7 +38,7 @@ class KeySet:
         self._refresh: asyncio.Task[None] | None = None
 
     async def load(self) -> None:
-        """A wrong address stops start-up. A provider that is down does not: it may be back in a moment."""
+        """Fetch the keys at start-up. A wrong address raises StartupError, and a provider that is down does not."""
         try:
             await self._fetch()
         except FETCH_ERRORS as error:

@@ -130,7 +130,7 @@ class Authenticator:
         return any(issuer.is_named(named) for issuer in self._issuers)
 
     async def authenticate(self, token: str, session_header: str | None) -> Caller:
-        """A token is verified once, and again when its issuer's keys have been fetched anew or it is past `exp`."""
+        """Return the token's caller, who is cached until the token expires or its issuer's keys are fetched anew."""
         digest = hashlib.sha256(f"{token}\n{session_header or ''}".encode()).digest()
         if known := self._verified.get(digest):
             caller, keys, keys_fetched_at = known

@@ -59,7 +59,7 @@ def announce_database(url: str) -> None:
 
 
 def command_settings(**overrides: Any) -> Settings:
-    """With no database of their own, commands use that of a `threadgate dev` that is running in this folder."""
+    """Load the settings. If they name no database, use that of a `threadgate dev` running in this folder."""
     settings = load_settings(**overrides)
     if settings.database_url is None and _DATABASE.exists():
         with _LOCK.open("a") as lock:

@@ -15,7 +15,7 @@ _FLUSH_SECONDS = 3
 
 
 def flush_and_exit() -> NoReturn:
-    """A normal exit would wait for every thread, and a sync node that was handed over may still hold one."""
+    """Flush telemetry and exit without waiting for threads, since a handed-over sync node may still hold one."""
     # Langfuse, OpenTelemetry and Sentry flush in exit hooks. LangSmith counts on its threads being waited for.
     jobs = [*(client.flush for client in _langsmith_clients()), atexit._run_exitfuncs]
     # Side by side and with a deadline: a collector that is down must hold up neither the others nor a deploy.

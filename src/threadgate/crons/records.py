@@ -102,7 +102,7 @@ class Crons:
         await self._one(caller, "DELETE FROM crons", caller.key() | {"cron_id": cron_id}, "RETURNING 1")
 
     async def search(self, caller: Caller, search: CronSearch) -> Listing:
-        """One more than `limit`, if there are more."""
+        """List a page of the matching crons, with one row more than `limit` if there is a next page."""
         order = f"ORDER BY {search.sort_by} {search.sort_order}, cron_id"
         query = f"SELECT * FROM {_matching(caller)} {order} LIMIT %(limit)s::integer + 1 OFFSET %(offset)s"
         wanted = ["payload" if name == "on_run_completed" else name for name in search.select or ()]

@@ -30,7 +30,7 @@ async def create_cron(
     db: Provided[Database],
     crons: Provided[Crons],
 ) -> Response:
-    """Each firing is a stateless run, or with `on_run_completed: "keep"` a run on a new thread."""
+    """Creates a cron. Each firing is a stateless run, or with `on_run_completed: "keep"` a run on a new thread."""
     return await _create(db, crons, caller, None, body, key)
 
 

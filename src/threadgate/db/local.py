@@ -91,7 +91,7 @@ class LocalPostgres:
         unfinished.rename(self._data)
 
     def _wait_for_previous_server(self) -> None:
-        """After a kill of its parent, the previous server may still be shutting down."""
+        """Wait until the previous server has stopped. After a kill of its parent, it may still be shutting down."""
         for _ in range(300):
             if self._run(self.programs / "pg_ctl", "-D", self._data, "status").returncode:
                 return

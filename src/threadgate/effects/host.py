@@ -65,7 +65,10 @@ class RunHost:
         return await self._on_own_loop(run())
 
     async def _finished_child(self, call: Call) -> tuple[str, str]:
-        """Its thread and checkpoint. Only their ids are kept: the values grow with every turn of the child."""
+        """Run the child to its end, and return the ids of its thread and checkpoint.
+
+        Only the ids are kept, because the values grow with every turn of the child.
+        """
         effect_id, door = f"child:{call.id}", self._run.door
         effect = await self._read(effect_id)
         # After the ids: "approved" if the child was, and the fingerprint of its input unless 0.1 started it.
@@ -137,7 +140,7 @@ class RunHost:
         await self._run.writer.commit()
 
     async def _on_own_loop[T](self, work: Coroutine[Any, Any, T]) -> T:
-        """A sync node may run a loop of its own."""
+        """Await `work` on the run's event loop, since a sync node may call from a loop of its own."""
         if asyncio.get_running_loop() is self._loop:
             return await work
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))

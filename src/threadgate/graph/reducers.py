@@ -45,7 +45,7 @@ class Merge:
         return self._adapter.validate_python(item)
 
     def as_stored(self, item: Any) -> Any:
-        """A type that has become stricter must not make old threads unreadable."""
+        """Validate a stored item, or keep it as it is: a stricter type must not make old threads unreadable."""
         try:
             return self.checked(item)
         except ValidationError:

@@ -21,7 +21,7 @@ def is_large_json(start: Message) -> bool:
 
 
 def compressing(send: Send) -> Send:
-    """Each part of the body leaves as it comes, so nothing waits for the compressor."""
+    """Wrap `send` so that it gzips the body. Each part leaves as it comes, so nothing waits for the compressor."""
     compressor = isal_zlib.compressobj(1, wbits=_GZIP)
 
     async def send_compressed(message: Message) -> None:

@@ -82,7 +82,7 @@ class GuardedRoute(APIRoute):
             del request.scope["threadgate.caller"]  # the token may have expired meanwhile, or its user been blocked
 
     def _valid_body(self, request: JsonRequest) -> Any:
-        """A handler may count on a body's shape. The route validates it again, with the handler's changes."""
+        """Validate the body for the project's handlers. The route validates it again, with their changes."""
         if not self.body_field:
             return None
         body, errors = self.body_field.validate(request.parsed_body, loc=("body",))

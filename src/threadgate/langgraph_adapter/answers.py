@@ -34,7 +34,7 @@ def checking_values(door: Door, scratchpad: PregelScratchpad, namespace: str) ->
 
 
 def give_new_ids(door: Door, pause: GraphInterrupt) -> None:
-    """LangGraph names an interrupt after its position alone."""
+    """Rename the pause's interrupts as `door.new_ids` says. LangGraph names one after its position alone."""
     if door.new_ids and pause.args:
         renamed = (
             Interrupt(one.value, door.new_ids.get(one.id, one.id), response_schema=one.response_schema)

@@ -21,7 +21,7 @@ class _State(TypedDict):
 
 
 async def broken_assumptions() -> list[str]:
-    """Each says what would go wrong."""
+    """Run a probe graph, and return what would go wrong for each assumption that does not hold."""
     try:
         held = await asyncio.create_task(_observe(), context=contextvars.Context())
     except Exception as error:

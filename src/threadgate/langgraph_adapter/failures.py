@@ -44,7 +44,10 @@ def rebuild(failure: dict[str, Any]) -> Exception:
 
 
 async def rebuild_in_time(failure: dict[str, Any]) -> Exception:
-    """A cancelled task first waits to be cancelled again, so that the failure of its sibling is the one that counts."""
+    """Rebuild the exception of a stored failure.
+
+    A cancelled task first waits to be cancelled again, so that the failure of its sibling is the one that counts.
+    """
     if failure["cancelled"]:
         await asyncio.sleep(_CANCEL_SECONDS)
     return rebuild(failure)

@@ -171,7 +171,7 @@ class _GatedLoop(MendingLoop):
                 task.config[CONF][HOLDS_HAND_OFF] = task.id
 
     def _resume_error_handlers_if_applicable(self) -> None:
-        """LangGraph would run a finished error handler again at each resume of its step."""
+        """Also restore a finished error handler's writes, or LangGraph would run it again at each resume."""
         known = set(self.tasks)
         super()._resume_error_handlers_if_applicable()
         if self._door:
@@ -204,7 +204,10 @@ class _GatedLoop(MendingLoop):
         raise ParentCommand(command)
 
     def _is_from_an_earlier_call(self) -> bool:
-        """A subgraph with `checkpointer=True` keeps its checkpoints, and LangGraph would resume whichever is newest."""
+        """Whether the loaded checkpoint belongs to an earlier call of this subgraph.
+
+        A subgraph with `checkpointer=True` keeps its checkpoints, and LangGraph would resume whichever is newest.
+        """
         parents = self.config[CONF].get(CONFIG_KEY_CHECKPOINT_MAP, {})
         is_addressed = self.config[CONF].get(CONFIG_KEY_CHECKPOINT_NS) in parents
         if not self.is_nested or is_addressed or any(NS_END in part for part in self.checkpoint_ns):

@@ -50,7 +50,7 @@ class _Message:
         return self._rest(index, block) if event["event"] == "content-block-finish" else None
 
     def _rest(self, index: int, block: dict[str, Any]) -> AIMessageChunk | None:
-        """A block that came in no pieces goes out whole."""
+        """Make the chunk for a whole block, or return None if the block has gone out in pieces."""
         if index in self._sent:
             return None
         if block["type"] == "tool_call":
@@ -116,7 +116,10 @@ def on_llm_new_token(self: StreamMessagesHandler, token: str, *, run_id: UUID, c
 
 
 def _is_made_up(message_id: str) -> bool:
-    """In any other kind of call, LangChain replaces such an id with one that all of the call's chunks share."""
+    """Whether LangChain generated this message id.
+
+    In any other kind of call, LangChain replaces such an id with one that all of the call's chunks share.
+    """
     return message_id.startswith(LC_AUTO_PREFIX) and not message_id.startswith(LC_ID_PREFIX)
 
 

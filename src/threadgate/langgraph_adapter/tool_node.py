@@ -135,7 +135,10 @@ class _ToolCall:
                 self._send([(channel, value)])
 
     def _subgraph_numbers(self) -> Iterator[int]:
-        """A call keeps its numbers, although the calls that took the others may not run again."""
+        """Yield the numbers of this call's subgraphs: first the stored ones, then new ones, which it stores.
+
+        A call keeps its numbers, although the calls that took the others may not run again.
+        """
         yield from sorted(self._subgraphs)
         while True:
             number = self._shared.subgraph_counter()

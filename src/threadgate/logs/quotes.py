@@ -47,7 +47,10 @@ def outline_of(error: BaseException) -> str:
 
 
 def _without_refused_value(text: str) -> str:
-    """Nothing marks where the value begins, so all that comes before the link goes."""
+    """Redact the value that a validation error quotes.
+
+    Nothing marks where the value begins, so all that comes before the link goes.
+    """
     *quoted, rest = _QUOTING_CODE.split(text)
     return f"{quoted[-1]} {REDACTED}{rest.rstrip()}" if quoted else text
 

@@ -20,7 +20,7 @@ def without_keys(values: Any, keys: Collection[str]) -> Any:
 
 
 def json_without_keys(values: bytes, keys: Collection[str] | None) -> bytes:
-    """A state can be large, and often holds none of these keys, so its bytes are searched first."""
+    """Remove these keys from a JSON object. A large state often has none, so its bytes are searched first."""
     if keys and any(orjson.dumps(key) + b":" in values for key in keys):
         return orjson.dumps(without_keys(orjson.loads(values), keys))
     return values

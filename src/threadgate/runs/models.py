@@ -69,7 +69,10 @@ class RunRequest(AtCheckpoint):
     thread_scoped: ClassVar[bool] = False
 
     def answers_from_parent(self) -> dict[str, Any]:
-        """A RemoteGraph whose parent is resumed sends its input again, with the parent's answers in the config."""
+        """Return the answers that a resumed parent graph has sent, if any.
+
+        A RemoteGraph whose parent is resumed sends its input again, with the parent's answers in the config.
+        """
         if self.config is None or self.command:
             return {}
         return answers_of_resumed_parent(self.config.configurable, self.config.metadata or {})

@@ -45,7 +45,10 @@ def differences(graph: Graph, saved: CheckpointTuple, dropped: Collection[str]) 
 
 
 def changed_types(graph: Graph, saved: CheckpointTuple, former: dict[str, Shape]) -> Iterator[Difference]:
-    """Nothing validates a TypedDict, so a value that did not fit its `former` type either is not the deploy's doing."""
+    """Yield the fields whose stored value fitted the `former` type and does not fit today's.
+
+    Nothing validates a TypedDict, so a value that did not fit its `former` type either is not the deploy's doing.
+    """
     today = declared_in(graph) if former else {}
     changed = {name for name in today.keys() & former.keys() if today[name] != former[name]}
     # What is written to a reducer need not have the type of its result.

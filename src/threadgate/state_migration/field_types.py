@@ -117,7 +117,7 @@ def _fields_of(cls: type) -> dict[str, Any] | None:
 
 
 def fits(value: Any, shape: Shape) -> bool:
-    """None fits every type, since it holds no data."""
+    """Whether a value has this shape. None fits every shape, since it holds no data."""
     if value is None or isinstance(value, Unbuilt):
         return True
     plain = value.value if isinstance(value, enum.Enum) else value

@@ -36,7 +36,7 @@ class Migrations:
         return metadata.get("graph_id") == self._graph_id and isinstance(stored, int) and stored < self.version
 
     def for_display(self, saved: CheckpointTuple) -> CheckpointTuple:
-        """A thread whose migration fails can still be read."""
+        """Migrate a checkpoint for reading. If that fails, return it as it is, so that its thread can be read."""
         try:
             return self.applied_to(saved)
         except SchemaDrift:

@@ -18,7 +18,7 @@ class SendBudget:
         self._held: Counter[tuple[str, str]] = Counter()
 
     def has_room(self, caller: Caller, size: int) -> bool:
-        """An event that is larger than the whole budget goes alone."""
+        """Whether the user's budget takes `size` more bytes. An event larger than the whole budget goes alone."""
         held = self._held[caller.tenant_id, caller.user_id] if size else 0
         return not held or held + size <= _USER_BYTES
 

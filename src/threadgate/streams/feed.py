@@ -40,7 +40,10 @@ class Feed:
         self._logged_id, self._held_id = logged_id, 0
 
     def add(self, event: str, data: Any, *, hold: bool = False) -> None:
-        """A held event, and all that follow it, are shown only once it is in the log."""
+        """Publish an event to the listeners, and add it to the run's next commit.
+
+        A held event, and all that follow it, are shown only once it is in the log.
+        """
         if self.closed:
             return
         (head, tail), json = around_data(event, self.last_id + 1), dumps(data)
@@ -75,7 +78,7 @@ class Feed:
         self.changed.fire()
 
     def _log(self, stored: bytes, reference: bytes | None = None, reference_at: int = 0) -> None:
-        """With a `reference`, `stored` is the frame without its data."""
+        """Add a frame to the run's next commit. With a `reference`, `stored` is the frame without its data."""
         rows = self._writer.changes.events
         if not rows or _size(rows[-1]) >= _ROW_BYTES or (reference and rows[-1].reference):
             rows.append(EventRow(self.last_id, Chunks()))

@@ -95,7 +95,7 @@ class CallerWatch:
             raise
 
     async def _sign_in_again(self, sign_in: SignIn) -> None:
-        """Only the project's `authenticate` function can tell that its credential has expired or been revoked."""
+        """Call the project's `authenticate` again: only it can tell that a credential has expired or been revoked."""
         try:
             async with asyncio.timeout(_RECHECK_TIMEOUT_SECONDS):
                 now = await sign_in.repeat()

@@ -46,7 +46,9 @@ def blank_request(access: ThreadAccess, graph_id: str) -> GraphRequest:
 async def origin_of(
     db: Database, access: ThreadAccess, graph_id: str, checkpoint_id: str | None, *, with_pause: bool = True
 ) -> GraphRequest:
-    """A paused thread keeps its whole request. Of any other, only the assistant is known: a run's config ends with it.
+    """Find the request that a graph's factory needs in order to read this thread.
+
+    A paused thread keeps its whole request. Of any other, only the assistant is known: a run's config ends with it.
 
     The actor is whoever the values belong to, who may not be the caller. Give them to nothing but the factory.
     """
@@ -76,7 +78,7 @@ async def origin_of(
 
 
 def _with_headers(request: GraphRequest, reader: Caller) -> GraphRequest:
-    """A factory that needs a header for a run needs it for a read too."""
+    """Add the reader's headers to their own request: a factory that needs one for a run needs it for a read too."""
     if not reader.headers or request.actor.identity != reader.user_id:
         return request
     return dataclasses.replace(request, values=request.values_with(reader.headers, reader))

@@ -203,7 +203,7 @@ async def delete_thread(
     thread_id: Name,
     eraser: Provided[Eraser],
 ) -> Response:
-    """Also erases a thread that has expired and lies in the archive."""
+    """Deletes a thread, even one that has expired and lies in the archive."""
     await eraser.erase_one(caller, thread_id)
     return no_content()
 
@@ -275,7 +275,7 @@ async def edit_state(
     db: Provided[Database],
     editor: Provided[Editor],
 ) -> Response:
-    """An edit can step around any gate, so it takes what deciding the graph's approvals takes.
+    """Edits the state. An edit can step around any gate, so it takes what deciding the graph's approvals takes.
 
     One with `as_node: "__start__"` can do no more than new input, and takes `thread:run`.
     """

@@ -99,7 +99,7 @@ class RunDoor(Door):
         return self._is_gated
 
     def take_on(self, authority: Authority) -> None:
-        """A child thread's approval covers what its parent does next. This is stored with the next commit."""
+        """Add a child thread's authority to the run's, and store it with the next commit."""
         self.authority = both = combined([self.authority, authority]) or authority
         self.approved_by, self._is_gated = both.approved_by, True
         self.hand_authority_to_saver()
@@ -107,7 +107,10 @@ class RunDoor(Door):
         self._saver.writer.changes.begin = Begin(authority=both.labels())
 
     async def _read_cache_scope(self) -> None:
-        """An erasure cannot reach each replica's cache, so it changes the keys: all the tenant's, who share memory."""
+        """Set the scope of the node cache's keys: the tenant, the user, and the tenant's last erasure.
+
+        An erasure cannot reach each replica's cache, so it changes the keys: all the tenant's, who share memory.
+        """
         tenant_id = self._actor.tenant_id
         erased_at = await until_available(lambda: last_erasure(self._db, tenant_id))
         self.cache_scope = self.cache_scope or ascii((tenant_id, self._actor.identity, erased_at))

@@ -77,7 +77,7 @@ class Observer(BaseCallbackHandler):
             meter.add(token, chunk)
 
     def on_stream_event(self, event: Any, *, run_id: uuid.UUID, **_: Any) -> None:
-        """A model that is called with `astream_events(version="v3")` reports these in place of tokens."""
+        """Count the deltas that a model reports in place of tokens under `astream_events(version="v3")`."""
         if event.get("event") == "content-block-delta":
             self.first_token_at = self.first_token_at or time.perf_counter()
             if meter := self._meters.get(run_id):

@@ -25,7 +25,10 @@ class OutputFilter:
         return {name: self._update(one) if name in self._nodes else one for name, one in updates.items()}
 
     def _update(self, update: Any) -> Any:
-        """A node that wrote one key several times has a list of writes, and any other has one dict."""
+        """Remove the private keys from one node's update.
+
+        A node that wrote one key several times has a list of writes, and any other has one dict.
+        """
         parts = update if isinstance(update, list) else [update or {}]
         if not all(isinstance(part, dict) for part in parts):
             return update

@@ -105,7 +105,7 @@ class Planner:
         return plan
 
     async def _with_standing_approvers(self, approval: ApprovalRecord, spec: RunSpec) -> ApprovalRecord:
-        """An earlier voter may have been blocked, or have lost the thread, while the run waited in the queue."""
+        """Drop the voters who were blocked, or lost the thread, while the run waited in the queue."""
         if approval.run_id != spec.run_id or len(approval.approved_by) < 2:
             return approval
         needs_grant = not self._policy.graph(approval.graph_id).has_reviewers
@@ -125,7 +125,10 @@ def without_ticket(thread: Standing) -> Standing:
 
 
 def _turns_breakpoints_off(graph: Graph, spec: RunSpec, pause: Pause | None) -> bool:
-    """A request's breakpoints replace the graph's own. Those that a decided pause was reached with are not news."""
+    """Whether the request leaves out a breakpoint that the graph was compiled with.
+
+    A request's breakpoints replace the graph's own. Those that a decided pause was reached with are not news.
+    """
     asked = spec.request.interrupt_before, spec.request.interrupt_after
     if spec.decisions and pause and asked == (pause.request.interrupt_before, pause.request.interrupt_after):
         return False

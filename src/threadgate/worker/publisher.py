@@ -152,7 +152,7 @@ class Publisher:
 
 
 def _without_internals(mode: str, data: Any) -> Any:
-    """LangGraph puts the run's whole config in these, and the text of a tool's exception."""
+    """Remove what LangGraph puts in an event that clients must not see: the run's config, and a tool's error text."""
     if mode == "checkpoints":
         addresses = {
             key: data[key] and {"configurable": checkpoint_json(data[key])} for key in ("config", "parent_config")

@@ -50,7 +50,7 @@ class RunClient:
             self._require_live()
 
     async def on_own_loop[T](self, work: Coroutine[Any, Any, T]) -> T:
-        """A sync node may run a loop of its own."""
+        """Await `work` on the run's event loop, since a sync node may call from a loop of its own."""
         if asyncio.get_running_loop() is self._loop:
             return await work
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))

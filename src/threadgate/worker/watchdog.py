@@ -45,7 +45,10 @@ class Watchdog:
         return time.monotonic() <= self._lease.safe_until and self.reason_to_stop() is None
 
     async def confirm(self) -> None:
-        """A process that was frozen or cut off must learn whether the run is still its own before it does anything."""
+        """Wait until the lease is certain, or raise DoorClosed if the run must stop.
+
+        A process that was frozen or cut off must learn whether the run is still its own before it does anything.
+        """
         while not self.is_sure():
             if self.reason_to_stop():
                 raise DoorClosed

@@ -166,7 +166,10 @@ class Worker:
             self._wanted |= has_more
 
     async def _lend_slots(self) -> None:
-        """A run lends its slot to one that it may be waiting for. Else a process full of such runs would never move."""
+        """Take queued runs beyond the process's limit, if running ones may be waiting for them.
+
+        A run lends its slot to one that it may be waiting for. Else a process full of such runs would never move.
+        """
         if self.draining or self._room() > 0 or time.monotonic() > self._heartbeat.lease.safe_until:
             return
         settings, executions = self._services.settings, self.executions.values()

@@ -67,7 +67,7 @@ class Subscription(RequestModel):
         return not self.namespaces or any(self._is_under(prefix, namespace) for prefix in self.namespaces)
 
     def _is_under(self, prefix: list[str], namespace: tuple[str, ...]) -> bool:
-        """A bare node name stands for all its tasks."""
+        """Whether the namespace is at most `depth` below the prefix. A bare node name stands for all its tasks."""
         below = len(namespace) - len(prefix)
         if below < 0 or (self.depth is not None and below > self.depth):
             return False

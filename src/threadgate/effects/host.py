@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 from collections import defaultdict
-from collections.abc import Coroutine
 from typing import Any
 
 from threadgate.checkpoints.reader import Checkpoints
@@ -15,6 +14,7 @@ from threadgate.errors import NeedsCheckpoints, OutcomeUnknown, UnstorableValue
 from threadgate.graph.host import Call, ChildFailed, Effect
 from threadgate.langgraph_adapter.door import NotApproved
 from threadgate.logs import current_ids
+from threadgate.waiting import on_loop
 from threadgate.worker.handle import ChildWaits, RunHandle
 
 
@@ -51,10 +51,10 @@ class RunHost:
         return count
 
     async def read_effect(self, effect_id: str) -> Effect:
-        return await self._on_own_loop(self._read(effect_id))
+        return await on_loop(self._loop, self._read(effect_id))
 
     async def write_effect(self, effect_id: str, effect: Effect) -> None:
-        await self._on_own_loop(self._write(effect_id, effect))
+        await on_loop(self._loop, self._write(effect_id, effect))
 
     async def run_child(self, call: Call) -> Any:
         async def run() -> Any:
@@ -62,7 +62,7 @@ class RunHost:
                 address = await self._finished_child(call)
             return await until_available(lambda: self._children.values_at(self._run, call.graph_id, *address))
 
-        return await self._on_own_loop(run())
+        return await on_loop(self._loop, run())
 
     async def _finished_child(self, call: Call) -> tuple[str, str]:
         """Run the child to its end, and return the ids of its thread and checkpoint.
@@ -138,9 +138,3 @@ class RunHost:
             self._started.add(effect_id)
         self._run.writer.changes.effects[effect_id] = EffectRow(effect_id, effect.tries, effect.in_doubt, kind, data)
         await self._run.writer.commit()
-
-    async def _on_own_loop[T](self, work: Coroutine[Any, Any, T]) -> T:
-        """Await `work` on the run's event loop, since a sync node may call from a loop of its own."""
-        if asyncio.get_running_loop() is self._loop:
-            return await work
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))

@@ -2,8 +2,7 @@
 
 import asyncio
 import contextvars
-from collections.abc import AsyncIterator, Coroutine
-from typing import Any
+from collections.abc import AsyncIterator
 
 import httpx
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -13,6 +12,7 @@ from threadgate.db.run_requests import RunRequestGuard, run_request_guard
 from threadgate.db.writer import FenceLost, ThreadWriter
 from threadgate.http.in_process import Exchange
 from threadgate.langgraph_adapter.door import DoorClosed
+from threadgate.waiting import on_loop
 from threadgate.worker.spec import RunSpec
 from threadgate.worker.watchdog import Watchdog
 
@@ -26,7 +26,7 @@ class RunClient:
 
     def __init__(self, app: ASGIApp, spec: RunSpec, writer: ThreadWriter, watchdog: Watchdog) -> None:
         self._app, self._spec, self._writer, self._watchdog = app, spec, writer, watchdog
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         self._open: set[Exchange] = set()
         self._closed = False
 
@@ -34,7 +34,7 @@ class RunClient:
         await request.aread()
         if self._spec.traceparent:
             request.headers["traceparent"] = self._spec.traceparent
-        return await self.on_own_loop(self._send(request))
+        return await on_loop(self.loop, self._send(request))
 
     def close(self) -> None:
         """Refuse further requests, and hang up on those that the graph has left open."""
@@ -48,12 +48,6 @@ class RunClient:
             return await exchange.chunk()
         finally:
             self._require_live()
-
-    async def on_own_loop[T](self, work: Coroutine[Any, Any, T]) -> T:
-        """Await `work` on the run's event loop, since a sync node may call from a loop of its own."""
-        if asyncio.get_running_loop() is self._loop:
-            return await work
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
 
     async def _send(self, request: httpx.Request) -> httpx.Response:
         await self._confirm_fence()
@@ -102,11 +96,11 @@ class _Body(httpx.AsyncByteStream):
         self._client, self._exchange = client, exchange
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        while (chunk := await self._client.on_own_loop(self._client.read(self._exchange))) is not None:
+        while (chunk := await on_loop(self._client.loop, self._client.read(self._exchange))) is not None:
             yield chunk
 
     async def aclose(self) -> None:
         async def close() -> None:
             self._exchange.close()
 
-        await self._client.on_own_loop(close())
+        await on_loop(self._client.loop, close())

@@ -5,6 +5,8 @@ import pytest
 from tests.approvals.support import before, kinds
 from tests.helpers import ok, refused, said
 
+HIDDEN = {"tags": ["langsmith:hidden"]}
+
 
 def test_a_subgraph_that_keeps_its_checkpoints_does_not_bring_rejected_work_back(office, effects, tag):
     thread = office.request("remembering_subgraph", {"tag": tag, "amount": 900})
@@ -16,6 +18,25 @@ def test_a_subgraph_that_keeps_its_checkpoints_does_not_bring_rejected_work_back
     assert (effects.of(tag), thread.pending()[0]["value"]) == (["pay"], {"pay": 5})
     office.decide(thread)
     assert thread.state()["values"]["log"][-1] == "paid:5"
+
+
+@pytest.mark.parametrize(
+    ("graph", "breakpoints", "stops"),
+    [("gated_transfer", "interrupt_before", ["prepare", "pay"]), ("gated_after", "interrupt_after", ["pay"])],
+)
+def test_a_tag_hides_no_node_from_a_breakpoint_at_every_node(office, effects, tag, graph, breakpoints, stops):
+    thread = office.request(graph, {"tag": tag}, config=HIDDEN, **{breakpoints: "*"})
+    for node in stops:
+        assert (effects.of(tag), [one["node"] for one in thread.pending()]) == ([], [node])
+        office.decide(thread, by=office.steerer_of(thread).user)
+    assert effects.of(tag) == ["pay"]
+
+
+def test_a_tag_hides_no_interrupt(office, effects, tag):
+    thread = office.clerk.thread("transfer")
+    assert thread.wait({"tag": tag}, config=HIDDEN)["__interrupt__"][0]["value"] == {"pay": 100}
+    office.decide(thread)
+    assert effects.of(tag) == ["pay"]
 
 
 def test_a_subgraph_that_keeps_no_checkpoints_runs(alice, tag):

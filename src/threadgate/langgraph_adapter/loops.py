@@ -23,10 +23,11 @@ from langgraph._internal._constants import (
     PUSH,
 )
 from langgraph.checkpoint.base import CheckpointMetadata
+from langgraph.constants import START
 from langgraph.errors import GraphDrained, GraphInterrupt, ParentCommand
 from langgraph.pregel._algo import should_interrupt
 from langgraph.pregel._loop import AsyncPregelLoop, SyncPregelLoop
-from langgraph.types import Command, Interrupt, PregelExecutableTask
+from langgraph.types import All, Command, Interrupt, PregelExecutableTask
 
 from threadgate.langgraph_adapter import failures
 from threadgate.langgraph_adapter.cache import ScopedCache
@@ -90,6 +91,7 @@ class _GatedLoop(MendingLoop):
         if door is None or self.checkpointer is not door.saver:
             return super()._first(input_keys=input_keys, updated_channels=updated_channels)
         self._door, self._resuming = door, True  # until `_put_checkpoint` sees new input
+        self.interrupt_before, self.interrupt_after = map(self._by_name, (self.interrupt_before, self.interrupt_after))
         self.tool_calls_seen: Counter[str] = Counter()
         is_anothers = door.distrusts(self.checkpoint_metadata)
         if is_anothers and self.is_nested:  # with `checkpointer=True`, its memory goes by the name of its node alone
@@ -108,6 +110,10 @@ class _GatedLoop(MendingLoop):
             if not door.approved_retry:
                 door.earlier_failures.update(one[2] for one in self._stored[1] if one[1] == failures.FAILURE)
         return updated
+
+    def _by_name(self, nodes: All | Sequence[str]) -> Sequence[str]:
+        """LangGraph's "*" passes tasks with the tag `langsmith:hidden`, which a client can give to all of them."""
+        return [name for name in self.nodes if name != START] if nodes == "*" else nodes
 
     def _suppress_interrupt(self, kind: Any, error: BaseException | None, traceback: Any) -> bool | None:
         door = self._door
@@ -195,7 +201,7 @@ class _GatedLoop(MendingLoop):
         (task, command), stop_id = held[0], self._breakpoint_id("after")
         if self._rejected or door.rejects(namespace_of(task)) or any(_was_dropped(one) for one in tasks):
             self._drop_caller(door)
-        stops_after = self.interrupt_after == "*" or any(one.name in self.interrupt_after for one in tasks)
+        stops_after = any(one.name in self.interrupt_after for one in tasks)
         was_asked = any(write[:2] == (task.id, NO_WRITES) for write in self._stored[1])
         if stops_after and not (was_asked and door.passes(stop_id)):
             interrupt = Interrupt({"reason": _REASON, "next": list(self._path()[-1:])}, stop_id)

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -90,6 +90,8 @@ class GraphCall:
             end = StreamEnd(paused=True, not_approved=True)
         if io.saver.failure:
             raise io.saver.failure
+        if door.root_tasks:  # the stream omits the interrupts of START, and of tasks with the tag `langsmith:hidden`
+            end = replace(end, paused=True)
         if children := self._waits.threads_of(door.root_tasks):
             return WaitingForChildren(children)  # the step's other interrupts are raised again when it goes on
         if door.drained:

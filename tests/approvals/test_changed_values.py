@@ -14,7 +14,7 @@ def pending(user):
     return eventually(lambda: user.inbox(status="pending"))
 
 
-@pytest.mark.parametrize("graph", ["draft", "draft_in_task", "draft_in_subgraph", "draft_in_tools"])
+@pytest.mark.parametrize("graph", ["draft", "draft_in_task", "draft_in_subgraph", "draft_in_tools", "draft_in_edge"])
 def test_a_changed_value_is_asked_again(office, effects, tag, graph):
     set_draft(office.clerk, 5)
     thread = office.request(graph, {"tag": tag})

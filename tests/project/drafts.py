@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.config import get_store
 from langgraph.func import task
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import interrupt
 
@@ -57,6 +57,11 @@ async def call_tools(state):
         {"name": "pay_tool", "args": {"tag": state["tag"], "drafted": one}, "id": str(one)} for one in (True, False)
     ]
     return {"messages": [AIMessage("", tool_calls=calls)]}
+
+
+async def through_edge(state):
+    await pay_draft(state)
+    return END
 
 
 async def through_child(state):
@@ -117,6 +122,7 @@ restated, restated_for_child = line(Restated, restate), line(Restated, restate_f
 draft = line(Order, pay_draft)
 in_task = line(Order, through_task)
 in_subgraph = line(Order, ("inner", draft))
+in_edge = StateGraph(Order).add_conditional_edges(START, through_edge).compile()
 in_tools = line(Order, call_tools, ("tools", ToolNode([pay_tool])))
 in_child = line(Order, through_child)
 asked_twice = line(Order, ask_twice)

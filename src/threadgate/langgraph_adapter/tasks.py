@@ -26,7 +26,7 @@ _POLL_SECONDS, _MOST_IDLE_SECONDS = 0.01, 2
 
 async def arun_through_door(task: PregelExecutableTask, *arguments: Any, **options: Any) -> Any:
     door = door_for(task.config)
-    if door is None or (task.name == START and not is_call(task)):  # that task only copies the input
+    if door is None or _needs_no_door(door, task):
         return await _retry.arun_with_retry(task, *arguments, **options)
     await door.enter(task.config[CONF])
     with _watching(door, task):
@@ -41,13 +41,22 @@ async def arun_through_door(task: PregelExecutableTask, *arguments: Any, **optio
 
 def run_through_door(task: PregelExecutableTask, *arguments: Any, **options: Any) -> Any:
     door = door_for(task.config)
-    if door is None or (task.name == START and not is_call(task)):
+    if door is None or _needs_no_door(door, task):
         return _retry.run_with_retry(task, *arguments, **options)
     door.enter_blocking(task.config[CONF])
     with _watching(door, task):
         if failure := door.earlier_failures.pop(task.id, None):
             raise failures.rebuild(failure)
         return _retry.run_with_retry(task, *arguments, **_with_own_call(options))
+
+
+def _is_start(task: PregelExecutableTask) -> bool:
+    return task.name == START and not is_call(task)
+
+
+def _needs_no_door(door: Door, task: PregelExecutableTask) -> bool:
+    """START copies the input and runs its edges. One of those may call `interrupt()`, and then has an answer due."""
+    return _is_start(task) and not (door.shown or door.is_gated())
 
 
 def _with_own_call(options: dict[str, Any]) -> dict[str, Any]:
@@ -78,7 +87,7 @@ def _watching(door: Door, task: PregelExecutableTask) -> Iterator[None]:
         if task.id in door.dropped_callers:  # it has caught the rejection, as `gather(return_exceptions=True)` does
             raise SubgraphRejected
     except BaseException as error:
-        door.task_ended(task.name, started, error)
+        _report_end(door, task, started, error)
         if not isinstance(error, GraphBubbleUp | SubgraphRejected):
             door.failures[task.id] = error
         if isinstance(error, GraphInterrupt):
@@ -94,9 +103,14 @@ def _watching(door: Door, task: PregelExecutableTask) -> Iterator[None]:
         task.writes.clear()
         task.writes.append(result)
     else:
-        door.task_ended(task.name, started, None)
+        _report_end(door, task, started, None)
     finally:
         door.running.pop(task.id, None)
+
+
+def _report_end(door: Door, task: PregelExecutableTask, started: float, error: BaseException | None) -> None:
+    if not _is_start(task):
+        door.task_ended(task.name, started, error)
 
 
 def _comes_from_middleware(error: GraphInterrupt) -> bool:

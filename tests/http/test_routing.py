@@ -13,13 +13,15 @@ from tests.helpers import ADMIN, READ, RUN, ok, refused, said
 from threadgate.app import create_app
 from threadgate.errors import NotAllowed
 from threadgate.http.guards import CallerWithRun
-from threadgate.http.parts import Provider, by_class, provider_of
+from threadgate.http.parts import Provided, Provider, by_class, provider_of
 from threadgate.http.responses import reply
 from threadgate.http.routing import guarded_router
 from threadgate.http.shortcut import Shortcut, add_shortcuts
 from threadgate.protocols.thread_scoped import routes as thread_scoped
+from threadgate.runs.responses import RunResponder
 from threadgate.runs.submission import RunSubmitter
 from threadgate.settings import load_settings
+from threadgate.threads.guards import ReadAccess
 from threadgate.threads.models import ThreadPatch
 
 
@@ -82,6 +84,17 @@ def test_a_route_that_no_guard_checks_stops_start_up(gateway, project, monkeypat
         monkeypatch.setenv(name, value)
     with pytest.raises(TypeError, match=r"Nothing would check access to .*/leak"):
         create_app(load_settings(), project("steps"))
+
+
+async def test_a_route_need_not_validate_the_id_of_the_run_that_it_follows(app, http, gateway, alice):
+    async def follow(access: ReadAccess, run_id: str, responder: Provided[RunResponder]) -> Response:
+        return (await responder.follow_existing(access, run_id)).stream()
+
+    router = guarded_router("test")
+    router.get("/extra/{thread_id}/{run_id}")(follow)
+    app.include_router(router)
+    response = await http.get(f"/extra/{alice.thread().id}/latest", headers=gateway.headers(alice.name))
+    assert refused(response, 422) == "run_id must be a UUID."
 
 
 async def test_the_busiest_routes_keep_their_shortcuts_and_can_be_overridden(app, http, gateway):

@@ -11,6 +11,7 @@ from threadgate.auth.caller import Permission
 from threadgate.auth.calling_run import calling_run
 from threadgate.encoding import dumps
 from threadgate.errors import Denied, InvalidToken, Unavailable
+from threadgate.fields import require_uuid
 from threadgate.http.responses import BreakConnection, LongResponse
 from threadgate.logs import current_ids
 from threadgate.runs.admission import Accepted
@@ -71,6 +72,7 @@ class RunResponder:
         self, access: ThreadAccess, run_id: str, *, cancel_on_disconnect: bool = False
     ) -> FollowedRun:
         """Follow a run that the client names. Raises RunNotFound unless it is a run of the thread of `access`."""
+        run_id = require_uuid("run_id", run_id)
         if cancel_on_disconnect:
             access.require(Permission.RUN)
         # Events are read by the run's id alone, so only this ties it to the thread.

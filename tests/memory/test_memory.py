@@ -84,7 +84,8 @@ def test_semantic_search_finds_a_users_own_nearest_items(launch, project, schema
     with tempfile.TemporaryDirectory() as home, LocalPostgres(Path(home), vectors=True, durable=False) as postgres:
         if schemas:
             sql(postgres.url(), "CREATE SCHEMA extensions")
-            sql(postgres.url(), "CREATE EXTENSION vector SCHEMA extensions")
+            sql(postgres.url(), "CREATE EXTENSION IF NOT EXISTS vector")
+            sql(postgres.url(), "ALTER EXTENSION vector SET SCHEMA extensions")
         gateway = launch(config=config, url=postgres.url(), **({"database_schema": "agents"} if schemas else {}))
         alice, bob = User(gateway), User(gateway)
         for number in range(60):

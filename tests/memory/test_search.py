@@ -151,6 +151,37 @@ def test_the_index_follows_what_was_last_stored(indexed):
     assert keys(alice, query="cat") == []
 
 
+LONG_EMBED = """
+def embed(texts):
+    return [[float(number) for number in text.split()] * 512 for text in texts]
+"""
+
+
+@pytest.mark.parametrize(
+    ("distance", "kind", "scores"),
+    [
+        ("cosine", "vector", {"same": 1, "near": 0.6, "zero": 0}),
+        ("l2", "vector", {"same": 0, "zero": -math.sqrt(512), "near": -math.sqrt(20 * 512)}),
+        ("inner_product", "halfvec", {"near": 3 * 512, "same": 512, "zero": 0}),
+    ],
+)
+def test_the_private_database_searches_vectors_as_long_as_a_real_models(launch, project, distance, kind, scores):
+    """Only long vectors reach the instructions that some processors lack."""
+    index = {"dims": 1536, "embed": "./embed.py:embed", "fields": ["at"], "distance_type": distance}
+    index["ann_index_config"] = {"vector_type": kind}
+    config = project("chat", files={"embed.py": LONG_EMBED}, store={"index": index})
+    with tempfile.TemporaryDirectory() as home, LocalPostgres(Path(home), vectors=True, durable=False) as postgres:
+        sql(postgres.url(), "CREATE DATABASE later")
+        gateway = launch(config=config, url=postgres.url("later"))
+        alice = User(gateway)
+        for key, at in {"same": "1 0 0", "near": "3 4 0", "zero": "0 0 0"}.items():
+            put(alice, ["points"], key, at=at)
+        found = ok(alice.post("/store/items/search", json={"query": "1 0 0"}))["items"]
+        assert [item["key"] for item in found] == list(scores)
+        assert [item["score"] for item in found] == pytest.approx(list(scores.values()), abs=1e-3)
+        gateway.kill()
+
+
 @pytest.mark.slow
 def test_the_testing_fixtures_start_a_project_with_an_index(project, tmp_path):
     test = """

@@ -16,6 +16,7 @@ from urllib.parse import quote
 
 import psycopg
 
+from threadgate.db.local_vectors import compute_distances_in_sql, distances_work
 from threadgate.errors import StartupError
 
 # The server stops when the pipe closes, which it does however the parent dies.
@@ -73,6 +74,8 @@ class LocalPostgres:
                 **self._as_owner(),
             )
         self._wait_until_ready()
+        if self._vectors:
+            self._check_vectors()
 
     def stop(self) -> None:
         if self._process:
@@ -89,6 +92,14 @@ class LocalPostgres:
         if result.returncode:
             raise StartupError(f"initdb failed: {result.stderr.strip()}")
         unfinished.rename(self._data)
+
+    def _check_vectors(self) -> None:
+        with psycopg.connect(self.url()) as conn:  # template1 is among them, so later databases are mended too
+            urls = [self.url(name) for (name,) in conn.execute("SELECT datname FROM pg_database WHERE datallowconn")]
+        if not all(map(distances_work, urls)):
+            self._wait_until_ready()
+            for url in urls:
+                compute_distances_in_sql(url)
 
     def _wait_for_previous_server(self) -> None:
         """After a kill of its parent, the previous server may still be shutting down."""

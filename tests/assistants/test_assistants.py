@@ -271,3 +271,30 @@ def test_a_held_thread_keeps_the_assistant_and_its_other_threads(alice):
     assert admin.delete(hold).is_success
     ok(alice.delete(path, params={"delete_threads": True}), 204)
     assert [alice.get(one).status_code for one in paths] == [404] * 4
+
+
+ODD_STATE = """
+import socket
+from typing import Annotated, NotRequired, TypedDict
+
+from langgraph.graph import StateGraph
+
+
+class State(TypedDict):
+    title: str
+    todos: Annotated[NotRequired[list[str]], "private"]
+    peer: socket.socket
+
+
+graph = StateGraph(State).add_node("nothing", lambda state: None).set_entry_point("nothing").compile()
+"""
+
+
+def test_an_odd_key_leaves_the_rest_of_the_state_schema(launch, project):
+    alice = User(launch(config=project(files={"odd.py": ODD_STATE}, graphs={"odd": "./odd.py:graph"})))
+    properties = ok(alice.get("/assistants/odd/schemas"))["state_schema"]["properties"]
+    assert {key: one.get("type") for key, one in properties.items()} == {
+        "title": "string",
+        "todos": "array",
+        "peer": None,
+    }

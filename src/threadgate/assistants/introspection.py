@@ -2,9 +2,11 @@
 
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any, NotRequired, ReadOnly, Required, get_args, get_origin
 
+from langgraph.channels import LastValue
 from langgraph.pregel import Pregel
+from pydantic import TypeAdapter
 
 from threadgate.logs import log
 from threadgate.project.graphs import Graph
@@ -26,7 +28,10 @@ def schemas(graph: Graph, graph_id: str) -> dict[str, Any]:
 
 def _make_schemas(graph: Graph) -> dict[str, Any]:
     def state_schema() -> dict[str, Any]:
-        whole = graph.copy({"output_channels": graph.stream_channels_asis})
+        channels: dict[str, Any] = dict(graph.channels)
+        for key in graph.stream_channels_list:
+            channels[key] = LastValue(_describable(channels[key].ValueType))
+        whole = graph.copy({"output_channels": graph.stream_channels_asis, "channels": channels})
         return Pregel.get_output_jsonschema(whole)
 
     context = _describe(graph.get_context_jsonschema)
@@ -37,6 +42,24 @@ def _make_schemas(graph: Graph) -> dict[str, Any]:
         "config_schema": context,
         "context_schema": context,
     }
+
+
+def _describable(kind: Any) -> Any:
+    """One key that JSON Schema cannot describe must not cost the others their schema."""
+    try:
+        kind = _unqualified(kind)
+        TypeAdapter(kind).json_schema()
+    except Exception:
+        return Any
+    return kind
+
+
+def _unqualified(kind: Any) -> Any:
+    """Pydantic takes NotRequired and its like only inside a TypedDict."""
+    if get_origin(kind) is Annotated:
+        inner, *notes = get_args(kind)
+        return Annotated[_unqualified(inner), *notes]
+    return _unqualified(get_args(kind)[0]) if get_origin(kind) in (NotRequired, ReadOnly, Required) else kind
 
 
 def subgraph_schemas(graph: Graph, graph_id: str, namespace: str | None, recurse: bool) -> dict[str, Any]:

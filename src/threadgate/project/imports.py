@@ -12,11 +12,13 @@ from typing import Any
 
 from threadgate.errors import StartupError
 from threadgate.langgraph_adapter.sdk_client import serve_clients_in_process
+from threadgate.langgraph_adapter.server_cache import serve_cache_in_process
 from threadgate.project.manifest import Manifest
 
 
 def import_target(manifest: Manifest, target: str, purpose: str) -> Any:
     serve_clients_in_process()
+    serve_cache_in_process()
     source, _, name = target.strip().replace("\\", "/").rpartition(":")
     if not source or not name:
         raise StartupError(f'{purpose}: write {target!r} as "./file.py:name" or "package.module:name".')

@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
@@ -94,12 +95,16 @@ class LocalPostgres:
         unfinished.rename(self._data)
 
     def _check_vectors(self) -> None:
-        with psycopg.connect(self.url()) as conn:  # template1 is among them, so later databases are mended too
+        with closing(psycopg.connect(self.url(), autocommit=True)) as conn:
+            # template1 is among them, so later databases are mended too.
             urls = [self.url(name) for (name,) in conn.execute("SELECT datname FROM pg_database WHERE datallowconn")]
-        if not all(map(distances_work, urls)):
-            self._wait_until_ready()
-            for url in urls:
-                compute_distances_in_sql(url)
+            if all(map(distances_work, urls)):
+                return
+            with suppress(psycopg.OperationalError):  # until it drops everyone, the server may not have seen the crash
+                conn.execute("SELECT pg_sleep(10)")
+        self._wait_until_ready()
+        for url in urls:
+            compute_distances_in_sql(url)
 
     def _wait_for_previous_server(self) -> None:
         """After a kill of its parent, the previous server may still be shutting down."""

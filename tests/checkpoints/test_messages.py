@@ -1,6 +1,7 @@
 """The short cut for plain messages must never be told apart from LangGraph's serializer."""
 
 import datetime
+import decimal
 import pickle
 import uuid
 
@@ -89,3 +90,14 @@ def test_a_list_that_is_read_from_its_bytes_gives_the_same_messages_and_stores_t
 )
 def test_other_values_are_not_read_as_lists_of_messages(value):
     assert MessageList.read(STOCK.dumps_typed(value)[1]) is None
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [(1, True), (1, 1.0), (0.0, -0.0), (1, decimal.Decimal(1)), ({"a": "", "b": ""}, {"b": "", "a": ""})],
+)
+def test_a_change_that_equality_does_not_see_is_packed(before, after):
+    known, history = MessageList(), [ToolMessage("a", tool_call_id="1", artifact=before)]
+    known.pack(history, is_current=True)
+    history[0].artifact = after
+    assert known.pack(history, is_current=True) == STOCK.dumps_typed(history)[1]

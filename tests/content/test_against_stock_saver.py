@@ -119,3 +119,11 @@ def test_every_checkpoint_equals_the_stock_savers(site, second, new_database, mo
             getattr(twins, name)()
         twins.turn()
         twins.compare()
+
+
+def test_a_change_to_an_equal_value_is_stored(site, second):
+    thread = site.alice.thread("attic")
+    thread.wait({"steps": "say"})
+    for user in [site.alice] * 3 + [site.alice.but(second), site.alice]:
+        returned = thread.by(user).stream({"steps": "recast"})[-1].data["messages"][0]["response_metadata"]
+        assert repr(thread.state()["values"]["messages"][0]["response_metadata"]) == repr(returned)

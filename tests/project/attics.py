@@ -64,6 +64,11 @@ def change(state: Attic) -> dict[str, Any]:
             last.content += "!"
         # Without a write to its channel, LangGraph stores no new version of a value.
         written |= {"messages": written.get("messages", [])} if "quietly" not in words else {}
+    if "recast" in words:
+        # Each value is equal to the one before it.
+        first, turn = state["messages"][0], state["turns"]
+        first.response_metadata = dict([("score", (1, 1.0, True)[turn % 3]), ("rank", 0)][:: (1, -1)[turn % 2]])
+        written["messages"] = [first]
     return written
 
 

@@ -20,6 +20,8 @@ class _Item(NamedTuple):
     fields: dict[str, Any]
     # The fields that are lists or dicts, each with a function that copies it.
     containers: list[tuple[str, Any, Callable[[Any], Any]]]
+    # Where the fields begin in `packed`, if `==` could miss a change: to it 1 is 1.0 and True, and keys have no order.
+    fields_at: int | None
 
 
 class MessageList:
@@ -28,7 +30,7 @@ class MessageList:
     def __init__(self) -> None:
         self.data = b""
         self._items: list[_Item] = []
-        # An object's id is only a hint. What counts is that the object is still equal to the item.
+        # An object's id is only a hint. What counts is that the object is still the same as the item.
         self._by_object: dict[int, _Item] = {}
 
     @classmethod
@@ -48,12 +50,16 @@ class MessageList:
                 item
                 if (item := find(id(one)))
                 and item.kind is type(one)
-                and item.fields == one.__dict__
+                and (
+                    item.fields == one.__dict__
+                    if item.fields_at is None
+                    else item.packed.startswith(messages.pack_fields(one), item.fields_at)
+                )
                 and not one.__pydantic_extra__
                 else _encode(one)
                 for one in value
             ]
-        except TypeError, ValueError:  # a field now holds something that cannot be compared, such as an array
+        except TypeError, ValueError:  # a field now holds something that cannot be compared, such as an object
             items = list(map(_encode, value))
         # The header of a list of as many one-byte items.
         header = messages.pack([None] * len(items))[: -len(items)]
@@ -66,7 +72,7 @@ class MessageList:
     def unpack(self, load: Callable[[bytes], Any]) -> list[Any]:
         """New objects, which share only strings and numbers with any others. `load` decodes what is not plain."""
         value = []
-        for packed, kind, fields, containers in self._items:
+        for packed, kind, fields, containers, _ in self._items:
             if kind is None:
                 value.append(load(packed))
                 continue
@@ -94,7 +100,8 @@ def _encode(item: Any) -> _Item:
 
 def _item(packed: bytes, kind: type[BaseMessage] | None, fields: dict[str, Any]) -> _Item:
     containers = [(name, one, _copier(one)) for name, one in fields.items() if type(one) in _CONTAINERS]
-    return _Item(packed, kind, fields, containers)
+    is_text = all(one is None or type(one) is str or one in ([], {}) for one in fields.values())
+    return _Item(packed, kind, fields, containers, None if is_text else messages.start_of_fields(packed))
 
 
 def _copier(container: Any) -> Callable[[Any], Any]:

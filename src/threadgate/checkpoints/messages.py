@@ -76,14 +76,23 @@ def _pack_object(value: Any) -> Any:
     return pack_object(value)
 
 
+def pack_fields(message: BaseMessage) -> bytes:
+    """Raises TypeError if they hold an object."""
+    return ormsgpack.packb(message.__dict__, option=MSGPACK_OPTIONS)
+
+
+def start_of_fields(packed: bytes) -> int:
+    """Where `pack_fields` of a plain message begins in its bytes."""
+    return next(at + len(one) for one in _OPENINGS if (at := packed.find(one, 0, _OPENING_WITHIN)) >= 0)
+
+
 def plain_fields(message: Any) -> dict[str, Any] | None:
     """A copy of a message's fields as they would be loaded, if it is plain and holds no other object."""
     kind = type(message)
     if kind not in _FIELDS or message.__pydantic_extra__:
         return None
     try:
-        packed = ormsgpack.packb(message.__dict__, option=MSGPACK_OPTIONS)
-        fields: dict[str, Any] = ormsgpack.unpackb(packed, option=ormsgpack.OPT_NON_STR_KEYS)
+        fields: dict[str, Any] = ormsgpack.unpackb(pack_fields(message), option=ormsgpack.OPT_NON_STR_KEYS)
     except ormsgpack.MsgpackEncodeError, ormsgpack.MsgpackDecodeError:
         return None
     return fields if _is_plain(kind, message.__dict__) and _is_plain(kind, fields) else None

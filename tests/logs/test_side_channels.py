@@ -9,7 +9,7 @@ from threadgate.logs.private import PrivateValues
 from threadgate.logs.quotes import traceback_of, without_quoted_input
 
 GRAPH = """
-import asyncio, logging, threading
+import asyncio, logging, threading, time, urllib.parse
 from concurrent.futures import ThreadPoolExecutor
 from langchain_core.exceptions import OutputParserException
 from langchain_core.output_parsers import JsonOutputParser
@@ -44,6 +44,12 @@ async def work(state, config):
             asyncio.get_running_loop().call_soon(fail, key)
         case "pool":
             pool.submit(log.warning, "using %s", key).result()
+        case "future":
+            pool.submit(time.sleep, 0.05).add_done_callback(lambda _: fail(key))
+        case "key":
+            log.warning("counted", extra={"uses": {key: 1}})
+        case "url":
+            fail("/search?" + urllib.parse.urlencode({"key": config["configurable"]["short"]}))
         case "thread":
             thread = threading.Thread(target=fail, args=[key], daemon=True)
             thread.start()
@@ -61,7 +67,7 @@ def test_each_has_its_ids_and_no_private_text(launch, project):
 
     def lines_with(how, sign, **more):
         user, start = User(gateway), len(gateway.logs())
-        context = {"key": f"-----BEGIN-----\n{unique('hidden')}\n-----END-----", **more}
+        context = {"key": f"-----BEGIN-----\n{unique('hidden')}\n-----END-----", "short": "a+b/hidden==", **more}
         user.thread("own").wait({"how": how, "text": unique("hidden")}, context=context)
         lines = eventually(lambda: [line for line in gateway.logs()[start:] if sign in json.dumps(line)])
         assert "hidden" not in gateway.log_file.read_text(), how
@@ -73,11 +79,43 @@ def test_each_has_its_ids_and_no_private_text(launch, project):
         ("caught", "OUTPUT_PARSING_FAILURE [redacted]"),
         ("task", "never retrieved"),
         *[("pool", "using [redacted]")] * 2,  # the pool's one thread works for two users
+        ("future", "bad key [redacted]"),
+        ("key", '{"[redacted]": 1}'),
+        ("url", "?key=[redacted]"),
         ("thread", "bad key [redacted]"),
     ]:
         assert lines_with(how, sign) == {(True, True)}, how
     assert lines_with("callback", "ValueError: [withheld]") == {None}
     assert lines_with("group", "ExceptionGroup: [withheld]", many=list(range(10_001))) == {(True, True)}
+
+
+FAILING_HANDLER = """
+from langgraph_sdk import Auth
+
+auth = Auth()
+
+@auth.authenticate
+def anyone(headers):
+    return "ann"
+
+@auth.on
+async def fail(ctx, value):
+    if "hidden" in repr(value):
+        raise ValueError(f"cannot judge {value}")
+"""
+
+
+def test_an_auth_handlers_error_has_none_of_the_requests_config(launch, project):
+    gateway = launch(config=project("chat", files={"auth.py": FAILING_HANDLER}, auth={"path": "./auth.py:auth"}))
+    for path, body in [
+        ("/runs/wait", {"assistant_id": "chat"}),
+        ("/runs/crons", {"assistant_id": "chat", "schedule": "0 0 * * *"}),
+        ("/assistants", {"graph_id": "chat"}),
+    ]:
+        private = {"context": {"key": unique("hidden")}, "config": {"metadata": {"note": unique("hidden")}}}
+        assert User(gateway).post(path, json=body | private).status_code == 500
+    eventually(lambda: gateway.log_file.read_text().count("ValueError: cannot judge") == 3)
+    assert "hidden-" not in gateway.log_file.read_text()
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from threadgate.encoding import dumps
 from threadgate.errors import Denied, InvalidToken, NotAllowed
 from threadgate.fields import canonical_uuid
 from threadgate.langgraph_adapter.auth import handler_for
+from threadgate.logs import current_ids
 
 _REFUSED = "The project's auth handler refuses this."
 
@@ -31,6 +32,9 @@ class Handlers:
         handler = handler_for(self._auth, resource, action) if self._auth else None
         if handler is None:
             return caller
+        # A run's are under `kwargs`, a cron's under `payload`, and an assistant's at the top.
+        holder = value.get("kwargs") or value.get("payload") or value
+        current_ids().keep_private({name: holder[name] for name in ("config", "context") if holder.get(name)})
         # A handler sees the permissions that the project gave, without those that we add by default.
         permissions = list(caller.fields.get("permissions", sorted(caller.permissions)))
         user: Any = caller.sign_in and caller.sign_in.user

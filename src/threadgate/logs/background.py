@@ -16,6 +16,7 @@ from threadgate.logs.output import LIBRARY_FOLDERS
 from threadgate.logs.quotes import outline_of
 
 _start, _submit = threading.Thread.start, ThreadPoolExecutor.submit
+_add_done_callback = Future.add_done_callback
 # What follows the words of one of asyncio's messages may be the arguments of a call.
 _LEADING_WORDS = re.compile(r"[A-Za-z !]*")
 
@@ -24,6 +25,7 @@ def carry_ids_into_threads() -> None:
     """Python starts a thread, and a pool's work, with no context variables."""
     threading.Thread.start = _start_with_ids  # type: ignore[method-assign]
     ThreadPoolExecutor.submit = _submit_with_ids  # type: ignore[method-assign,assignment]
+    Future.add_done_callback = _add_callback_with_ids  # type: ignore[method-assign]
 
 
 def carry_ids_into_task_errors(loop: asyncio.AbstractEventLoop) -> None:
@@ -47,6 +49,18 @@ def _submit_with_ids(
 ) -> Future[Any]:
     # With no ids itself: it may start a thread, which goes on to work for others.
     return _call_with(None, _submit, self, _call_with, bound_ids(), function, *args, **kwargs)  # type: ignore[no-any-return]
+
+
+def _add_callback_with_ids(self: Future[Any], fn: Callable[[Future[Any]], Any]) -> None:
+    ids = bound_ids()
+    _add_done_callback(self, functools.partial(_call_with, ids, _run_callback, fn) if ids else fn)
+
+
+def _run_callback(callback: Callable[[Future[Any]], Any], future: Future[Any]) -> None:
+    try:
+        callback(future)
+    except Exception:  # the future would report it once the ids are gone
+        logging.getLogger("concurrent.futures").exception("exception calling callback for %r", future)
 
 
 def _start_with_ids(self: threading.Thread) -> None:

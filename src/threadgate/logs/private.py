@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
+from urllib.parse import quote_plus
 
 REDACTED = "[redacted]"
 WITHHELD = "[withheld]"
@@ -17,6 +18,8 @@ _MOST_CHARACTERS = 1_000_000
 # A step is a character of the text, or one comparison of up to _STEP_CHARACTERS.
 _MOST_STEPS = 200_000
 _STEP_CHARACTERS = 256
+# Longer values are documents and not keys, and quoting is slow.
+_LONGEST_IN_A_URL = 512
 
 
 class _TooLarge(Exception):
@@ -51,8 +54,9 @@ class PrivateValues:
         by_start: dict[str, set[str]] = {}
         for text in texts:
             if len(text) >= _SHORTEST:
-                # A message often holds a value inside a repr or JSON, where it is escaped.
-                for spelling in (text, repr(text)[1:-1], json.dumps(text)[1:-1]):
+                # A message often holds a value inside a repr, JSON or a URL's query, where it is escaped.
+                in_url = quote_plus(text, errors="replace") if len(text) <= _LONGEST_IN_A_URL else text
+                for spelling in (text, repr(text)[1:-1], json.dumps(text)[1:-1], in_url):
                     by_start.setdefault(spelling[:_SHORTEST], set()).add(spelling)
         return by_start
 
@@ -64,7 +68,7 @@ class _Search:
     def cleaned(self, value: Any) -> Any:
         self._spend(1)
         if isinstance(value, dict):
-            return {key: self.cleaned(item) for key, item in value.items()}
+            return {self.cleaned(key): self.cleaned(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self.cleaned(item) for item in value]
         if isinstance(value, str):

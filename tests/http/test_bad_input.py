@@ -94,7 +94,7 @@ def test_odd_values_come_out_as_strict_json(alice, how, shown):
     assert type(stored) is type(shown)
 
 
-@pytest.mark.parametrize("how", ["object", "huge", "raise", "exit", "bad-update"])
+@pytest.mark.parametrize("how", ["object", "huge", "raise", "exit", "interrupt", "bad-update"])
 def test_a_failing_graph_leaves_a_true_status_and_a_usable_thread(alice, how):
     thread = alice.thread("odd")
     error = thread.wait({"how": how})["__error__"]

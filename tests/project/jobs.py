@@ -77,6 +77,8 @@ async def misbehave(state, config):
             raise ValueError(f"internal detail hunter2 {config['configurable'].get('api_key')}")
         case "exit":
             sys.exit(3)
+        case "interrupt":
+            raise KeyboardInterrupt
         case "bad-update":
             return {"log": 5}
     odd_values = {

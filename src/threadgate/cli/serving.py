@@ -59,7 +59,8 @@ def serve_on(
         loop = uvloop.new_event_loop()
         serving = loop.create_task(_Server(app, settings).start_and_serve(address, in_development))
         while not serving.done():
-            with suppress(SystemExit):  # sys.exit() in a node stops the loop, but must fail only that node's run
+            # In a node either stops the loop, but must fail only that node's run. Signals have their own handler.
+            with suppress(SystemExit, KeyboardInterrupt):
                 loop.run_until_complete(serving)
         serving.result()
     log.info("stopped")

@@ -69,3 +69,47 @@ BEGIN
         DELETE FROM tickets WHERE thread_id = child;
     END LOOP;
 END $$;
+
+-- Deletes what the threads below `parent` have done for its run. Returns those that still have a state, each under a
+-- new fence, for the caller to put its values on the row. Repeating it returns those for which that is still to do.
+CREATE FUNCTION roll_back_children(parent text, held_fence bigint, run uuid) RETURNS SETOF threads LANGUAGE plpgsql AS $$
+DECLARE
+    below text[] := (family_of(parent))[2:];
+    callers text[] := ARRAY[run::text];
+    child text;
+    undone uuid[];
+BEGIN
+    IF NOT EXISTS (SELECT FROM threads WHERE thread_id = parent AND fence = held_fence) OR is_held(parent) THEN
+        RETURN;
+    END IF;
+    -- In the order of their ids, as a group commit locks them.
+    PERFORM FROM threads WHERE thread_id = ANY (below) ORDER BY thread_id FOR NO KEY UPDATE;
+    FOREACH child IN ARRAY below LOOP
+        -- Only its parent moves a child, so all that follows the first call belongs to this run.
+        undone := ARRAY(SELECT run_id FROM runs WHERE thread_id = child AND created_at >= (
+            SELECT min(created_at) FROM runs WHERE thread_id = child AND metadata ->> 'parent_run_id' = ANY (callers)
+              AND created_at >= (SELECT started_at FROM runs WHERE run_id = run)  -- a decision can carry any metadata
+        ));
+        callers := callers || undone::text[];
+        -- If it has been pruned since, its earlier state is gone, and it would be left with none.
+        CONTINUE WHEN undone = '{}' OR EXISTS (
+            SELECT FROM checkpoints WHERE thread_id = child AND checkpoint_ns = '' AND run_id = ANY (undone)
+              AND (checkpoint ?| '{pruned,parent_pruned}' OR parent_checkpoint_id IS NULL AND metadata ->> 'step' <> '-1')
+        );
+        -- A run whose user has been erased has left only its checkpoints.
+        undone := undone || ARRAY(SELECT DISTINCT run_id FROM checkpoints WHERE thread_id = child AND checkpoint_id > (
+            SELECT min(checkpoint_id) FROM checkpoints WHERE thread_id = child AND run_id = ANY (undone)
+        ));
+        PERFORM roll_back_checkpoints(child, undone);
+        PERFORM close_approvals(child, NULL);
+        DELETE FROM pauses WHERE thread_id = child;
+        DELETE FROM tickets WHERE thread_id = child;
+        DELETE FROM runs WHERE thread_id = child AND run_id = ANY (undone);
+        UPDATE threads SET fence = nextval('fences'), open_runs = 0, status = 'idle', error = NULL, last_run_id = NULL,
+            state_values = NULL, interrupts = NULL
+        WHERE thread_id = child;
+        PERFORM delete_unused_pieces(child);
+    END LOOP;
+    RETURN QUERY UPDATE threads SET fence = nextval('fences')
+    WHERE thread_id = ANY (below) AND state_values IS NULL AND open_runs = 0 AND has_checkpoints(thread_id) RETURNING *;
+END $$;

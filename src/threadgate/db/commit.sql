@@ -52,6 +52,15 @@ BEGIN
     END IF;
 END $$;
 
+CREATE FUNCTION roll_back_checkpoints(thread text, undone uuid[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    -- It now equals no graph's stamp, and still leads to the types that the state was written with.
+    UPDATE threads SET stamp = rtrim(stamp, '?') || '?' WHERE thread_id = thread;
+    DELETE FROM checkpoints WHERE thread_id = thread AND run_id = ANY (undone);
+    DELETE FROM checkpoint_blobs WHERE thread_id = thread AND run_id = ANY (undone);
+    DELETE FROM checkpoint_writes WHERE thread_id = thread AND run_id = ANY (undone);
+END $$;
+
 -- Records where the thread now stands. `state` is a ThreadState.
 CREATE FUNCTION settle_thread(thread threads, run uuid, state jsonb, payload bytea) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -154,11 +163,7 @@ BEGIN
                     inherited = false;
             END IF;
             IF item ? 'roll_back' THEN
-                -- It now equals no graph's stamp, and still leads to the types that the state was written with.
-                UPDATE threads SET stamp = rtrim(stamp, '?') || '?' WHERE thread_id = thread.thread_id;
-                DELETE FROM checkpoints WHERE thread_id = thread.thread_id AND run_id = run;
-                DELETE FROM checkpoint_blobs WHERE thread_id = thread.thread_id AND run_id = run;
-                DELETE FROM checkpoint_writes WHERE thread_id = thread.thread_id AND run_id = run;
+                PERFORM roll_back_checkpoints(thread.thread_id, ARRAY[run]);
             END IF;
             IF item ? 'erase' THEN
                 PERFORM erase_checkpoints(thread.thread_id);

@@ -14,6 +14,7 @@ from threadgate.errors import GatewayError, StepLimit
 from threadgate.graph.host import ChildFailed
 from threadgate.project.outputs import json_without_keys, private_keys
 from threadgate.streams.feed import Feed
+from threadgate.worker.child_rollback import roll_back_children
 from threadgate.worker.outcomes import Halted, Progress, Settled
 from threadgate.worker.services import RunServices
 from threadgate.worker.spec import Attempt, RunSpec
@@ -76,6 +77,8 @@ class Recorder:
             await writer.commit()
         if isinstance(outcome, Halted) and outcome.status != "error":
             await self._services.cancel_children(writer)
+        if rolls_back:
+            await roll_back_children(self._services, self._spec, writer)
 
     async def _store_settled(self, outcome: Settled) -> bytes:
         self._private_keys = list(outcome.private_keys)

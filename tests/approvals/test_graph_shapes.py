@@ -20,6 +20,30 @@ def test_a_subgraph_that_keeps_its_checkpoints_does_not_bring_rejected_work_back
     assert thread.state()["values"]["log"][-1] == "paid:5"
 
 
+@pytest.mark.parametrize("node", ["book", "book_blocking"])
+@pytest.mark.parametrize("config", [{}, {"max_concurrency": 1}], ids=["at_once", "in_turn"])
+def test_parallel_calls_of_a_subgraph_that_keeps_its_checkpoints_each_need_a_decision(
+    office, effects, tag, node, config
+):
+    thread = office.request("remembering_in_parallel", {"tag": tag, "request": [node, 7]})
+    office.decide(thread)
+    thread.wait({"request": [node, 1, 2, 3]}, config=config)
+
+    def paid():
+        return [one.split(",")[-2] for one in effects.of(tag)]
+
+    office.decide(thread, about=1)
+    assert (paid(), sorted(one["value"] for one in thread.pending())) == (["7", "1"], [2, 3])
+    pruned = ok(office.clerk.post("/threads/prune", json={"thread_ids": [thread.id], "strategy": "keep_latest"}))
+    assert pruned == {"pruned_count": 1}
+    office.decide(thread, about=2)
+    office.decide(thread, "reject", about=3)
+    assert (paid(), thread.get()["status"]) == (["7", "1", "2"], "idle")
+    for ledger in effects.of(tag)[1:]:
+        assert ledger.startswith("7,ok,"), "the first turn is remembered"
+        assert ledger.count("ok") == 2, "no call gets what another wrote after their pause"
+
+
 @pytest.mark.parametrize(
     ("graph", "breakpoints", "stops"),
     [("gated_transfer", "interrupt_before", ["prepare", "pay"]), ("gated_after", "interrupt_after", ["pay"])],

@@ -2,18 +2,19 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Annotated, Any, TypedDict
 
 from effects import is_held, line, record, wait_while_held
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.cache.memory import InMemoryCache
+from langgraph.channels import DeltaChannel
 from langgraph.errors import GraphInterrupt
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.runtime import Runtime
-from langgraph.types import CachePolicy, Command, RetryPolicy, interrupt
+from langgraph.types import CachePolicy, Command, RetryPolicy, Send, interrupt
 from payments import Payment, ask, clarify, gated, pay, prepare
 from pydantic import BaseModel, Field
 
@@ -69,6 +70,36 @@ async def fail(state):
 async def ask_after_failure(state):
     interrupt("use the second bank?")
     return Command(goto="pay")
+
+
+class Ledger(TypedDict):
+    tag: str
+    amounts: Annotated[list, DeltaChannel(lambda items, writes: [*items, *(one for many in writes for one in many)])]
+
+
+def ask_about_last(state):
+    interrupt(state["amounts"][-1])
+    return {"amounts": ["ok"]}
+
+
+def pay_ledger(state):
+    record(state["tag"], ",".join(map(str, state["amounts"])))
+
+
+bookkeeper = line(Ledger, ask_about_last, pay_ledger, checkpointer=True)
+
+
+async def book(state):
+    await bookkeeper.ainvoke(state)
+
+
+def book_blocking(state):
+    bookkeeper.invoke(state)
+
+
+def book_each(state):
+    node, *amounts = state["request"]
+    return [Send(node, {"tag": state["tag"], "amounts": [one]}) for one in amounts]
 
 
 def calls_of(*names):
@@ -320,6 +351,9 @@ hidden_breakpoint = line(MessagesState, ("call", calls_of("delegate")), ("tools"
 tools_twice = line(Request, use_tools_twice)
 waits_then_asks = line(Request, wait_for_release, ask, pay)
 remembering_subgraph = line(Request, ("inner", line(Request, ask, pay, checkpointer=True)))
+remembering_in_parallel = (
+    StateGraph(Request).add_node(book).add_node(book_blocking).add_conditional_edges(START, book_each).compile()
+)
 stateless_subgraph = line(Request, ("inner", line(Request, prepare, checkpointer=False)), ask)
 subgraph_in_thread = graph_of((START, "call"), (START, "clarify"), call=in_own_thread, clarify=clarify)
 pays_from_metadata = line(Request, ask, clarify, pay_from_metadata)

@@ -7,12 +7,14 @@ from typing import NamedTuple
 import orjson
 
 from threadgate.checkpoints.deltas import BlobKey
+from threadgate.langgraph_adapter.callers import CALLER
 
-LAYOUT_SQL = """SELECT json_build_array(
+LAYOUT_SQL = f"""SELECT json_build_array(
     (SELECT json_agg(json_build_array(
         checkpoint_ns, checkpoint_id, parent_checkpoint_id, checkpoint -> 'v', checkpoint -> 'channel_versions',
         ARRAY(SELECT key FROM jsonb_each(checkpoint -> 'channel_values') WHERE value <> 'null'),
-        ARRAY(SELECT jsonb_object_keys(metadata -> 'counters_since_delta_snapshot')), metadata -> 'parents' ->> ''
+        ARRAY(SELECT jsonb_object_keys(metadata -> 'counters_since_delta_snapshot')), metadata -> 'parents' ->> '',
+        metadata ->> '{CALLER}'
      )) FROM checkpoints WHERE thread_id = %(thread)s),
     (SELECT json_agg(json_build_array(checkpoint_ns, channel, version))
      FROM checkpoint_blobs WHERE thread_id = %(thread)s AND type <> 'empty')
@@ -31,6 +33,8 @@ class Outline(NamedTuple):
     delta_channels: list[str]
     # In a subgraph, the root graph's checkpoint that it was called from.
     called_from: str | None
+    # In a subgraph with a memory, the task that called it.
+    caller: str | None
 
     def blob_key(self, channel: str) -> BlobKey:
         return self.namespace, channel, str(self.versions.get(channel))
@@ -61,7 +65,14 @@ class Layout:
         newest = {namespace: next(reversed(checkpoints.values())) for namespace, checkpoints in self.namespaces.items()}
         root_id = newest[""].id if "" in newest else None
         # A call's namespace holds its task's id, after a colon.
-        return [head for head in newest.values() if ":" not in head.namespace or head.called_from in (root_id, None)]
+        heads = [head for head in newest.values() if ":" not in head.namespace or head.called_from in (root_id, None)]
+        calls = {
+            (namespace, one.caller): one
+            for namespace, checkpoints in self.namespaces.items()
+            for one in checkpoints.values()
+            if one.caller and one.called_from == root_id
+        }
+        return heads + [one for one in calls.values() if one is not newest[one.namespace]]
 
     def replayed_by(self, head: Outline) -> Iterator[tuple[Outline, str]]:
         """The ancestors that each DeltaChannel of `head` is rebuilt from, back to its last stored value."""

@@ -25,6 +25,7 @@ from threadgate.db.changes import BlobRow, CheckpointRow, GraphStamp, WriteRow
 from threadgate.db.pool import Row
 from threadgate.db.writer import ThreadWriter
 from threadgate.errors import UnstorableValue
+from threadgate.langgraph_adapter.callers import CALLER, caller_of, resuming_caller
 from threadgate.langgraph_adapter.internals import ERROR, INTERRUPT, NO_WRITES, NULL_TASK_ID, RESUME, DeltaSnapshot
 from threadgate.langgraph_adapter.pending_work import is_state_field
 
@@ -76,6 +77,8 @@ class FencedSaver(ThreadReader):
         # The root graph's stored values by channel and version, and the checkpoints that have pending writes.
         self._root_values: dict[tuple[str, str], list[bytes]] = {}
         self._with_writes: set[str] = set()
+        # The CALLER of each checkpoint that has been read. An edit belongs to the call that it changes.
+        self._callers: dict[str | None, str] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._interrupts: dict[tuple[str, str, str], tuple[Writes, str]] = {}
 
@@ -136,6 +139,9 @@ class FencedSaver(ThreadReader):
         saved = await super().aget_tuple(config)
         if saved is None:
             return None
+        if (caller := resuming_caller(config)) and saved.metadata.get(CALLER, caller) != caller:
+            async for own in self.alist(config, filter={CALLER: caller}, limit=1):
+                saved = own
         address = saved.config["configurable"]
         if not address["checkpoint_ns"] and not config["configurable"].get("checkpoint_id"):
             self.newest_id = address["checkpoint_id"]
@@ -215,7 +221,9 @@ class FencedSaver(ThreadReader):
             stored = self._stored_form(f"values of {channel}", kind, data)
             changes.blobs[namespace, channel, version] = BlobRow(namespace, channel, version, *stored)
         document = orjson.Fragment(orjson.dumps({**checkpoint, "channel_values": inline}))
-        labels = orjson.Fragment(orjson.dumps({**metadata, **self._labels, **self._authority}))
+        caller = namespace and (caller_of(config) or self._callers.get(address.get("checkpoint_id")))
+        called_by = {CALLER: caller} if caller else {}
+        labels = orjson.Fragment(orjson.dumps({**metadata, **called_by, **self._labels, **self._authority}))
         row = CheckpointRow(namespace, checkpoint["id"], address.get("checkpoint_id"), document, labels)
         changes.checkpoints[namespace, checkpoint["id"]] = row
         self._wrote()
@@ -269,6 +277,8 @@ class FencedSaver(ThreadReader):
                     self._root_values[channel, str(versions[channel])] = entry
         if row["pending_writes"]:
             self._with_writes.add(row["checkpoint_id"])
+        if namespace and CALLER in row["metadata"]:
+            self._callers[row["checkpoint_id"]] = row["metadata"][CALLER]
         if not namespace:
             self._inline = {
                 channel: (versions.get(channel), held)

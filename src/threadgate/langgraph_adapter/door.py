@@ -69,6 +69,8 @@ class Door(ABC):
         self.raised_by_middleware: set[str] = set()
         # The ids of the tasks that called a subgraph in which something was rejected.
         self.dropped_callers: set[str] = set()
+        # For subgraphs with `checkpointer=True`: by checkpoint id, the first task whose call started from it.
+        self.first_callers: dict[str, str] = {}
         # The namespaces of the tasks that are running, by id, and for each async subgraph the task that called it.
         self.running: dict[str, str] = {}
         self.open_subgraphs: dict[int, str] = {}

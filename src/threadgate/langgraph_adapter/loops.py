@@ -31,6 +31,7 @@ from langgraph.types import All, Command, Interrupt, PregelExecutableTask
 
 from threadgate.langgraph_adapter import failures
 from threadgate.langgraph_adapter.cache import ScopedCache
+from threadgate.langgraph_adapter.callers import CALLER, caller_of
 from threadgate.langgraph_adapter.door import AT_BREAKPOINT, REJECTED, Door, NotApproved, Stop, door_for
 from threadgate.langgraph_adapter.internals import ERROR, INTERRUPT, MISSING, NO_WRITES, NULL_TASK_ID, TASKS
 from threadgate.langgraph_adapter.pending_work import has_pending_work, is_trigger, keys_held
@@ -78,7 +79,7 @@ def _was_dropped(task: PregelExecutableTask) -> bool:
 
 class _GatedLoop(MendingLoop):
     _door: Door | None = None
-    _resuming = _forked = _left_work = False
+    _resuming = _forked = _left_work = _shares_start = False
     _rejected: frozenset[str] = frozenset()
     _behind_rejected: frozenset[str] = frozenset()
 
@@ -96,8 +97,8 @@ class _GatedLoop(MendingLoop):
         is_anothers = door.distrusts(self.checkpoint_metadata)
         if is_anothers and self.is_nested:  # with `checkpointer=True`, its memory goes by the name of its node alone
             door.require_input_keys(keys_held(self.checkpoint, self.channels))
-        if self._is_from_an_earlier_call():
-            self.config = patch_configurable(self.config, {CONFIG_KEY_RESUMING: False})
+        if caller := caller_of(self.config):
+            self._keep_calls_apart(door, caller)
         self._stored = dict[str, Any](self.checkpoint_metadata), list(self.checkpoint_pending_writes)
         if door.steering and (self.input is None or isinstance(self.input, Command)):
             self._stored[0].pop(REJECTED, None)
@@ -129,6 +130,8 @@ class _GatedLoop(MendingLoop):
             if labels["source"] == "input":
                 self._resuming = False
                 self._forget_earlier_turn()
+                if self._shares_start:
+                    self._delta_channels_forced_snapshot.update(self._delta_channel_names)
             elif labels["source"] == "fork":
                 self._forked = True
                 self._require_authority(door)  # before the fork is stored, since it would not say that it needs any
@@ -209,16 +212,21 @@ class _GatedLoop(MendingLoop):
             raise GraphInterrupt
         raise ParentCommand(command)
 
-    def _is_from_an_earlier_call(self) -> bool:
-        """Whether the loaded checkpoint belongs to an earlier call of this subgraph.
-
-        A subgraph with `checkpointer=True` keeps its checkpoints, and LangGraph would resume whichever is newest.
-        """
+    def _keep_calls_apart(self, door: Door, caller: str) -> None:
+        """In a subgraph with `checkpointer=True`, take another call's checkpoint as memory, and never resume it."""
         parents = self.config[CONF].get(CONFIG_KEY_CHECKPOINT_MAP, {})
-        is_addressed = self.config[CONF].get(CONFIG_KEY_CHECKPOINT_NS) in parents
-        if not self.is_nested or is_addressed or any(NS_END in part for part in self.checkpoint_ns):
-            return False
-        return not parents.items() <= self.checkpoint_metadata.get("parents", {}).items()
+        is_first = door.first_callers.setdefault(self.checkpoint["id"], caller) == caller
+        if self.config[CONF].get(CONFIG_KEY_CHECKPOINT_NS) in parents:  # the request names this checkpoint
+            is_own = is_first
+        elif CALLER in self.checkpoint_metadata:
+            is_own = self.checkpoint_metadata.get(CALLER) == caller
+        else:  # adopted, or stored by an earlier release
+            is_own = is_first and parents.items() <= self.checkpoint_metadata.get("parents", {}).items()
+        if not is_own:
+            self.config = patch_configurable(self.config, {CONFIG_KEY_RESUMING: False})
+        # A DeltaChannel is rebuilt from the writes on a checkpoint's ancestors, so two calls must not share those.
+        self._shares_start = not is_first or has_pending_work(self.checkpoint)
+        self._loaded_latest &= not self._shares_start
 
     def _require_authority(self, door: Door) -> None:
         triggers = (self.channels.get(name) for name in (*self.trigger_to_nodes, TASKS))

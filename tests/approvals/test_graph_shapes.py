@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.approvals.support import before, kinds
+from tests.approvals.support import Office, before, kinds
 from tests.helpers import ok, refused, said
+from threadgate.testing import GatewayProcess
 
 HIDDEN = {"tags": ["langsmith:hidden"]}
 
@@ -180,3 +181,16 @@ def test_a_tool_node_with_a_timeout_runs_each_call_once(alice, effects, tag):
     thread.wait(said(tag))
     decide(thread, "approve")
     assert (effects.of(tag), thread.get()["status"]) == (["ungated", "x"], "idle")
+
+
+@pytest.mark.slow
+def test_gates_hold_under_langgraphs_strict_msgpack(
+    new_database, threadgate_config, threadgate_environment, effects, tag
+):
+    variables = threadgate_environment | {"LANGGRAPH_STRICT_MSGPACK": "true"}  # read on import, so no forked gateway
+    with GatewayProcess(threadgate_config, new_database(), variables) as gateway:
+        office = Office(gateway)
+        thread = office.request("gated_transfer", {"tag": tag})
+        assert (effects.of(tag), kinds(thread)) == ([], ["breakpoint"])
+        office.decide(thread)
+        assert effects.of(tag) == ["pay"]

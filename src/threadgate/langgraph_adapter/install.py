@@ -6,7 +6,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib.metadata import version
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any, Self, TypedDict
 
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde import jsonplus
@@ -78,9 +78,15 @@ class _State(TypedDict):
 _EXPECTED = ["enter", "enter", "in_task", "enter", "in_subgraph", "caller", "may_go_on", "passes"]
 
 
+class _ProbeSaver(InMemorySaver):
+    def with_allowlist(self, extra_allowlist: Any) -> Self:
+        """Like a run's saver. Under `LANGGRAPH_STRICT_MSGPACK` the stock one is copied, and a copy has no door."""
+        return self
+
+
 class _Probe(Door):
     def __init__(self) -> None:
-        super().__init__(InMemorySaver())
+        super().__init__(_ProbeSaver())
         self.seen: list[str] = []
 
     async def enter(self, configurable: dict[str, Any]) -> None:

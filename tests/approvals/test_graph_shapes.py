@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.approvals.support import before, kinds
+from tests.approvals.support import Office, before, kinds
 from tests.helpers import ok, refused, said
+from threadgate.testing import GatewayProcess
 
 HIDDEN = {"tags": ["langsmith:hidden"]}
 
@@ -18,6 +19,30 @@ def test_a_subgraph_that_keeps_its_checkpoints_does_not_bring_rejected_work_back
     assert (effects.of(tag), thread.pending()[0]["value"]) == (["pay"], {"pay": 5})
     office.decide(thread)
     assert thread.state()["values"]["log"][-1] == "paid:5"
+
+
+@pytest.mark.parametrize("node", ["book", "book_blocking"])
+@pytest.mark.parametrize("config", [{}, {"max_concurrency": 1}], ids=["at_once", "in_turn"])
+def test_parallel_calls_of_a_subgraph_that_keeps_its_checkpoints_each_need_a_decision(
+    office, effects, tag, node, config
+):
+    thread = office.request("remembering_in_parallel", {"tag": tag, "request": [node, 7]})
+    office.decide(thread)
+    thread.wait({"request": [node, 1, 2, 3]}, config=config)
+
+    def paid():
+        return [one.split(",")[-2] for one in effects.of(tag)]
+
+    office.decide(thread, about=1)
+    assert (paid(), sorted(one["value"] for one in thread.pending())) == (["7", "1"], [2, 3])
+    pruned = ok(office.clerk.post("/threads/prune", json={"thread_ids": [thread.id], "strategy": "keep_latest"}))
+    assert pruned == {"pruned_count": 1}
+    office.decide(thread, about=2)
+    office.decide(thread, "reject", about=3)
+    assert (paid(), thread.get()["status"]) == (["7", "1", "2"], "idle")
+    for ledger in effects.of(tag)[1:]:
+        assert ledger.startswith("7,ok,"), "the first turn is remembered"
+        assert ledger.count("ok") == 2, "no call gets what another wrote after their pause"
 
 
 @pytest.mark.parametrize(
@@ -156,3 +181,16 @@ def test_a_tool_node_with_a_timeout_runs_each_call_once(alice, effects, tag):
     thread.wait(said(tag))
     decide(thread, "approve")
     assert (effects.of(tag), thread.get()["status"]) == (["ungated", "x"], "idle")
+
+
+@pytest.mark.slow
+def test_gates_hold_under_langgraphs_strict_msgpack(
+    new_database, threadgate_config, threadgate_environment, effects, tag
+):
+    variables = threadgate_environment | {"LANGGRAPH_STRICT_MSGPACK": "true"}  # read on import, so no forked gateway
+    with GatewayProcess(threadgate_config, new_database(), variables) as gateway:
+        office = Office(gateway)
+        thread = office.request("gated_transfer", {"tag": tag})
+        assert (effects.of(tag), kinds(thread)) == ([], ["breakpoint"])
+        office.decide(thread)
+        assert effects.of(tag) == ["pay"]

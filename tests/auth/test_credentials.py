@@ -36,6 +36,13 @@ def test_a_run_that_a_graph_starts_has_the_users_fields(guarded):
     assert used["api_key"] == digest(key)
 
 
+@pytest.mark.parametrize("queued", [False, True])
+def test_the_properties_of_a_user_object_reach_the_graph(guarded, queued):
+    ann = Member(guarded, as_object=True, email="ann@example.com")
+    (used,) = ann.thread("use").wait({}, after_seconds=0.01 * queued)["used"]
+    assert (used["api_key"], used["email"]) == (digest(f"key of {ann.name}"), digest("ann@example.com"))
+
+
 def test_a_failure_that_quotes_them_is_logged_without_them(guarded):
     email, key, header = secrets = [unique("private") for _ in range(3)]
     thread = Member(guarded, email=email, api_key=key).thread("use")

@@ -1,15 +1,19 @@
 """Makes a Caller of what a project's `@auth.authenticate` function returns."""
 
 import asyncio
+import contextlib
+import functools
 import hashlib
 import inspect
 import math
+import types
 import uuid
 from annotationlib import Format
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
 
+from pydantic import BaseModel
 from starlette.requests import Request
 from starlette.types import Scope
 
@@ -37,8 +41,9 @@ _ARGUMENTS: dict[str, Callable[[Request], Any]] = {
     "user": lambda request: None,
     "scopes": lambda request: [],
 }
-# What is read from a user object even if it is a property.
+# What is read from a user object wherever it comes from, and must not fail.
 _KNOWN_FIELDS = ("identity", "is_authenticated", "display_name", "tenant_id", "roles", "session_id", "expires_at")
+_FIELD_KINDS = property, functools.cached_property, types.MemberDescriptorType, str, int, float
 
 
 class ProjectAuthenticator:
@@ -112,13 +117,27 @@ def _fields_of(user: Any) -> dict[str, Any]:
     elif isinstance(user, Mapping):
         fields = dict(user)
     else:
-        names = getattr(user, "__dict__", None) or getattr(user, "__slots__", ())
-        fields = {name: getattr(user, name, None) for name in names if not name.startswith("_")}
+        fields = {}
+        for name in (*_declared_by(type(user)), *getattr(user, "__dict__", ())):
+            if not name.startswith("_"):
+                with contextlib.suppress(Exception):  # a property that does not apply to this user, or has no JSON
+                    fields[name] = as_json(getattr(user, name))
         fields |= getattr(user, "model_extra", None) or {}
         fields |= {name: getattr(user, name) for name in _KNOWN_FIELDS if hasattr(user, name)}
     if isinstance(expiry := fields.get("expires_at"), datetime):
         fields["expires_at"] = expiry.timestamp()
     return dict(as_json(fields))
+
+
+def _declared_by(kind: type) -> list[str]:
+    """The properties, slots and defaults of a user's class. A graph reads them as it does any other field."""
+    return [
+        name
+        for base in kind.__mro__
+        if base not in BaseModel.__mro__
+        for name, one in vars(base).items()
+        if isinstance(one, _FIELD_KINDS) and not name.isupper()  # a constant may be the project's secret
+    ]
 
 
 def _ours_of(fields: dict[str, Any]) -> dict[str, Any]:

@@ -46,6 +46,9 @@ class User:
     def __iter__(self) -> Iterator[str]:
         return iter(dict.fromkeys((*_VERIFIED, *self._fields)))
 
+    def __len__(self) -> int:
+        return len({*_VERIFIED, *self._fields})
+
     def get(self, key: str, default: Any = None) -> Any:
         return self[key] if key in self else default
 

@@ -22,6 +22,7 @@ def digest(value):
 async def use(state, config):
     given = config["configurable"]
     user = given["langgraph_auth_user"]
+    assert len(user) == len(dict(user))
     await FakeListChatModel(responses=["hi"]).ainvoke("hello")
     if state.get("fail"):
         raise ValueError(f"refused: {user.get('email')} {user.get('api_key')} {given.get('x-org')}")

@@ -13,6 +13,14 @@ class Account:
     def __init__(self, identity, email):
         self.identity, self.email, self.permissions = identity, email, ["staff"]
 
+    @property
+    def api_key(self):
+        return f"key of {self.identity}"
+
+    @property
+    def plan(self):
+        raise LookupError("Staff have no plan.")
+
     def domain(self):
         return self.email.partition("@")[2]
 

@@ -2,13 +2,14 @@
 
 import enum
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, TypedDict
 
 from effects import line
 from httpx._urlparse import urlparse
 from langchain_core.messages import AIMessage
 from langgraph.channels import DeltaChannel
+from langgraph.managed import RemainingSteps
 from langgraph.store.base import BaseStore
 from langsmith.schemas import ExampleCreate, FeedbackSourceType
 from pydantic import BaseModel, ConfigDict, SecretStr, field_validator, model_validator
@@ -64,6 +65,46 @@ def widen(state: Range):
     return {"high": state.high + len(state.words)}
 
 
+class Order(BaseModel):
+    """Its refusals name no field: Pydantic lets an AttributeError through."""
+
+    steps: RemainingSteps
+    title: str = "none"
+    tags: Annotated[list[str], operator.add] = []
+    low: int = 0
+    high: int = 10
+    late: dict = {}
+
+    @field_validator("title", "tags", mode="before")
+    @classmethod
+    def strip(cls, given):
+        return [one.strip() for one in given] if isinstance(given, list) else given.strip()
+
+    @model_validator(mode="after")
+    def ordered(self):
+        if self.low > self.high or (self.tags and not self.title):
+            raise ValueError("out of order")
+        return self
+
+
+@dataclass
+class PlainOrder:
+    title: str = "none"
+    tags: Annotated[list[str], operator.add] = field(default_factory=list)
+    low: int = 0
+    high: int = 10
+    late: dict = field(default_factory=dict)
+
+    def __post_init__(self):
+        self.title, self.tags = self.title.strip(), [one.strip() for one in self.tags]
+        if self.low > self.high or (self.tags and not self.title):
+            raise ValueError("out of order")
+
+
+def finish(state):
+    return {**state.late, "late": {}}
+
+
 @dataclass
 class Box:
     content: Any
@@ -98,4 +139,5 @@ rememberer = line(Collection, remember)
 careless = line(Form, begin, end)
 nested_careless = line(Form, ("child", careless))
 ranged = line(Range, widen)
+order, plain_order = line(Order, finish), line(PlainOrder, finish)
 collector = line(Collection, collect)

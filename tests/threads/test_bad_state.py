@@ -73,6 +73,48 @@ def test_what_a_new_turn_leaves_out_is_logged_and_stays_in_the_history(alice, ga
     assert [line["fields"] for line in gateway.logs(event="state_mended", thread_id=thread.id)] == [["count"]]
 
 
+@pytest.fixture(params=["order", "plain_order"])
+def order(request, alice):
+    thread = alice.thread(request.param)
+    thread.wait({"title": "first", "tags": ["a"], "low": 20, "high": 30})
+    return thread
+
+
+def test_input_that_the_models_own_code_refuses_changes_nothing(order):
+    before = order.state()["values"]
+    for given in ({"title": None}, {"tags": [1]}):
+        for response in (order.send(given), order.edit(given), order.send(command={"update": given})):
+            refused(response, 422)
+    refused(order.send({"high": 15}), 422)  # it would suit an empty thread
+    assert order.state()["values"] == before
+
+
+@pytest.mark.parametrize(
+    ("output", "left"),
+    [
+        ({"title": None}, {"tags": ["a"], "low": 20, "high": 30}),
+        ({"low": 50}, {"title": "first", "tags": ["a"], "high": 30}),
+        ({"tags": [1, "b"]}, {"title": "first", "tags": ["a", "b"], "low": 20, "high": 30}),
+        ({"title": 1, "tags": [1, "b", 2]}, {"tags": ["a", "b"], "low": 20, "high": 30}),
+    ],
+    ids=str,
+)
+def test_an_output_whose_refusal_names_no_field_leaves_a_usable_thread(order, output, left):
+    order.wait({"late": output})
+    assert order.wait({"late": {}}) == left | {"late": {}}
+
+
+def test_nothing_is_left_out_if_the_input_puts_it_right(order):
+    order.wait({"late": {"low": 50}})
+    assert order.wait({"high": 60})["low"] == 50
+
+
+def test_a_rule_of_the_whole_model_costs_a_list_nothing(order):
+    order.wait({"late": {"title": ""}})
+    refused(order.send({"title": ""}), 422)
+    assert order.wait({"title": "second"})["tags"] == ["a"]
+
+
 def test_objects_of_any_library_come_back_on_any_replica(alice, replica):
     thread = alice.thread("collector")
     thread.wait({"kinds": []})

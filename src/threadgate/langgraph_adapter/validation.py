@@ -4,7 +4,11 @@ LangGraph validates a node's input and never its output, so a bad value is store
 builds that input again wherever it lists tasks: to read a checkpoint, to edit it, and to discard it for new input.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+import contextlib
+import copy
+import dataclasses
+from collections.abc import Callable, Collection, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
@@ -18,19 +22,45 @@ from langgraph.pregel._loop import PregelLoop
 from langgraph.pregel._read import PregelNode
 from langgraph.types import Command
 from pydantic import BaseModel, ValidationError
+from pydantic.dataclasses import is_pydantic_dataclass
 
 from threadgate.langgraph_adapter.pending_work import has_pending_work
 
-# By each graph's START node, since a loop is given the nodes and not the graph.
-_MODELS: WeakKeyDictionary[PregelNode, type[BaseModel]] = WeakKeyDictionary()
+_Values = Mapping[str, Any]
+# A field, or one of its items.
+_Part = tuple[str, Any]
+_WHOLE = object()
+# A bad output is at the end of its list, since nothing runs after it. Each suspect costs a validation.
+_SUSPECT_ITEMS = 32
+# The model and the input's keys. By each graph's START node, since a loop is given the nodes and not the graph.
+_MODELS: WeakKeyDictionary[PregelNode, tuple[type, Collection[str]]] = WeakKeyDictionary()
 
 
-def state_model(graph: Any) -> type[BaseModel] | None:
-    """The graph's state, if that is a Pydantic model which some node or edge takes."""
-    schema = getattr(getattr(graph, "builder", None), "state_schema", None)
-    if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
-        return None
-    return schema if graph.schema_to_mapper.get(schema) else None
+def is_model(schema: Any) -> bool:
+    """Whether building the class can refuse a value."""
+    if not isinstance(schema, type):
+        return False
+    checks = dataclasses.is_dataclass(schema) and (hasattr(schema, "__post_init__") or is_pydantic_dataclass(schema))
+    return checks or issubclass(schema, BaseModel)
+
+
+def fields_of(model: type) -> Mapping[str, Any]:
+    return model.model_fields if issubclass(model, BaseModel) else cast(Any, model).__dataclass_fields__
+
+
+def has_own_rules(model: type) -> bool:
+    """Whether the model has code of its own, which may judge one field by another."""
+    if not issubclass(model, BaseModel):
+        return True
+    found = model.__pydantic_decorators__
+    validators = found.model_validators, found.field_validators, found.root_validators, found.validators
+    return any(validators) or model.__pydantic_post_init__ is not None
+
+
+def state_model(graph: Any) -> type | None:
+    """The graph's state, if that is a model which some node or edge takes."""
+    schema: Any = getattr(getattr(graph, "builder", None), "state_schema", None)
+    return cast(type, schema) if is_model(schema) and graph.schema_to_mapper.get(schema) else None
 
 
 def first_schemas(graph: Any) -> set[Any]:
@@ -43,17 +73,19 @@ def first_schemas(graph: Any) -> set[Any]:
 
 def mend_state_at_each_turn(graph: Any) -> None:
     if model := state_model(graph):
-        _MODELS[graph.nodes[START]] = model
+        _MODELS[graph.nodes[START]] = model, graph.builder.schemas[graph.builder.input_schema]
 
 
-def refusal_of(model: type[BaseModel], values: Mapping[str, Any]) -> ValidationError | None:
-    """What the model says when it is built as LangGraph builds it."""
+def refusal_of(model: type, values: _Values, managed: _Values) -> Exception | None:
+    """What the model raises when it is built as LangGraph builds it. Pydantic lets a validator's TypeError through."""
+    given = copied(dict(values))
+    for key in managed.keys() & fields_of(model).keys():
+        with contextlib.suppress(Exception):  # a project's own kind may need more of a real step
+            given[key] = managed[key].get(SimpleNamespace(step=0, stop=25))
     try:
-        model(**copied(dict(values)))
-    except ValidationError as error:
+        model(**given)
+    except Exception as error:
         return error
-    except Exception:
-        return None  # a validator that counts on fields which are not there yet
     return None
 
 
@@ -64,9 +96,98 @@ def copied(value: Any) -> Any:
     return [copied(item) for item in value] if isinstance(value, list) else value
 
 
-def mended(model: type[BaseModel], values: Mapping[str, Any], channels: Mapping[str, Any]) -> dict[str, Any]:
-    """`values` without what the model refuses: single items of a list or a dict if that helps, or else the field."""
-    kept, refused = dict(values), _refused(model, values)
+def mended(model: type, values: _Values, update: _Values, channels: _Values, managed: _Values) -> _Values:
+    """`values` without what the model refuses. `update` is about to be applied, and the newest fields come last."""
+
+    def refusal(state: _Values) -> Exception | None:
+        return refusal_of(model, state, managed)
+
+    def without_named(state: _Values) -> _Values:
+        return _without_named(refusal, state, channels)
+
+    def passes(state: _Values) -> bool:
+        try:
+            return refusal(_updated(without_named(state), update, channels, fields_of(model))) is None
+        except Exception:
+            return False  # a reducer's refusal
+
+    if refusal(values) is None:
+        return values
+    kept = without_named(values)
+    error = refusal(kept)
+    if error is None or _names_fields(error) or passes(kept):
+        return kept
+    # A rule of the whole model may only be waiting for better input, so it never costs a conversation its messages.
+    suspects = _suspects(model, kept, channels, items=not isinstance(error, ValueError))
+    return without_named(_without(kept, _culprits(suspects, lambda parts: passes(_without(kept, parts)))))
+
+
+def _updated(state: _Values, update: _Values, channels: _Values, keys: Collection[str]) -> _Values:
+    copies = channels_at(state, channels, keys)
+    for key in update.keys() & copies.keys():
+        copies[key].update([copied(update[key])])
+    return values_of(copies, keys)
+
+
+def channels_at(state: _Values, channels: _Values, keys: Collection[str]) -> dict[str, BaseChannel[Any, Any, Any]]:
+    """Copies of these channels, which hold the state's values."""
+    return {
+        key: channel.from_checkpoint(copy.copy(state[key]) if key in state else MISSING)
+        for key in keys
+        if isinstance(channel := channels.get(key), BaseChannel)
+    }
+
+
+def _names_fields(error: Exception) -> bool:
+    return isinstance(error, ValidationError) and any(one["loc"] for one in error.errors(include_input=False))
+
+
+def _suspects(model: type, values: _Values, channels: _Values, *, items: bool) -> list[_Part]:
+    """What could be left out, likeliest first."""
+    fields: list[_Part] = []
+    inside: list[_Part] = []
+    for key, value in reversed([*values.items()]):
+        if isinstance(value, list | dict):
+            steps = [*value] if isinstance(value, dict) else range(len(value))
+            inside += [(key, step) for step in reversed(steps[-_SUSPECT_ITEMS:]) if items]
+        elif isinstance(channels[key], LastValue) and _has_default(fields_of(model)[key]):
+            fields.append((key, _WHOLE))
+    return fields + inside
+
+
+def _has_default(field: Any) -> bool:
+    if isinstance(field, dataclasses.Field):
+        return field.default is not dataclasses.MISSING or field.default_factory is not dataclasses.MISSING
+    return not field.is_required()
+
+
+def _culprits(suspects: list[_Part], passes_without: Callable[[list[_Part]], bool]) -> list[_Part]:
+    """One suspect if that is enough, or else those that cannot be put back. None if leaving all out does not help."""
+    for one in suspects:
+        if passes_without([one]):
+            return [one]
+    left_out = suspects if passes_without(suspects) else []
+    for one in 2 * left_out[::-1]:  # twice, since a field may fit only once another is back
+        if one in left_out and passes_without(rest := [other for other in left_out if other != one]):
+            left_out = rest
+    return left_out
+
+
+def _without(values: _Values, parts: list[_Part]) -> _Values:
+    kept = dict(values)
+    for key in {key for key, _ in parts}:
+        if (key, _WHOLE) in parts:
+            del kept[key]
+        elif isinstance(kept[key], list):
+            kept[key] = [item for index, item in enumerate(kept[key]) if (key, index) not in parts]
+        else:
+            kept[key] = {name: item for name, item in kept[key].items() if (key, name) not in parts}
+    return kept
+
+
+def _without_named(refusal: Callable[[_Values], Exception | None], values: _Values, channels: _Values) -> _Values:
+    """Leaves out what the errors name: single items of a list or a dict if that helps, or else the field."""
+    kept, refused = dict(values), _refused(refusal(values), values)
     for key, items in refused.items():
         if not isinstance(values[key], list | dict):
             del kept[key]
@@ -74,17 +195,16 @@ def mended(model: type[BaseModel], values: Mapping[str, Any], channels: Mapping[
             kept[key] = [item for index, item in enumerate(values[key]) if index not in items]
         elif items:
             kept[key] = {name: item for name, item in values[key].items() if name not in items}
-    for key in _refused(model, kept) if refused else ():
+    for key in _refused(refusal(kept), kept) if refused else ():
         if isinstance(channels[key], LastValue):  # what a reducer has gathered is never thrown away whole
             del kept[key]
     return kept
 
 
-def _refused(model: type[BaseModel], values: Mapping[str, Any]) -> dict[str, set[int | str]]:
+def _refused(refusal: Exception | None, values: _Values) -> dict[str, set[int | str]]:
     """Each field that has an error, with the path steps of its errors. A union puts its own step before an index."""
     refused: dict[str, set[int | str]] = {}
-    refusal = refusal_of(model, values)
-    for error in refusal.errors(include_url=False, include_input=False) if refusal else ():
+    for error in refusal.errors(include_input=False) if isinstance(refusal, ValidationError) else ():
         key, *path = error["loc"] or ("",)
         if isinstance(key, str) and key in values:
             is_list = isinstance(values[key], list)
@@ -118,8 +238,8 @@ class MendingLoop(PregelLoop):
     def _first(self, *, input_keys: str | Sequence[str], updated_channels: set[str] | None) -> set[str] | None:
         nodes, goes_on = self.nodes, self.input is None or isinstance(self.input, Command)
         if self.checkpoint["channel_versions"] and not self.config[CONF].get(CONFIG_KEY_RESUMING, goes_on):
-            if START in nodes and (model := _MODELS.get(nodes[START])):
-                self._mend(model)
+            if START in nodes and (found := _MODELS.get(nodes[START])):
+                self._mend(*found)
             if has_pending_work(self.checkpoint):
                 self.nodes = _unvalidated(nodes)  # LangGraph prepares those tasks only to discard them
         try:
@@ -127,13 +247,15 @@ class MendingLoop(PregelLoop):
         finally:
             self.nodes = nodes
 
-    def _mend(self, model: type[BaseModel]) -> None:
+    def _mend(self, model: type, input_keys: Collection[str]) -> None:
         channels, versions = (
             cast(dict[str, BaseChannel[Any, Any, Any]], self.channels),
             self.checkpoint["channel_versions"],
         )
-        values = values_of(channels, model.model_fields)
-        kept = mended(model, values, channels)
+        keys = sorted(fields_of(model), key=lambda key: (key in versions, versions.get(key, 0)))
+        given = self.input if isinstance(self.input, dict) else getattr(self.input, "__dict__", {})
+        values, update = values_of(channels, keys), {key: given[key] for key in input_keys if key in given}
+        kept = mended(model, values, update, channels, self.managed)
         changed = [key for key in values if kept.get(key, MISSING) is not values[key] and key in versions]
         for key in changed:
             channels[key] = channels[key].from_checkpoint(kept.get(key, MISSING))

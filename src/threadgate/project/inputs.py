@@ -1,17 +1,32 @@
 """Finds input that a graph cannot take, before it is stored and replaces anything."""
 
-import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from langgraph.channels import BaseChannel
-from pydantic import BaseModel
+from pydantic import ValidationError
 
 from threadgate.errors import InvalidRequest
 from threadgate.fields import describe, errors_of
-from threadgate.langgraph_adapter.internals import MISSING, ROOT_CHANNEL
-from threadgate.langgraph_adapter.validation import copied, first_schemas, mended, refusal_of, state_model, values_of
+from threadgate.langgraph_adapter.internals import ROOT_CHANNEL
+from threadgate.langgraph_adapter.validation import (
+    channels_at,
+    copied,
+    fields_of,
+    first_schemas,
+    has_own_rules,
+    is_model,
+    mended,
+    refusal_of,
+    state_model,
+    values_of,
+)
 from threadgate.project.graphs import Graph
+
+
+def judges_by_state(graph: Graph) -> bool:
+    """Whether input that suits an empty thread may be refused for what another thread holds."""
+    return hasattr(graph, "builder") and any(map(has_own_rules, filter(is_model, first_schemas(graph))))
 
 
 def check_values(
@@ -30,22 +45,24 @@ def check_values(
     given = [key for key in values if key in taken and isinstance(graph.channels.get(key), BaseChannel)]
     model, state = state_model(graph), state or {}
     if model and state:  # what an earlier node got wrong is not this request's fault
-        state = _without_refused(graph, model, state)
+        state = _without_refused(graph, model, state, {key: values[key] for key in given})
     # Input goes to the first nodes' own models, which may take more than the state's and convert it.
-    first = list(filter(_is_model, first_schemas(graph))) if starts_turn else []
+    first = list(filter(is_model, first_schemas(graph))) if starts_turn else []
     models = first or ([model] if model else [])
-    channels = {
-        key: channel.from_checkpoint(copy.copy(state[key]) if key in state else MISSING)
-        for key in {*given, *(name for one in models for name in one.model_fields)}
-        if isinstance(channel := graph.channels.get(key), BaseChannel)
-    }
+    channels = channels_at(state, graph.channels, {*given, *(name for one in models for name in fields_of(one))})
+    before = {key: state[key] for key in channels if key in state}
     for key in given:
         try:
             channels[key].update([copied(values[key])])
         except Exception as error:
             raise InvalidRequest(f"{field}.{key} does not fit the graph's state ({type(error).__name__}).") from error
     for one in models:
-        if not (refusal := refusal_of(one, values_of(channels, one.model_fields))):
+        if not (refusal := refusal_of(one, values_of(channels, fields_of(one)), builder.managed)):
+            continue
+        if not isinstance(refusal, ValidationError):
+            # Elsewhere a validator may count on fields which a node has yet to set.
+            if first or (not starts_turn and refusal_of(one, before, builder.managed) is None):
+                raise InvalidRequest(f"{field} does not fit the graph's state ({type(refusal).__name__}).") from refusal
             continue
         errors = errors_of(refusal, *(given if len(given) == 1 else ()))
         if first:  # the run would fail at once. Managed values, such as remaining_steps, are LangGraph's to supply
@@ -56,10 +73,7 @@ def check_values(
             raise InvalidRequest(f"{field}{'.' if errors[0]['loc'] else ': '}{describe(errors)}.")
 
 
-def _without_refused(graph: Graph, model: type[BaseModel], state: Mapping[str, Any]) -> dict[str, Any]:
-    others = {key: value for key, value in state.items() if key not in model.model_fields}
-    return others | mended(model, {key: state[key] for key in state.keys() - others.keys()}, graph.channels)
-
-
-def _is_model(schema: Any) -> bool:
-    return isinstance(schema, type) and issubclass(schema, BaseModel)
+def _without_refused(graph: Graph, model: type, state: Mapping[str, Any], update: dict[str, Any]) -> dict[str, Any]:
+    own = {key: state[key] for key in fields_of(model) if key in state}
+    others = {key: value for key, value in state.items() if key not in own}
+    return {**others, **mended(model, own, update, graph.channels, cast(Any, graph).builder.managed)}

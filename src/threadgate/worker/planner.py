@@ -11,7 +11,7 @@ from threadgate.db.writer import ThreadWriter
 from threadgate.errors import AssistantWithdrawn, CheckpointNotFound, InvalidRequest
 from threadgate.logs import current_ids
 from threadgate.project.graphs import Graph
-from threadgate.project.inputs import check_values
+from threadgate.project.inputs import check_values, judges_by_state
 from threadgate.project.policy import Policy
 from threadgate.state_migration.guard import DriftGuard
 from threadgate.threads.access import AccessControl, ThreadAccess
@@ -140,6 +140,8 @@ def _turns_breakpoints_off(graph: Graph, spec: RunSpec, pause: Pause | None) -> 
 
 def is_valid_anywhere(graph: Graph, spec: RunSpec) -> bool:
     """Whether the request is valid whatever the thread holds."""
+    if judges_by_state(graph):
+        return False
     try:
         _check_request(graph, spec, None)
     except InvalidRequest:

@@ -79,6 +79,7 @@ SHAPES = {
             ({"aud": None}, "aud"),
             ({"sub": None}, "sub"),
             ({"typ": "ID"}, "ID token"),
+            *(({"typ": kind}, "Send an access token") for kind in ("Logout", "Refresh", "Offline")),
         ],
     ),
     "Microsoft Entra ID, one directory": Shape(

@@ -29,5 +29,7 @@ def refuse_unless_for_access(claims: dict[str, Any]) -> None:
     entra_id_token = _ENTRA_ISSUER.search(claims["iss"]) and "scp" not in claims and _CLIENT_CLAIMS.isdisjoint(claims)
     if entra_id_token or claims.get("typ") == "ID":  # the second is Keycloak's
         raise InvalidToken("The token is an ID token. Send an access token.")
+    if claims.get("typ") in ("Logout", "Refresh", "Offline"):  # Keycloak's too
+        raise InvalidToken("The token is for ending or renewing a session. Send an access token.")
     if claims.get("sts") == "pending":  # Clerk's user has yet to do a required step, such as setting up MFA
         raise InvalidToken("The token's session is pending: its user has not finished signing in.")

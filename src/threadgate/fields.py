@@ -44,6 +44,8 @@ Text = Annotated[str, Field(max_length=4096), AfterValidator(_without_nul)]
 JsonObject = Annotated[dict[str, Any], AfterValidator(_without_nul)]
 Offset = Annotated[int, Field(ge=0, lt=2**31)]
 Limit = Annotated[int, Field(ge=1)]
+# For what a client adds to one step. LangGraph applies a step's writes without yielding, in quadratic time.
+ONE_STEP = Field(max_length=100)
 
 
 def _stop_at_first_error(schema: Any) -> None:

@@ -86,3 +86,18 @@ def test_the_errors_of_a_graphs_own_model_are_counted_if_they_are_many():
     graph = StateGraph(State).add_node("node", lambda state: {}).add_edge("__start__", "node").compile()
     with pytest.raises(InvalidRequest, match=r"^input.numbers: 1000 values do not fit.$"):
         check_values(graph, "input", {"numbers": ["x"] * 1000}, starts_turn=True)
+
+
+def test_a_client_adds_at_most_a_hundred_writes_to_one_step(alice):
+    def requests(count):
+        update = {"values": {"debits": [1], "credits": [1]}, "as_node": "book"}
+        yield alice.thread("ledger").send(command={"goto": [{"node": "book", "input": {}}] * count})
+        yield alice.thread("ledger").send(command={"update": [["debits", [1]]] * count, "goto": "book"})
+        for updates in [update] * count, [{"command": {"goto": ["book"] * count}, "as_node": "book"}]:
+            yield alice.post(
+                "/threads", json={"metadata": {"graph_id": "ledger"}, "supersteps": [{"updates": updates}]}
+            )
+
+    assert [response.status_code for response in requests(100)] == [200] * 4
+    for response in requests(101):
+        refused(response, 422, "invalid_request")

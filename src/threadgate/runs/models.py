@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import orjson
 from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_validator
 
-from threadgate.fields import JsonObject, Limit, Name, Offset, RequestModel, StrictRequest, Text, field_of
+from threadgate.fields import ONE_STEP, JsonObject, Limit, Name, Offset, RequestModel, StrictRequest, Text, field_of
 from threadgate.langgraph_adapter.remote import answers_of_resumed_parent
 from threadgate.project.invocation import ConfigRequest
 from threadgate.threads.models import AtCheckpoint, RunError
@@ -40,8 +40,8 @@ class SendTo(RequestModel):
 
 class CommandRequest(RequestModel):
     resume: Any = None
-    update: dict[str, Any] | list[tuple[Name, Any]] | None = None
-    goto: Annotated[list[Name | SendTo], BeforeValidator(_listed)] = Field(default_factory=list)
+    update: dict[str, Any] | Annotated[list[tuple[Name, Any]], ONE_STEP] | None = None
+    goto: Annotated[list[Name | SendTo], ONE_STEP, BeforeValidator(_listed)] = Field(default_factory=list)
 
 
 class RunRequest(AtCheckpoint):

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AwareDatetime, BaseModel, Field, field_validator, model_validator
 
 from threadgate.fields import (
+    ONE_STEP,
     JsonObject,
     Limit,
     Name,
@@ -23,7 +24,7 @@ Strategy = Literal["delete", "keep_latest"]
 
 class UpdateCommand(RequestModel):
     update: dict[str, Any] | None = None
-    goto: Name | list[Name] = Field(default_factory=list)
+    goto: Name | Annotated[list[Name], ONE_STEP] = Field(default_factory=list)
 
 
 class Update(RequestModel):
@@ -33,7 +34,7 @@ class Update(RequestModel):
 
 
 class Superstep(RequestModel):
-    updates: Annotated[list[Update], Field(min_length=1, max_length=1000)]
+    updates: Annotated[list[Update], Field(min_length=1), ONE_STEP]
 
 
 class Ttl(StrictRequest):

@@ -1,5 +1,7 @@
 """Replicas with two state_versions of one graph share a database, as they do during a rolling deploy."""
 
+import json
+
 import pytest
 
 from tests.helpers import User, eventually, ok, refused, sql
@@ -8,6 +10,7 @@ GRAPH = """
 from typing import TypedDict
 from effects import line
 from langgraph.types import interrupt
+from threadgate.graph import child_thread
 
 class State(TypedDict):
     {field}: int
@@ -19,8 +22,28 @@ def add(state):
     return {{"{field}": state["{field}"] + 1}}
 
 graph = line(State, add)
+
+def to_cents(values):
+    return values | {{"total": 100 * values["total"]}}
+
+class Parent(TypedDict):
+    result: int
+
+async def delegate(state):
+    return {{"result": (await child_thread("count", "only", {{"{field}": 10}})).get("{field}")}}
+
+parent = line(Parent, delegate)
 """
-MIGRATION = '[graphs.count]\nstate_version = 2\nmigrations.2.rename = { amount = "total" }'
+MIGRATION = """
+[graphs.count]
+state_version = 2
+migrations.2.rename = { amount = "total" }
+
+[graphs.cents]
+state_version = 2
+migrations.2.rename = { amount = "total" }
+migrations.2.function = "./graph.py:to_cents"
+"""
 
 
 @pytest.fixture
@@ -29,7 +52,8 @@ def replicas(launch, project, monkeypatch):
 
     def start(field, policy):
         files = {"graph.py": GRAPH.format(field=field), "threadgate.toml": policy}
-        return launch(config=project("chat", graphs={"count": "./graph.py:graph"}, files=files))
+        graphs = {"count": "./graph.py:graph", "cents": "./graph.py:graph", "parent": "./graph.py:parent"}
+        return launch(config=project("chat", graphs=graphs, files=files))
 
     return start("amount", ""), start("total", MIGRATION)
 
@@ -83,3 +107,37 @@ def test_after_a_rollback_a_queued_run_waits_a_while_and_is_then_refused(replica
     assert thread.run(run_id)["status"] == "pending"
     sql(url, "UPDATE runs SET start_at = now() - interval '1 hour', updated_at = now() - interval '1 hour'")
     assert thread.join(run_id)["__error__"]["code"] == "schema_drift"
+
+
+def test_input_that_was_written_before_a_rename_is_not_dropped(replicas):
+    old, new = replicas
+    user = User(old)
+    threads = [user.thread("count"), user.thread("cents")]
+    for thread in threads:
+        thread.wait({"amount": 0})
+    run_ids = [thread.start({"amount": 50}, after_seconds=600) for thread in threads]
+    old.stop()
+    count, cents = (thread.by(user.but(new)) for thread in threads)
+    sql(new.database_url, "UPDATE runs SET start_at = now() WHERE status = 'pending'")
+    assert count.join(run_ids[0]) == {"total": 51}
+    assert cents.join(run_ids[1])["__error__"]["code"] == "schema_drift"
+
+    assert count.wait({"amount": 7}) == {"total": 8}
+    assert count.wait(command={"update": {"amount": 20}, "goto": "add"}) == {"total": 21}
+    assert count.wait(command={"update": [["amount", 30]], "goto": "add"}) == {"total": 31}
+    assert cents.wait({"amount": 1, "total": 100}) == {"total": 101}
+
+
+def test_an_old_replica_never_passes_on_a_migrated_state_with_fields_missing(replicas):
+    old, new = replicas
+    user = User(old)
+    thread = user.thread("count")
+    thread.by(user.but(new)).wait({"total": 1})
+    assert thread.state()["values"] == thread.history()[0]["values"] == {"total": 2}
+    lines = [json.loads(line) for line in user.get(f"{thread.path}/export").iter_lines()]
+    assert next(line["values"] for line in lines if line["type"] == "state") == {"total": 2}
+
+    parent = user.thread("parent")
+    assert parent.by(user.but(new)).wait({}) == {"result": 11}
+    assert parent.wait({}) == {"result": 11}
+    assert len(old.logs(event="run_started", thread_id=parent.id)) == 1

@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import orjson
 from langgraph.errors import GraphInterrupt
@@ -111,13 +111,22 @@ class Children:
             lambda: is_reviewed(Approvals(self._db), self._policy, spec.graph_id, above)
         )
 
-    async def values_at(self, parent: RunHandle, graph_id: str, thread_id: str, checkpoint_id: str) -> Any:
+    async def values_at(
+        self, parent: RunHandle, waits: ChildWaits, graph_id: str, thread_id: str, checkpoint_id: str
+    ) -> Any:
         access = await self._access.find(_caller(parent), thread_id)
         snapshot = access and await self._states.as_stored(
             dataclasses.replace(access, graph_id=graph_id), {"checkpoint_id": checkpoint_id}
         )
         if not snapshot or not snapshot.created_at:
             raise ChildFailed(thread_id, "deleted")
+        if self._states.is_ahead(snapshot):  # this deploy's parent expects the child's former fields
+            version = cast(dict[str, Any], snapshot.metadata)["state_version"]
+            query = "SELECT leave_to_later_deploy(%(run)s, %(graph)s, %(version)s::integer) AS served"
+            (row,) = await self._db.fetch(query, {"run": parent.spec.run_id, "graph": graph_id, "version": version})
+            if not row["served"]:
+                raise ChildFailed(thread_id, "schema_drift")
+            _park(waits, thread_id)
         return snapshot.values
 
     async def wake_parents_once(self) -> int:

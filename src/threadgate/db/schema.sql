@@ -208,6 +208,8 @@ CREATE TABLE runs (
     state_version integer NOT NULL DEFAULT 1,
     -- The keys of the state that the graph's output_schema leaves out of the run's result.
     private_keys  jsonb,
+    -- By graph, the state_version of a child's result that this run's replica was too old to read.
+    child_versions jsonb,
     CONSTRAINT secrets_end_with_the_run CHECK (private IS NULL OR status IN ('pending', 'running'))
 );
 CREATE UNIQUE INDEX one_running_run_per_thread ON runs (thread_id) WHERE status = 'running';

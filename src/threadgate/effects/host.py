@@ -60,7 +60,9 @@ class RunHost:
         async def run() -> Any:
             async with self._turns[call.key]:
                 address = await self._finished_child(call)
-            return await until_available(lambda: self._children.values_at(self._run, call.graph_id, *address))
+            return await until_available(
+                lambda: self._children.values_at(self._run, self._waits, call.graph_id, *address)
+            )
 
         return await on_loop(self._loop, run())
 

@@ -16,3 +16,11 @@ CREATE FUNCTION is_version_served(graph text, wanted integer) RETURNS boolean LA
 BEGIN
     RETURN EXISTS (SELECT FROM workers WHERE (state_versions ->> graph)::integer >= wanted);
 END $$;
+
+-- Keeps a parent's run from the replicas that lack its child's state_version. False if no replica has that.
+CREATE FUNCTION leave_to_later_deploy(run uuid, graph text, wanted integer) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE runs SET child_versions = coalesce(child_versions, '{}') || jsonb_build_object(graph, wanted)
+    WHERE run_id = run AND status = 'running';
+    RETURN is_version_served(graph, wanted);
+END $$;

@@ -1,7 +1,7 @@
 """The steps that threadgate.toml registers from one state_version to the next."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, cast
 
 from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple
@@ -34,6 +34,28 @@ class Migrations:
     def is_due(self, metadata: dict[str, Any]) -> bool:
         stored = metadata.get("state_version", 1)
         return metadata.get("graph_id") == self._graph_id and isinstance(stored, int) and stored < self.version
+
+    def is_ahead(self, metadata: dict[str, Any]) -> bool:
+        stored = metadata.get("state_version", 1)
+        return metadata.get("graph_id") == self._graph_id and isinstance(stored, int) and stored > self.version
+
+    def with_current_names(self, given: Any, fields: Container[str]) -> Any:
+        """Renames the keys of input, or of an update, that was written for an earlier version. LangGraph drops them."""
+        pairs = list(given.items()) if isinstance(given, dict) else given
+        names = {name for name, _ in pairs}
+        renamed = [(self._current_name(name, fields, names), value) for name, value in pairs]
+        return dict(renamed) if isinstance(given, dict) else [list(pair) for pair in renamed]
+
+    def _current_name(self, former: str, fields: Container[str], given: Container[str]) -> str:
+        name, converted = former, False
+        for version, step in self._steps.items():
+            name = step.rename.get(name, name)
+            converted |= name != former and version in self._functions
+        if former in fields or name not in fields or name in given:
+            return former
+        if converted:  # a function is written for a whole state, and may change the value's meaning
+            raise SchemaDrift(f"The field {former} has become {name}, through a migration's function. Send {name}.")
+        return name
 
     def for_display(self, saved: CheckpointTuple) -> CheckpointTuple:
         """Migrate a checkpoint for reading. If that fails, return it as it is, so that its thread can be read."""

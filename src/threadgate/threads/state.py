@@ -12,6 +12,8 @@ from threadgate.checkpoints.history import HistoryReader
 from threadgate.checkpoints.reader import Checkpoints, ThreadReader, Upgrade
 from threadgate.encoding import dumps
 from threadgate.errors import GatewayError
+from threadgate.langgraph_adapter.internals import DELTA_COUNTERS
+from threadgate.langgraph_adapter.pending_work import is_state_field
 from threadgate.logs import current_ids
 from threadgate.project.graphs import FactoryFailed, Graph, Graphs
 from threadgate.project.invocation import GraphRequest, Invocation, user_of
@@ -102,7 +104,25 @@ class States:
         if access.graph_id is None:
             return _EMPTY
         async with self.open_at(access, access.graph_id, address.get("checkpoint_id")) as graph:
-            return await read_snapshot(graph, config_at(access.thread_id, address), subgraphs=subgraphs)
+            snapshot = await read_snapshot(graph, config_at(access.thread_id, address), subgraphs=subgraphs)
+            return await self._with_later_fields(access, graph, snapshot)
+
+    def is_ahead(self, snapshot: StateSnapshot) -> bool:
+        """Whether a later deploy wrote it, at a state_version that this replica does not have."""
+        labels: dict[str, Any] = {**(snapshot.metadata or {})}
+        return any(upgrade.is_ahead(labels) for upgrade in self._upgrades.values())
+
+    async def _with_later_fields(self, access: ThreadAccess, graph: Graph, snapshot: StateSnapshot) -> StateSnapshot:
+        """Adds the fields that only a later deploy's graph has, which this one would leave out in silence."""
+        if not self.is_ahead(snapshot) or snapshot.config["configurable"].get("checkpoint_ns"):
+            return snapshot
+        saved = await ThreadReader(self._checkpoints, access.thread_id).aget_tuple(snapshot.config)
+        if saved is None or not isinstance(snapshot.values, dict):
+            return snapshot
+        passed_over = {*graph.channels, *cast(dict[str, Any], saved.metadata).get(DELTA_COUNTERS, ())}
+        held = saved.checkpoint["channel_values"]
+        later = {name: value for name, value in held.items() if is_state_field(name) and name not in passed_over}
+        return snapshot._replace(values=later | snapshot.values)
 
     async def history(self, access: ThreadAccess, query: HistoryQuery) -> list[StateSnapshot]:
         """The first page of what the query asks for. It has fewer than `limit` snapshots if they are large."""
@@ -114,7 +134,7 @@ class States:
             history = graph.aget_state_history(
                 config_at(access.thread_id, query.address()), filter=query.metadata, before=before, limit=query.limit
             )
-            snapshots = [snapshot async for snapshot in history]
+            snapshots = [await self._with_later_fields(access, graph, snapshot) async for snapshot in history]
         return await self._without_answered(access, snapshots)
 
     async def history_page(self, access: ThreadAccess, query: HistoryQuery) -> tuple[bytes, HistoryQuery | None]:

@@ -68,6 +68,10 @@ BEGIN
                   AND (state_version <= coalesce((versions ->> graph_id)::integer, 1)
                        OR greatest(start_at, updated_at) < now() - interval '10 minutes'
                           AND NOT is_version_served(graph_id, state_version))
+                  AND (child_versions IS NULL OR NOT EXISTS (
+                      SELECT FROM jsonb_each_text(child_versions) AS child
+                      WHERE child.value::integer > coalesce((versions ->> child.key)::integer, 1)
+                        AND is_version_served(child.key, child.value::integer)))
                   AND (waiting_for IS NULL OR cancel IS NOT NULL)
                   AND is_next_on_its_thread(run_id, thread_id, start_at)
                   AND (crashes <> last_try OR cancel IS NOT NULL OR (SELECT has_room_for_suspect(worker, last_try)))

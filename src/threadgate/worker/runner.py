@@ -1,6 +1,7 @@
 """One attempt's work: plan the run under its fence, use up its decisions, call the graph, and return the outcome."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 from langgraph_sdk.runtime import AccessContext
@@ -72,13 +73,29 @@ class Runner:
             if attempt.attempt > 1 and (outcome := await self._take_over(graph)):
                 return outcome
             # Plain input that was accepted a moment ago needs no second look at the thread.
-            was_checked = services.graphs.fixed(spec.graph_id) is not None
+            as_accepted, spec = spec, self._rename_fields(graph)
+            was_checked = services.graphs.fixed(spec.graph_id) is not None and spec is as_accepted
             if spec.is_plain_input and not attempt.queued and (was_checked or is_valid_anywhere(graph, spec)):
                 return await self._start_turn(graph, Plan("start_turn", spec.inherited), _UNREAD)
             access = await until_available(self._find_access)
             return await self._follow(
                 graph, access, await until_available(lambda: services.planner.read(access, spec, graph))
             )
+
+    def _rename_fields(self, graph: Graph) -> RunSpec:
+        """A queued run, a cron or a client may be older than a migration that renamed what it sends."""
+        spec, kwargs = self._spec, self._spec.kwargs
+        migrations = self._services.drift.migrations[spec.graph_id]
+        if migrations.version == 1:
+            return spec
+        if isinstance(kwargs.input, dict):
+            kwargs = replace(kwargs, input=migrations.with_current_names(kwargs.input, graph.channels))
+        if kwargs.command and spec.update:
+            update = migrations.with_current_names(spec.update, graph.channels)
+            kwargs = replace(kwargs, command=kwargs.command | {"update": update})
+        if kwargs != spec.kwargs:
+            self._spec = replace(spec, kwargs=kwargs)
+        return self._spec
 
     async def _leave_queue(self) -> None:
         """Check blocks and token budgets again: either may have changed while the run waited in the queue."""
@@ -169,7 +186,8 @@ class Runner:
             return await self._leave(graph, plan)
         if has_moved(spec, position):
             return await self._call_graph(graph, plan, None, None, position, repeats=True)
-        command = command_for(spec, plan, answers_only=position is not None and position.has_command)
+        answers_only = position is not None and position.has_command
+        command = command_for(spec if answers_only else self._rename_fields(graph), plan, answers_only=answers_only)
         return await self._call_graph(graph, plan, command, spec.kwargs.checkpoint, position, repeats=True)
 
     async def _call_graph(

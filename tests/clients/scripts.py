@@ -416,6 +416,8 @@ def config_of_nodes(p):
     thread = p.thread(metadata=dict.fromkeys("bcd", "thread"))
     p.run("metadata", thread, "labelled", {}, config={"metadata": dict.fromkeys("cd", "config")}, metadata={"d": "run"})
     p.run("strict context", p.thread(), "strict_context", {}, config={"configurable": {"model": "big", "other": "x"}})
+    p.run("no context", p.thread(), "plain_context", {})
+    p.run("context with no schema", p.thread(), "plain_context", {}, context={"model": "big"})
 
 
 @script

@@ -16,7 +16,7 @@ from tests.clients.scripts import SCRIPTS
 from tests.helpers import Effects
 
 GRAPHS = ["chat", "tokens", "nested_chat", "steps", "nested_steps", "odd", "payment", "parallel", "nested", "whoami"]
-GRAPHS += ["calls_api", "shaped", "labelled", "discreet", "strict_context", "model_events"]
+GRAPHS += ["calls_api", "shaped", "labelled", "discreet", "strict_context", "plain_context", "model_events"]
 GRAPHS += ["careless", "ranged", "own_mail", "collector"]
 # The rows of the table in docs/compatibility.md, and the lines of `differences` that each one explains.
 DELIBERATE = {

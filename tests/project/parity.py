@@ -90,6 +90,15 @@ def look_at_context(state, config, runtime: Runtime[Strict]):
     return {"seen": [runtime.context.model, runtime.context.most, config["configurable"].get("other")]}
 
 
+class Loose(TypedDict, total=False):
+    model: str
+    tenant_id: str
+
+
+def show_context(state, runtime):
+    return {"seen": runtime.context}
+
+
 class Provider(Model):
     """Asked to, it also reports its chunks by itself, as some providers do."""
 
@@ -114,4 +123,6 @@ discreet = (
     StateGraph(Whole, output_schema=Output).add_sequence([think, draft, answer]).add_edge(START, "think").compile()
 )
 strict_context = line(Seen, look_at_context, context_schema=Strict)
+plain_context = line(Seen, show_context)
+typed_context = line(Seen, show_context, context_schema=Loose)
 model_events = line(MessagesState, speak)

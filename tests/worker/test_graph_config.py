@@ -124,6 +124,15 @@ def test_a_context_that_forbids_extra_keys_gets_only_its_own(alice):
     assert "limit" in detail and "other" not in detail
 
 
+def test_a_context_that_is_a_dict_has_only_the_ids_that_are_asked_for(alice):
+    plain, typed = alice.thread("plain_context"), alice.thread("typed_context")
+    assert plain.wait({})["seen"] is None
+    assert plain.wait({}, context={"model": "large"})["seen"] == {"model": "large"}
+    assert plain.wait({}, context={"user_id": "bob"})["seen"] == {"user_id": alice.name}
+    tenant_id = ok(alice.get("/caller"))["tenant_id"]
+    assert typed.wait({}, context={"model": "large"})["seen"] == {"model": "large", "tenant_id": tenant_id}
+
+
 async def test_a_trace_does_not_get_the_logins_id_as_that_of_the_conversation():
     class Client:
         def create_run(self, **run):

@@ -213,7 +213,9 @@ class Invocation:
             names = {one.name for one in dataclasses.fields(schema) if one.init}
             values = {name: value for name, value in (given | verified).items() if name in names}
         else:
-            return given | verified
+            # A graph may unpack a dict, so it has only the ids that its TypedDict or the client names.
+            names = {*getattr(schema, "__required_keys__", ()), *getattr(schema, "__optional_keys__", ()), *self.values}
+            return (given | {name: value for name, value in verified.items() if name in names}) or None
         try:
             return _built(schema, values)
         except (TypeError, ValueError) as error:

@@ -69,6 +69,7 @@ def test_doctor_says_which_interrupts_need_approval(site, project):
     project(*graphs, files={"threadgate.toml": '[graphs.clarifying]\nquestions = ["clarify"]'})
     output = site.command("doctor")
     project("payment", files={"threadgate.toml": ""})
+    assert "payment needs thread:approve" in site.command("doctor", status=1, database_url=None)
     assert dict(re.findall(r"(\w+) needs thread:approve to go on from: (.*?)\. If", output)) == {
         "payment": "ask",
         "clarifying": "ask",

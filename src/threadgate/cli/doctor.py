@@ -64,16 +64,17 @@ class Doctor:
                     connected(unopened if project else Database(settings), migrated=False)
                 )
                 await self._check_server(db, settings)
-            if db is None:
-                return
-            with self._checking("migrations", "The schema is up to date."):
-                migrated = await self._check_migrations(db, settings)
+            if db:
+                with self._checking("migrations", "The schema is up to date."):
+                    migrated = await self._check_migrations(db, settings)
             if project:
                 with self._checking("policy", "The nodes that it names exist."):
                     await project.check_question_nodes()
                 with self._checking("interrupts", "None was found in the graphs' code."):
                     for sentence in await project.describe_stops():
                         self._say("ok", sentence)
+            if db is None:
+                return
             if migrated:
                 with self._checking("retention", "No sweep has failed, and any archive can be used."):
                     await self._check_retention(db, Archive(db, settings.archive_url))

@@ -14,6 +14,8 @@ from langgraph.types import interrupt
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
+IDS = "graph_id", "assistant_id", "thread_id", "run_id"
+
 
 class Seen(TypedDict, total=False):
     seen: Any
@@ -30,6 +32,7 @@ def shaped(config):
     told = {
         "for_execution": given["__is_for_execution__"],
         "metadata": {key: config["metadata"].get(key) for key in ("of_thread", "of_run")},
+        "ids": [key for key in IDS if key in given and config["metadata"].get(key) == given[key]],
         "tags": config["tags"],
         "recursion_limit": config["recursion_limit"],
         "ambient": get_config()["configurable"]["thread_id"] == given["thread_id"],

@@ -18,6 +18,7 @@ def assistant(user, graph, **body):
 def test_a_factory_gets_the_whole_config_and_is_told_why_it_is_called(alice, effects):
     thread = alice.thread("shaped", metadata={"of_thread": 1})
     told = {"for_execution": True, "ambient": True, "metadata": {"of_thread": 1, "of_run": 2}}
+    told["ids"] = ["graph_id", "assistant_id", "thread_id", "run_id"]
     config = {"tags": ["t"], "recursion_limit": 7, "configurable": {"__is_for_execution__": False}}
     assert thread.wait({}, metadata={"of_run": 2}, config=config)["seen"] == told | {
         "tags": ["t"],

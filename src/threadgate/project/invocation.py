@@ -24,6 +24,8 @@ _SERVER_KEYS = frozenset(
         *("checkpoint_id", "checkpoint_ns", "checkpoint_map"),
     }
 )
+# LangGraph copies these to a node's metadata, which is too late for a factory.
+_METADATA_IDS = ("graph_id", "assistant_id", "thread_id", "run_id")
 # Some clients take a URL in place of a model's name, and would send their key there.
 _MODEL_NAME = re.compile(r"(?!.*//)\w[\w.:/@+-]*")
 
@@ -187,6 +189,7 @@ class Invocation:
 
     def config(self) -> dict[str, Any]:
         metadata = client_keys(self.labels | self.options.get("metadata", {}) | self.metadata)
+        metadata |= {key: self.ids[key] for key in _METADATA_IDS if key in self.ids}
         return self.options | {"configurable": self.configurable(), "metadata": metadata}
 
     def configurable(self) -> dict[str, Any]:

@@ -14,6 +14,8 @@ from langgraph.types import interrupt
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
+IDS = "graph_id", "assistant_id", "thread_id", "run_id"
+
 
 class Seen(TypedDict, total=False):
     seen: Any
@@ -30,6 +32,7 @@ def shaped(config):
     told = {
         "for_execution": given["__is_for_execution__"],
         "metadata": {key: config["metadata"].get(key) for key in ("of_thread", "of_run")},
+        "ids": [key for key in IDS if key in given and config["metadata"].get(key) == given[key]],
         "tags": config["tags"],
         "recursion_limit": config["recursion_limit"],
         "ambient": get_config()["configurable"]["thread_id"] == given["thread_id"],
@@ -90,6 +93,15 @@ def look_at_context(state, config, runtime: Runtime[Strict]):
     return {"seen": [runtime.context.model, runtime.context.most, config["configurable"].get("other")]}
 
 
+class Loose(TypedDict, total=False):
+    model: str
+    tenant_id: str
+
+
+def show_context(state, runtime):
+    return {"seen": runtime.context}
+
+
 class Provider(Model):
     """Asked to, it also reports its chunks by itself, as some providers do."""
 
@@ -114,4 +126,6 @@ discreet = (
     StateGraph(Whole, output_schema=Output).add_sequence([think, draft, answer]).add_edge(START, "think").compile()
 )
 strict_context = line(Seen, look_at_context, context_schema=Strict)
+plain_context = line(Seen, show_context)
+typed_context = line(Seen, show_context, context_schema=Loose)
 model_events = line(MessagesState, speak)

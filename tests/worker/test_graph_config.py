@@ -18,6 +18,7 @@ def assistant(user, graph, **body):
 def test_a_factory_gets_the_whole_config_and_is_told_why_it_is_called(alice, effects):
     thread = alice.thread("shaped", metadata={"of_thread": 1})
     told = {"for_execution": True, "ambient": True, "metadata": {"of_thread": 1, "of_run": 2}}
+    told["ids"] = ["graph_id", "assistant_id", "thread_id", "run_id"]
     config = {"tags": ["t"], "recursion_limit": 7, "configurable": {"__is_for_execution__": False}}
     assert thread.wait({}, metadata={"of_run": 2}, config=config)["seen"] == told | {
         "tags": ["t"],
@@ -122,6 +123,15 @@ def test_a_context_that_forbids_extra_keys_gets_only_its_own(alice):
     assert thread.wait({}, config={"configurable": given})["seen"] == ["large", 5, "x"]
     detail = refused(thread.send({}, config={"configurable": given | {"limit": "many"}}), 422)
     assert "limit" in detail and "other" not in detail
+
+
+def test_a_context_that_is_a_dict_has_only_the_ids_that_are_asked_for(alice):
+    plain, typed = alice.thread("plain_context"), alice.thread("typed_context")
+    assert plain.wait({})["seen"] is None
+    assert plain.wait({}, context={"model": "large"})["seen"] == {"model": "large"}
+    assert plain.wait({}, context={"user_id": "bob"})["seen"] == {"user_id": alice.name}
+    tenant_id = ok(alice.get("/caller"))["tenant_id"]
+    assert typed.wait({}, context={"model": "large"})["seen"] == {"model": "large", "tenant_id": tenant_id}
 
 
 async def test_a_trace_does_not_get_the_logins_id_as_that_of_the_conversation():

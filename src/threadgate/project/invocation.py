@@ -24,6 +24,8 @@ _SERVER_KEYS = frozenset(
         *("checkpoint_id", "checkpoint_ns", "checkpoint_map"),
     }
 )
+# LangGraph copies these to a node's metadata, which is too late for a factory.
+_METADATA_IDS = ("graph_id", "assistant_id", "thread_id", "run_id")
 # Some clients take a URL in place of a model's name, and would send their key there.
 _MODEL_NAME = re.compile(r"(?!.*//)\w[\w.:/@+-]*")
 
@@ -187,6 +189,7 @@ class Invocation:
 
     def config(self) -> dict[str, Any]:
         metadata = client_keys(self.labels | self.options.get("metadata", {}) | self.metadata)
+        metadata |= {key: self.ids[key] for key in _METADATA_IDS if key in self.ids}
         return self.options | {"configurable": self.configurable(), "metadata": metadata}
 
     def configurable(self) -> dict[str, Any]:
@@ -213,7 +216,9 @@ class Invocation:
             names = {one.name for one in dataclasses.fields(schema) if one.init}
             values = {name: value for name, value in (given | verified).items() if name in names}
         else:
-            return given | verified
+            # A graph may unpack a dict, so it has only the ids that its TypedDict or the client names.
+            names = {*getattr(schema, "__required_keys__", ()), *getattr(schema, "__optional_keys__", ()), *self.values}
+            return (given | {name: value for name, value in verified.items() if name in names}) or None
         try:
             return _built(schema, values)
         except (TypeError, ValueError) as error:

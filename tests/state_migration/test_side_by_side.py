@@ -128,6 +128,26 @@ def test_input_that_was_written_before_a_rename_is_not_dropped(replicas):
     assert cents.wait({"amount": 1, "total": 100}) == {"total": 101}
 
 
+def test_an_edit_that_uses_a_name_from_before_a_rename_is_not_dropped(replicas):
+    old, new = replicas
+    user = User(old)
+    threads = [user.thread("count"), user.thread("cents")]
+    for thread in threads:
+        thread.wait({"amount": 0})
+    count, cents = (thread.by(user.but(new)) for thread in threads)
+    ok(count.edit({"amount": 7}))
+    assert count.state()["values"] == count.get()["values"] == {"total": 7}
+    ok(count.edit({"amount": 8}, as_node="__start__"))
+    assert count.wait() == {"total": 9}
+    assert "Send total" in refused(cents.edit({"amount": 7}), 409, "schema_drift")
+    assert cents.state()["values"] == {"total": 100}
+
+    for update in ({"values": {"amount": 4}}, {"command": {"update": {"amount": 4}}}):
+        supersteps = [{"updates": [update | {"as_node": "add"}]}]
+        created = count.user.thread("count", metadata={"graph_id": "count"}, supersteps=supersteps)
+        assert created.state()["values"] == {"total": 4}
+
+
 def test_an_old_replica_never_passes_on_a_migrated_state_with_fields_missing(replicas):
     old, new = replicas
     user = User(old)

@@ -29,6 +29,7 @@ from threadgate.logs import log
 from threadgate.observability import audit
 from threadgate.project.graphs import Graph
 from threadgate.project.inputs import check_values
+from threadgate.state_migration.migrations import Migrations
 from threadgate.threads.access import ThreadAccess
 from threadgate.threads.models import Update
 from threadgate.threads.origin import blank_request
@@ -84,6 +85,9 @@ class Editor:
             async with services.graphs.open(graph_id, use, "threads.update", saver, reader=editor.actor) as graph:
                 await services.drift.record_types(graph_id, graph)
                 await services.drift.check(access.thread_id, graph_id, graph, address, writer=writer)
+                if not address["checkpoint_ns"]:
+                    migrations = services.drift.migrations[graph_id]
+                    steps = [[_with_current_names(update, migrations, graph) for update in step] for step in steps]
                 records = await services.approvals.of_thread(access.thread_id)
                 earlier = await services.approvals.pause_of(access.thread_id)
                 start = await self._check(access, graph, steps, address, None if as_input else records)
@@ -158,6 +162,16 @@ def _only_update(steps: Steps, address: dict[str, Any], *as_nodes: str | None) -
         case [[update]] if update.as_node in as_nodes and update.command is None and not address["checkpoint_ns"]:
             return update
     return None
+
+
+def _with_current_names(update: Update, migrations: Migrations, graph: Graph) -> Update:
+    """A client may be older than a migration that renamed what it sends."""
+    values, command = update.values, update.command
+    if isinstance(values, dict):
+        values = migrations.with_current_names(values, graph.channels)
+    if command and command.update:
+        command = command.model_copy(update={"update": migrations.with_current_names(command.update, graph.channels)})
+    return update.model_copy(update={"values": values, "command": command})
 
 
 def _starting_afresh(graph: Graph, saver: FencedSaver) -> Graph:

@@ -3,6 +3,7 @@
 import threading
 from contextlib import ExitStack, contextmanager
 
+import httpx
 import psutil
 import pytest
 
@@ -60,3 +61,20 @@ def test_stalled_readers_of_large_events(launch, jobs, route):
                 stalled.enter_context(alice.http.stream("GET", path, headers=from_start))
             assert [event.data.get("n") for event in thread.by(bob).replay(run_id)] == [None, 0, 1, 2]
         assert [event.data.get("n") for event in thread.replay(run_id)] == [None, 0, 1, 2]
+
+
+def test_many_stalled_readers_of_smaller_events(launch, jobs):
+    gateway = launch(config=jobs)
+    alice, bob = User(gateway), User(gateway)
+    thread = alice.thread("firehose")
+    thread.share(bob, "read")
+    run_id = thread.start({"count": 30, "size": 400_000, "pause": 0.01}, stream_mode="custom")
+    thread.join(run_id)
+    url, headers = f"{gateway.url}{thread.path}/runs/{run_id}/stream", gateway.headers(alice.name)
+    with growing_less_than(200, gateway):
+        with ExitStack() as stalled:
+            http = stalled.enter_context(httpx.Client(limits=httpx.Limits(max_connections=None), timeout=60))
+            for _ in range(300):
+                stalled.enter_context(http.stream("GET", url, headers=headers | {"Last-Event-ID": "-1"}))
+            assert [event.data.get("n") for event in thread.by(bob).replay(run_id)] == [None, *range(30)]
+        assert [event.data.get("n") for event in thread.replay(run_id)] == [None, *range(30)]

@@ -19,6 +19,8 @@ from threadgate.http.places import current_place
 from threadgate.logs import current_ids
 
 KEEP_ALIVE_SECONDS = 5
+# What the server is given at once. It keeps a copy for a client that has stopped reading, which no budget counts.
+_WRITE_BYTES = 64 * 1024
 _SLICE_BYTES = 512 * 1024
 _STALL_SECONDS = 120
 EVENT_STREAM: dict[int | str, dict[str, Any]] = {
@@ -125,7 +127,7 @@ class LongResponse(Response):
 
 
 async def _send_chunk(send: Send, chunk: bytes | memoryview) -> None:
-    if len(chunk) <= _SLICE_BYTES:
+    if len(chunk) <= _WRITE_BYTES:
         await send({"type": "http.response.body", "body": bytes(chunk), "more_body": True})
     else:
         await _send_slices(send, chunk)
@@ -136,7 +138,8 @@ async def _send_slices(send: Send, chunk: bytes | memoryview) -> None:
     try:
         for start in range(0, len(chunk), _SLICE_BYTES):
             async with asyncio.timeout(_STALL_SECONDS):
-                await _send_chunk(send, chunk[start : start + _SLICE_BYTES])
+                for at in range(start, min(start + _SLICE_BYTES, len(chunk)), _WRITE_BYTES):
+                    await _send_chunk(send, chunk[at : at + _WRITE_BYTES])
     except TimeoutError:
         raise BreakConnection from None
 

@@ -67,8 +67,9 @@ class Door(ABC):
         self.stops: dict[str, Stop] = {}
         self.root_tasks: dict[str, str] = {}
         self.raised_by_middleware: set[str] = set()
-        # The ids of the tasks that called a subgraph in which something was rejected.
+        # The ids of the tasks that called a subgraph in which something was rejected, or which is at a breakpoint.
         self.dropped_callers: set[str] = set()
+        self.stopped_callers: set[str] = set()
         # For subgraphs with `checkpointer=True`: by checkpoint id, the first task whose call started from it.
         self.first_callers: dict[str, str] = {}
         # The namespaces of the tasks that are running, by id, and for each async subgraph the task that called it.

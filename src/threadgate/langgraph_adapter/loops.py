@@ -33,7 +33,7 @@ from threadgate.langgraph_adapter import failures
 from threadgate.langgraph_adapter.cache import ScopedCache
 from threadgate.langgraph_adapter.callers import CALLER, caller_of
 from threadgate.langgraph_adapter.door import AT_BREAKPOINT, REJECTED, Door, NotApproved, Stop, door_for
-from threadgate.langgraph_adapter.internals import ERROR, INTERRUPT, MISSING, NO_WRITES, NULL_TASK_ID, TASKS
+from threadgate.langgraph_adapter.internals import ERROR, INTERRUPT, MISSING, NO_WRITES, NULL_TASK_ID, RESUME, TASKS
 from threadgate.langgraph_adapter.pending_work import has_pending_work, is_trigger, keys_held
 from threadgate.langgraph_adapter.topology import nodes_behind
 from threadgate.langgraph_adapter.validation import MendingLoop
@@ -42,6 +42,8 @@ from threadgate.langgraph_adapter.validation import MendingLoop
 DROPPED = (NO_WRITES, REJECTED)
 # The channel of a write that says that its checkpoint's breakpoint has been passed.
 _PASSED = "__passed__"
+# Takes the place of an interrupt that has been answered. Like any interrupt, it is stored only with the pause.
+_ASKS_NOTHING = (INTERRUPT, ())
 # In a task's config, with its id: a `Command(graph=PARENT)` would cut its step short, so it is kept as its result.
 HOLDS_HAND_OFF = "__pregel_holds_hand_off"
 _REASON = "The graph stopped at a breakpoint."
@@ -118,11 +120,23 @@ class _GatedLoop(MendingLoop):
 
     def _suppress_interrupt(self, kind: Any, error: BaseException | None, traceback: Any) -> bool | None:
         door = self._door
+        if door and door.stopped_callers:
+            self._keep_answers(door)
         if door and not self.is_nested and isinstance(error, GraphInterrupt | GraphDrained) and door.is_gated():
             for task_id, failure in list(door.failures.items()):
                 write = failures.FAILURE, [task_id, failures.describe(failure)]
                 self.put_writes(str(uuid.uuid5(uuid.UUID(task_id), failures.FAILURE)), [write])
         return super()._suppress_interrupt(kind, error, traceback)
+
+    def _keep_answers(self, door: Door) -> None:
+        """LangGraph stores a task's answers with its next interrupt, and a subgraph's breakpoint brings none."""
+        for task in list(self.tasks.values()):
+            if task.id in door.stopped_callers and (given := [one for one in task.writes if one[0] == RESUME]):
+                self.put_writes(task.id, [_ASKS_NOTHING, given[-1]])
+
+    def output_writes(self, task_id: str, writes: Sequence[tuple[str, Any]], *, cached: bool = False) -> None:
+        if writes[0] is not _ASKS_NOTHING:
+            super().output_writes(task_id, writes, cached=cached)
 
     def _put_checkpoint(self, metadata: CheckpointMetadata) -> None:
         if (door := self._door) and metadata is not self.checkpoint_metadata:

@@ -92,6 +92,8 @@ def _watching(door: Door, task: PregelExecutableTask) -> Iterator[None]:
             door.failures[task.id] = error
         if isinstance(error, GraphInterrupt):
             answers.give_new_ids(door, error)
+            if not any(error.args):
+                door.stopped_callers.add(task.id)
         if isinstance(error, GraphInterrupt) and _comes_from_middleware(error):
             door.raised_by_middleware.update(one.id for one in error.args[0])
         if isinstance(error, SubgraphRejected) and not is_call(task):

@@ -113,7 +113,7 @@ class _ToolCall:
             ]
             pause.args = (tuple(raised),)
             give_new_ids(self._door, pause)
-            if self._answered and raised:
+            if self._answered:
                 self._loop.put_writes(self.id, [(INTERRUPT, list(pause.args[0])), (RESUME, self._own.resume)])
             raise
 

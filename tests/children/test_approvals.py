@@ -121,3 +121,20 @@ def test_approved_work_in_a_child_is_not_repeated_after_a_crash(kit_user, effect
     assert thread.join(run_id)["__error__"]["code"] == "outcome_unknown"
     eventually(lambda: children_of(thread)["w"].get()["status"] != "busy")
     assert effects.of(tag).count("second") == 1
+
+
+def test_a_parent_that_fails_while_it_waits_for_a_child_asks_for_no_approval(office, tag):
+    parent = office.clerk.thread("boss_of_each")
+    calls = [["transfer", key, {"tag": tag, "amount": amount}] for key, amount in (("a", 1), ("b", 2))]
+    run_id = parent.start({"tag": tag, "calls": calls})
+    eventually(lambda: is_parked(parent) and len(office.reviewer.inbox(status="pending")) == 2)
+    children = children_of(parent)
+    office.decide(children["a"], "reject")
+    assert parent.join(run_id)["__error__"]["code"] == "child_failed"
+    assert (parent.pending(), parent.state()["interrupts"]) == ([], [])
+
+    office.decide(children["b"])
+    run_id = parent.start()
+    office.decide(children["a"])
+    assert "__error__" not in parent.join(run_id)
+    assert (parent.get()["status"], parent.pending()) == ("idle", [])

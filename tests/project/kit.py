@@ -6,7 +6,8 @@ from typing import Any, TypedDict
 
 from effects import is_held, line, record, wait_while_held
 from langchain_core.tools import tool
-from langgraph.types import interrupt
+from langgraph.graph import START, StateGraph
+from langgraph.types import Send, interrupt
 
 from threadgate.graph import child_thread, context, idempotency_key, once
 
@@ -69,7 +70,17 @@ async def delegate(state):
     return {"result": [values for results in rounds for values in results]}
 
 
+async def delegate_one(state):
+    await child_thread(*state["calls"])
+
+
 charge = line(Work, pay)
 charge_then_ask = line(Work, pay_then_ask)
 knows = line(Work, know)
 boss = line(Work, delegate)
+boss_of_each = (
+    StateGraph(Work)
+    .add_node(delegate_one)
+    .add_conditional_edges(START, lambda state: [Send("delegate_one", {"calls": one}) for one in state["calls"]])
+    .compile()
+)

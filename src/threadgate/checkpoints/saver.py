@@ -5,7 +5,7 @@ import functools
 import inspect
 import time
 import uuid
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from datetime import UTC, datetime
 from typing import Any, cast
 
@@ -81,6 +81,8 @@ class FencedSaver(ThreadReader):
         self._callers: dict[str | None, str] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._interrupts: dict[tuple[str, str, str], tuple[Writes, str]] = {}
+        # Whether an interrupt's id is that of a wait for a child thread. Stored, it would be taken for a gate.
+        self.is_wait: Callable[[str], bool] = lambda _: False
 
     @property
     def has_results(self) -> bool:
@@ -305,6 +307,10 @@ class FencedSaver(ThreadReader):
         self._check()
         channels = {channel for channel, _ in writes}
         if INTERRUPT in channels:
+            writes = [
+                (channel, [one for one in value if not self.is_wait(one.id)] if channel == INTERRUPT else value)
+                for channel, value in writes
+            ]
             for channel, value in writes:
                 self._serialize(channel, value)  # fail now, not when the pause is written
             self._interrupts[namespace, checkpoint_id, task_id] = writes, task_path

@@ -62,6 +62,7 @@ class GraphCall:
         self._services, self._spec, self._io = services, spec, io
         self._door = RunDoor(spec, plan, io.saver, io.watchdog, services.checkpoints.db, review)
         self._waits = ChildWaits()
+        io.saver.is_wait = self._waits.has_interrupt
         keeps_checkpoints = spec.kwargs.durability != "exit" or plan.authority is not None
         self._handle = RunHandle(spec, io.saver.writer, io.watchdog, self._door, keeps_checkpoints, plan.answers)
 

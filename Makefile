@@ -12,7 +12,7 @@ test: .venv/installed
 	$(BIN)/pytest -q -n 4 --dist worksteal -m "not slow"
 
 test-slow: .venv/installed
-	$(BIN)/pytest -q -n 3 --dist worksteal -m slow
+	$(BIN)/pytest -q -n 4 --dist worksteal -m slow
 
 test-clients: .venv/installed
 	$(BIN)/pytest -q tests/clients

@@ -14,7 +14,8 @@ allow_many_connections()
 
 
 def pytest_itemcollected(item):
-    if item.path.parent.name == "faults":
+    """A test is slow if it injects faults, or starts processes of its own."""
+    if item.path.parent.name in ("faults", "cli") or "launch" in item.fixturenames:
         item.add_marker("slow")
 
 

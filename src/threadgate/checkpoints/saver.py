@@ -14,6 +14,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import WRITES_IDX_MAP, ChannelVersions, Checkpoint, CheckpointMetadata, CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.constants import START
+from langgraph.types import Interrupt
 from psycopg.rows import DictRow
 
 from threadgate.checkpoints.hot_threads import HotThread, Newest
@@ -308,8 +309,7 @@ class FencedSaver(ThreadReader):
         channels = {channel for channel, _ in writes}
         if INTERRUPT in channels:
             writes = [
-                (channel, [one for one in value if not self.is_wait(one.id)] if channel == INTERRUPT else value)
-                for channel, value in writes
+                (channel, self._for_people(value) if channel == INTERRUPT else value) for channel, value in writes
             ]
             for channel, value in writes:
                 self._serialize(channel, value)  # fail now, not when the pause is written
@@ -329,6 +329,12 @@ class FencedSaver(ThreadReader):
         self._queue_writes(namespace, checkpoint_id, task_id, task_path, writes)
         if task_id != NULL_TASK_ID and not task_path.endswith(START):
             self._count_result()
+
+    def _for_people(self, interrupts: Any) -> Any:
+        """Leaves out the waits for child threads. A saver's other callers may write any value."""
+        if not isinstance(interrupts, list | tuple):
+            return interrupts
+        return [one for one in interrupts if not (isinstance(one, Interrupt) and self.is_wait(one.id))]
 
     def _count_result(self) -> None:
         self._results += 1

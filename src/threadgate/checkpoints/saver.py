@@ -54,6 +54,7 @@ class FencedSaver(ThreadReader):
         *,
         stamp: GraphStamp | None = None,
         hot: HotThread | None = None,
+        is_wait: Callable[[str], bool] = lambda _: False,
         patient: bool,
     ) -> None:
         """`stamp` is stored on the thread with the first checkpoint. `hot` must be current under the writer's fence."""
@@ -83,7 +84,7 @@ class FencedSaver(ThreadReader):
         self._timer: asyncio.TimerHandle | None = None
         self._interrupts: dict[tuple[str, str, str], tuple[Writes, str]] = {}
         # Whether an interrupt's id is that of a wait for a child thread. Stored, it would be taken for a gate.
-        self.is_wait: Callable[[str], bool] = lambda _: False
+        self._is_wait = is_wait
 
     @property
     def has_results(self) -> bool:
@@ -334,7 +335,7 @@ class FencedSaver(ThreadReader):
         """Leaves out the waits for child threads. A saver's other callers may write any value."""
         if not isinstance(interrupts, list | tuple):
             return interrupts
-        return [one for one in interrupts if not (isinstance(one, Interrupt) and self.is_wait(one.id))]
+        return [one for one in interrupts if not (isinstance(one, Interrupt) and self._is_wait(one.id))]
 
     def _count_result(self) -> None:
         self._results += 1

@@ -17,6 +17,7 @@ from threadgate.streams.feed import Feed
 from threadgate.streams.frames import IDS_PER_ATTEMPT
 from threadgate.worker.ending import Recorder
 from threadgate.worker.graph_call import AttemptIO
+from threadgate.worker.handle import ChildWaits
 from threadgate.worker.heartbeat import MAX_TRIES, WorkerLease
 from threadgate.worker.observer import Observer, add_usage
 from threadgate.worker.outcomes import Halted, HandedOver, Outcome, Settled, WaitingForChildren
@@ -56,8 +57,9 @@ class Execution:
         services, spec, attempt, started = self._services, self.spec, self._attempt, time.perf_counter()
         report.run_started(spec.log_ids(), spec.graph_id, attempt.attempt, round(1000 * attempt.seconds_waited, 2))
         ids = current_ids()
-        saver, observer = self._saver(), Observer(spec, self.writer, ids)
-        runner = Runner(services, spec, attempt, AttemptIO(saver, self.feed, observer, self._watchdog))
+        waits = ChildWaits()
+        saver, observer = self._saver(waits), Observer(spec, self.writer, ids)
+        runner = Runner(services, spec, attempt, AttemptIO(saver, self.feed, observer, self._watchdog, waits))
         # A hand-over is seamless. After a break the client is told, since the broken node's tokens start again.
         if spec.kwargs.stream_mode and attempt.last_event_id <= attempt.breaks * IDS_PER_ATTEMPT:
             self.feed.add("metadata", {"run_id": spec.run_id, "attempt": attempt.attempt})
@@ -88,7 +90,7 @@ class Execution:
             self.writer.close()
             self.feed.close(result)
 
-    def _saver(self) -> FencedSaver:
+    def _saver(self, waits: ChildWaits) -> FencedSaver:
         services, spec = self._services, self.spec
         labels = checkpoint_labels(spec.metadata) | {
             **services.drift.labels(spec.graph_id),
@@ -97,12 +99,16 @@ class Execution:
             "user_id": spec.request.actor.identity,
         }
         stamp = services.drift.stamp(spec.graph_id)
-        is_news = stamp.stamp != self._attempt.thread_stamp
-        if is_news:  # the drift guard may migrate the newest checkpoint
-            return FencedSaver(
-                services.checkpoints, self.writer, labels, stamp=stamp, hot=HotThread(self._hot.content), patient=True
-            )
-        return FencedSaver(services.checkpoints, self.writer, labels, hot=self._hot, patient=True)
+        is_news = stamp.stamp != self._attempt.thread_stamp  # then the drift guard may migrate the newest checkpoint
+        return FencedSaver(
+            services.checkpoints,
+            self.writer,
+            labels,
+            stamp=stamp if is_news else None,
+            hot=HotThread(self._hot.content) if is_news else self._hot,
+            is_wait=waits.has_interrupt,
+            patient=True,
+        )
 
     def _keep_hot(self, outcome: Outcome, saver: FencedSaver) -> None:
         revision, is_gone = self.writer.revision, saver.erased or self.spec.kwargs.temporary

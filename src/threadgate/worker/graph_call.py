@@ -40,6 +40,7 @@ class AttemptIO:
     feed: Feed
     observer: Observer
     watchdog: Watchdog
+    waits: ChildWaits
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,8 +62,7 @@ class GraphCall:
     def __init__(self, services: RunServices, spec: RunSpec, plan: Plan, io: AttemptIO, review: Review) -> None:
         self._services, self._spec, self._io = services, spec, io
         self._door = RunDoor(spec, plan, io.saver, io.watchdog, services.checkpoints.db, review)
-        self._waits = ChildWaits()
-        io.saver.is_wait = self._waits.has_interrupt
+        self._waits = io.waits
         keeps_checkpoints = spec.kwargs.durability != "exit" or plan.authority is not None
         self._handle = RunHandle(spec, io.saver.writer, io.watchdog, self._door, keeps_checkpoints, plan.answers)
 

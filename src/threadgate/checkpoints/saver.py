@@ -17,6 +17,7 @@ from langgraph.constants import START
 from langgraph.types import Interrupt
 from psycopg.rows import DictRow
 
+from threadgate.checkpoints.cold_threads import add_message_lists, stored_pieces
 from threadgate.checkpoints.hot_threads import HotThread, Newest
 from threadgate.checkpoints.inline import is_inline
 from threadgate.checkpoints.message_lists import MessageList, is_message_list
@@ -34,8 +35,6 @@ Writes = Sequence[tuple[str, Any]]
 # How long finished work may wait for a commit that it can share.
 _LINGER_SECONDS = 0.05
 _MAX_CLOCK_SKEW_SECONDS = 60
-# For a smaller state, sending its pieces again costs less than a query.
-_WORTH_ASKING_BYTES = 32 * 1024
 # The channel of a write which says that the other writes of its checkpoint come from approved work.
 APPROVED_WRITES = "__approved__"
 
@@ -164,21 +163,9 @@ class FencedSaver(ThreadReader):
         if self._newest and not namespace and not self.touched:
             return self._newest.as_read(self.thread_id)
         row = await super()._newest_row(namespace)
-        if (
-            row
-            and not self.content.stored
-            and sum(len(one[-1] or b"") for one in row["channel_values"] or ()) > _WORTH_ASKING_BYTES
-        ):
-            await self._learn_stored_pieces(row)
+        if row and not self.content.stored:
+            self.content.stored.update(await self._attempt(lambda: stored_pieces(self._checkpoints.db, row)))
         return row
-
-    async def _learn_stored_pieces(self, row: Row) -> None:
-        """Or every piece of the state would be sent again. Whoever deletes pieces ends this saver's fence."""
-        versions = orjson.dumps(row["checkpoint"]["channel_versions"]).decode()
-        params = {"thread": self.thread_id, "ns": row["checkpoint_ns"], "versions": versions}
-        query = "SELECT upper_pieces(%(thread)s, %(ns)s, %(versions)s::jsonb) AS digests"
-        (found,) = await self._attempt(lambda: self._checkpoints.db.fetch(query, params))
-        self.content.stored.update(digest.hex for digest in found["digests"])
 
     async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
         await self._see_own_writes()
@@ -284,15 +271,13 @@ class FencedSaver(ThreadReader):
         if namespace and CALLER in row["metadata"]:
             self._callers[row["checkpoint_id"]] = row["metadata"][CALLER]
         if not namespace:
+            add_message_lists(self._message_lists, row)
             self._inline = {
                 channel: (versions.get(channel), held)
                 for channel, held in (row["checkpoint"].get("channel_values") or {}).items()
                 if is_state_field(channel)
             }
         stored = row["channel_values"] or ()
-        for name, kind, data in () if namespace else stored:
-            if kind == b"msgpack" and name.decode() not in self._message_lists and (read := MessageList.read(data)):
-                self._message_lists[name.decode()] = read
         lists = {name.encode(): one for name, one in self._message_lists.items()}
         known = {name: lists[name] for name, _, data in stored if name in lists and lists[name].data is data}
         saved = await super().load_row(row | {"channel_values": [one for one in stored if one[0] not in known]})

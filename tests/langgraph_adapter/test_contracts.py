@@ -22,18 +22,21 @@ from langgraph.checkpoint.serde import jsonplus
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.managed import IsLastStep, RemainingSteps
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel, _algo
-from langgraph.pregel._loop import PregelLoop
+from langgraph.pregel._loop import AsyncPregelLoop, PregelLoop
 from langgraph.pregel.remote import RemoteGraph
 from langgraph.store.postgres.aio import AsyncPostgresStore
 from langgraph.types import Command, Overwrite, RetryPolicy, interrupt
+from pydantic import BaseModel
 
 import threadgate.gateway
 from threadgate.checkpoints import messages
-from threadgate.langgraph_adapter import assumptions, edges, internals, tool_node
-from threadgate.langgraph_adapter.loops import GatedAsyncLoop, _GatedLoop
-from threadgate.langgraph_adapter.postgres import ExactStore, StockSaver, StockStore
+from threadgate.errors import StartupError
+from threadgate.langgraph_adapter import assumptions, callers, edges, install, internals, tool_node, validation
+from threadgate.langgraph_adapter.loops import GatedAsyncLoop
+from threadgate.langgraph_adapter.postgres import ExactStore
 from threadgate.langgraph_adapter.remote import answers_of_resumed_parent
 from threadgate.langgraph_adapter.tasks import MIDDLEWARE_MODULE
 from threadgate.langgraph_adapter.topology import nodes_behind
@@ -59,25 +62,58 @@ async def test_the_probe_notices_a_renamed_channel(monkeypatch):
     assert await assumptions.broken_assumptions() == ["a join would outlive a rejection"]
 
 
+@pytest.mark.parametrize("key", ["CONFIG_KEY_TASK_ID", "CONFIG_KEY_RESUMING", "CONFIG_KEY_CHECKPOINT_NS"])
+async def test_the_probe_notices_that_a_subgraphs_calls_cannot_be_told_apart(monkeypatch, key):
+    monkeypatch.setattr(callers, key, "renamed")
+    assert await assumptions.broken_assumptions() == ["one answer would pass every call of a subgraph"]
+
+
 @pytest.mark.parametrize(
-    ("ours", "stock", "names"),
-    [
-        (
-            _GatedLoop,
-            PregelLoop,
-            "_first _put_checkpoint tick after_tick put_writes _prepare_tasks_and_emit_checkpoint"
-            " _resume_error_handlers_if_applicable",
-        ),
-        (StockSaver, AsyncPostgresSaver, "_cursor _load_checkpoint_tuple _load_writes _search_where"),
-        (StockStore, AsyncPostgresStore, "_cursor _ensure_task _batch_put_ops _prepare_batch_search_queries"),
-    ],
+    ("stock", "name"),
+    [(PregelLoop, "output_writes"), (PregelLoop, "_suppress_interrupt"), (AsyncPostgresStore, "_cursor")],
 )
-def test_overridden_methods_exist_with_the_same_parameters(ours, stock, names):
-    """An override would never be called: gates would be skipped, or queries would miss the pool."""
-    for name in names.split():
-        assert list(inspect.signature(getattr(ours, name)).parameters) == list(
-            inspect.signature(getattr(stock, name)).parameters
-        )
+async def test_an_override_that_nothing_would_call_stops_start_up(monkeypatch, stock, name):
+    """Gates would be skipped, or queries would miss the pool."""
+    monkeypatch.setattr(install, "_REPLACED", [])
+    monkeypatch.delattr(stock, name)
+    with pytest.raises(StartupError, match=f"it has no {name}"):
+        await install.install_door()
+
+
+async def test_a_loop_has_the_attributes_that_the_gate_changes(monkeypatch):
+    """Two calls of a subgraph, or a mended state, would replay the wrong writes into a DeltaChannel."""
+    seen = []
+
+    class Loop(AsyncPregelLoop):
+        def _put_checkpoint(self, metadata):
+            if metadata["source"] == "input":
+                seen.append((self._loaded_latest, set(self._delta_channel_names)))
+                self._delta_channels_forced_snapshot.update(self._delta_channel_names)
+            super()._put_checkpoint(metadata)
+
+    async def node(state):
+        return None
+
+    monkeypatch.setattr("langgraph.pregel.main.AsyncPregelLoop", Loop)
+    saver = InMemorySaver()
+    graph = StateGraph(assumptions._State).add_node(node).add_edge(START, "node").compile(saver)
+    await graph.ainvoke({"log": ["a"]}, CONFIG)
+    await graph.ainvoke({"log": ["b"]}, CONFIG)
+    assert seen[1] == (True, {"log"})
+    second_input = next(saved for saved in saver.list(CONFIG) if saved.metadata["source"] == "input")
+    assert second_input.checkpoint["channel_values"]["log"] == internals.DeltaSnapshot(["a"])
+
+
+def test_managed_values_can_be_worked_out_without_a_step():
+    """Input would be refused for lacking `remaining_steps`."""
+
+    class Counted(BaseModel):
+        remaining_steps: RemainingSteps
+        is_last_step: IsLastStep
+
+    graph = StateGraph(Counted).add_node("node", lambda state: None).add_edge(START, "node").compile()
+    assert validation.refusal_of(Counted, {}, validation.managed_values(graph)) is None
+    assert validation.refusal_of(Counted, {}, {}) is not None
 
 
 def test_reads_and_edits_list_tasks_through_a_name_that_can_be_replaced():

@@ -18,6 +18,7 @@ from threadgate.approvals.records import Approvals
 from threadgate.approvals.shown import is_reviewed
 from threadgate.auth.caller import Caller, Permission
 from threadgate.auth.claims import is_identifier
+from threadgate.db.fence import fetch_fenced
 from threadgate.db.pool import Database, Row, until_available
 from threadgate.encoding import dumps
 from threadgate.errors import ChildDepth, InvalidRequest
@@ -34,6 +35,9 @@ from threadgate.worker.handle import ChildWaits, RunHandle
 
 # How long a parent holds its slot for a child that has none.
 _PATIENCE_SECONDS = 1.5
+_LEAVE_TO_LATER_DEPLOY = (
+    "SELECT leave_to_later_deploy(%(thread_id)s, %(fence)s, %(run)s, %(graph)s, %(version)s::integer) AS served"
+)
 
 
 class Children:
@@ -56,9 +60,8 @@ class Children:
             raise InvalidRequest("child_thread() needs an input, and a key of at most 256 printable characters.")
         self._policy.require_use(_caller(parent), call.graph_id)
         most = self._max_depth
-        query = "SELECT child_thread(%(parent)s, %(key)s, %(most)s) AS thread_id"
-        wanted = {"parent": parent.spec.thread_id, "key": call.key, "most": most}
-        (row,) = await until_available(lambda: self._db.fetch(query, wanted))
+        query = "SELECT child_thread(%(thread_id)s, %(fence)s, %(key)s, %(most)s) AS thread_id"
+        (row,) = await fetch_fenced(self._db, parent.writer, query, key=call.key, most=most)
         if row["thread_id"] is None:
             raise ChildDepth(f"Child threads nest at most {most} deep.")
         return str(row["thread_id"])
@@ -122,8 +125,9 @@ class Children:
             raise ChildFailed(thread_id, "deleted")
         if self._states.is_ahead(snapshot):  # this deploy's parent expects the child's former fields
             version = cast(dict[str, Any], snapshot.metadata)["state_version"]
-            query = "SELECT leave_to_later_deploy(%(run)s, %(graph)s, %(version)s::integer) AS served"
-            (row,) = await self._db.fetch(query, {"run": parent.spec.run_id, "graph": graph_id, "version": version})
+            (row,) = await fetch_fenced(
+                self._db, parent.writer, _LEAVE_TO_LATER_DEPLOY, run=parent.spec.run_id, graph=graph_id, version=version
+            )
             if not row["served"]:
                 raise ChildFailed(thread_id, "schema_drift")
             _park(waits, thread_id)
@@ -152,7 +156,7 @@ class Children:
                 spec.request.loan, with_config=False, config={}, metadata={}
             )
             inherited = authority and authority.handed_down(spec.graph_id)
-            child = ChildRun(str(run_id), spec.run_id, inherited, loan, spec.request.open_keys)
+            child = ChildRun(str(run_id), spec.run_id, parent.writer.fence, inherited, loan, spec.request.open_keys)
             await until_available(lambda: self._submitter.start_for(child, _caller(parent), thread_id, request))
 
         starting = asyncio.create_task(start())

@@ -1,6 +1,8 @@
 -- The parent's child for this key, made if need be. NULL if it would lie too deep.
-CREATE FUNCTION child_thread(parent text, key text, max_depth integer) RETURNS text LANGUAGE plpgsql AS $$
+CREATE FUNCTION child_thread(parent text, held_fence bigint, key text, max_depth integer) RETURNS text
+LANGUAGE plpgsql AS $$
 BEGIN
+    PERFORM require_fence(parent, held_fence);
     INSERT INTO threads (thread_id, tenant_id, user_id, parent_id, child_key, ancestors, metadata)
     SELECT gen_random_uuid(), tenant_id, user_id, parent, key, ancestors || parent,
         jsonb_build_object('parent_thread_id', parent, 'child_key', key)
@@ -53,16 +55,27 @@ BEGIN
     ));
 END $$;
 
+-- Locks and returns the threads below `parent`, for the writer that holds its fence. A run that an earlier writer is
+-- starting on one of them is either seen after this, or refused by `admit_run`.
+CREATE FUNCTION lock_children(parent text, held_fence bigint) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    family text[] := family_of(parent);
+BEGIN
+    IF cardinality(family) > 1 THEN
+        -- In the order of their ids, as a group commit locks them.
+        PERFORM FROM threads WHERE thread_id = ANY (family) ORDER BY thread_id FOR NO KEY UPDATE;
+        PERFORM require_fence(parent, held_fence);
+    END IF;
+    RETURN family[2:];
+END $$;
+
 -- Ends all that the threads below this one are running or waiting for.
 CREATE FUNCTION cancel_children(parent text, held_fence bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
+    below text[] := lock_children(parent, held_fence);
     child text;
 BEGIN
-    FOR child IN
-        SELECT thread_id FROM unnest((family_of(parent))[2:]) AS thread_id WHERE is_unsettled(thread_id)
-          AND EXISTS (SELECT FROM threads WHERE threads.thread_id = parent AND fence = held_fence)
-        ORDER BY thread_id
-    LOOP
+    FOR child IN SELECT thread_id FROM unnest(below) AS thread_id WHERE is_unsettled(thread_id) LOOP
         PERFORM cancel_runs(child, NULL, 'interrupt');
         PERFORM close_approvals(child, NULL);
         DELETE FROM pauses WHERE thread_id = child;
@@ -74,16 +87,14 @@ END $$;
 -- new fence, for the caller to put its values on the row. Repeating it returns those for which that is still to do.
 CREATE FUNCTION roll_back_children(parent text, held_fence bigint, run uuid) RETURNS SETOF threads LANGUAGE plpgsql AS $$
 DECLARE
-    below text[] := (family_of(parent))[2:];
+    below text[] := lock_children(parent, held_fence);
     callers text[] := ARRAY[run::text];
     child text;
     undone uuid[];
 BEGIN
-    IF NOT EXISTS (SELECT FROM threads WHERE thread_id = parent AND fence = held_fence) OR is_held(parent) THEN
+    IF is_held(parent) THEN
         RETURN;
     END IF;
-    -- In the order of their ids, as a group commit locks them.
-    PERFORM FROM threads WHERE thread_id = ANY (below) ORDER BY thread_id FOR NO KEY UPDATE;
     FOREACH child IN ARRAY below LOOP
         -- Only its parent moves a child, so all that follows the first call belongs to this run.
         undone := ARRAY(SELECT run_id FROM runs WHERE thread_id = child AND created_at >= (

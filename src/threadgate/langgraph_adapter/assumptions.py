@@ -2,16 +2,18 @@
 
 import asyncio
 import contextvars
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any, Self, TypedDict
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import DeltaChannel
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.constants import START
 from langgraph.graph import StateGraph
 from langgraph.types import Command, Send, interrupt
 from langsmith import tracing_context
 
+from threadgate.langgraph_adapter.callers import caller_of, resuming_caller
 from threadgate.langgraph_adapter.internals import DELTA_COUNTERS, INTERRUPT, NULL_TASK_ID, TASKS
 from threadgate.langgraph_adapter.pending_work import due_nodes, is_state_field
 
@@ -24,6 +26,7 @@ async def broken_assumptions() -> list[str]:
     """Run a probe graph, and return what would go wrong for each assumption that does not hold."""
     try:
         held = await asyncio.create_task(_observe(), context=contextvars.Context())
+        held |= await asyncio.create_task(_observe_subgraph_calls(), context=contextvars.Context())
     except Exception as error:
         return [f"its probe failed with {error!r}"]
     return [consequence for consequence, holds in held.items() if not holds]
@@ -61,3 +64,44 @@ async def _observe() -> dict[str, bool]:
         "an edit or new input would pass for a step": (sources[0], sources[-1]) == ("update", "input"),
         "pruning would cut a DeltaChannel's history": "log" in dict[str, Any](paused.metadata).get(DELTA_COUNTERS, ()),
     }
+
+
+class _NotingSaver(InMemorySaver):
+    """Notes which task each read and write is for, as a run's saver has to."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.writers: set[str | None] = set()
+        self.resumers: set[str | None] = set()
+
+    def with_allowlist(self, extra_allowlist: Any) -> Self:
+        return self  # a copy would take the notes
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        self.resumers.add(resuming_caller(config))
+        return await super().aget_tuple(config)
+
+    async def aput(self, config: RunnableConfig, *more: Any) -> RunnableConfig:
+        self.writers.add(caller_of(config))
+        return await super().aput(config, *more)
+
+
+async def _observe_subgraph_calls() -> dict[str, bool]:
+    """Two parallel tasks call one subgraph that has `checkpointer=True`, and are then resumed."""
+
+    async def ask(state: _State) -> None:
+        interrupt("?")
+
+    subgraph = StateGraph(_State).add_node(ask).add_edge(START, "ask").compile(checkpointer=True)
+    builder = StateGraph(_State).add_node("calls", subgraph)
+    builder.add_conditional_edges(START, lambda state: [Send("calls", state)] * 2)
+    saver = _NotingSaver()
+    graph = builder.compile(saver)
+    config: RunnableConfig = {"configurable": {"thread_id": "probe"}}
+    with tracing_context(enabled=False):
+        await graph.ainvoke({"log": []}, config)
+        early = set(saver.resumers)
+        tasks = {None, *(task.id for task in (await graph.aget_state(config)).tasks)}
+        await graph.ainvoke(None, config)
+    kept_apart = len(tasks) == 3 and early == {None} and saver.writers == saver.resumers == tasks
+    return {"one answer would pass every call of a subgraph": kept_apart}

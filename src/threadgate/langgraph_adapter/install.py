@@ -23,6 +23,7 @@ from threadgate.langgraph_adapter import model_events, objects, tasks, tool_node
 from threadgate.langgraph_adapter.assumptions import broken_assumptions
 from threadgate.langgraph_adapter.door import Door, current_door
 from threadgate.langgraph_adapter.loops import GatedAsyncLoop, GatedSyncLoop
+from threadgate.langgraph_adapter.postgres import StockSaver, StockStore
 
 _REPLACED: list[tuple[Any, str, Any]] = [
     (main, "AsyncPregelLoop", GatedAsyncLoop),
@@ -37,6 +38,7 @@ _REPLACED: list[tuple[Any, str, Any]] = [
     (_messages.StreamMessagesHandler, "on_stream_event", model_events.on_stream_event),
     (_messages.StreamMessagesHandler, "on_llm_new_token", model_events.on_llm_new_token),
 ]
+_SUBCLASSES = GatedAsyncLoop, GatedSyncLoop, StockSaver, StockStore
 
 
 async def install_door() -> None:
@@ -45,9 +47,19 @@ async def install_door() -> None:
         if not hasattr(owner, name):
             raise _unsupported(f"it has no {name}")
         setattr(owner, name, replacement)
+    if idle := [name for ours in _SUBCLASSES for name in overriding_nothing(ours)]:
+        raise _unsupported(f"it has no {idle[0]}")
     await check_door()
     if broken := await broken_assumptions():
         raise _unsupported("; ".join(broken))
+
+
+def overriding_nothing(subclass: type) -> list[str]:
+    """The methods marked `@override` that LangGraph's classes lack. Nothing would call them, and nothing would fail."""
+    ours = [one for one in subclass.__mro__ if one.__module__.startswith("threadgate.")]
+    stock = {name for one in subclass.__mro__ if one not in ours for name in vars(one)}
+    marked = {name for one in ours for name, member in vars(one).items() if hasattr(member, "__override__")}
+    return sorted(marked - stock)
 
 
 def _unsupported(reason: str) -> StartupError:

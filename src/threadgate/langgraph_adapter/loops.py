@@ -8,7 +8,7 @@ import hashlib
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn, cast, override
 
 from langgraph._internal._config import patch_configurable
 from langgraph._internal._constants import (
@@ -85,6 +85,7 @@ class _GatedLoop(MendingLoop):
     _rejected: frozenset[str] = frozenset()
     _behind_rejected: frozenset[str] = frozenset()
 
+    @override
     def _first(self, *, input_keys: str | Sequence[str], updated_channels: set[str] | None) -> set[str] | None:
         door = door_for(self.config)
         if self.checkpointer is None:
@@ -118,6 +119,7 @@ class _GatedLoop(MendingLoop):
         """LangGraph's "*" passes tasks with the tag `langsmith:hidden`, which a client can give to all of them."""
         return [name for name in self.nodes if name != START] if nodes == "*" else nodes
 
+    @override
     def _suppress_interrupt(self, kind: Any, error: BaseException | None, traceback: Any) -> bool | None:
         door = self._door
         if door and door.stopped_callers:
@@ -134,10 +136,12 @@ class _GatedLoop(MendingLoop):
             if task.id in door.stopped_callers and (given := [one for one in task.writes if one[0] == RESUME]):
                 self.put_writes(task.id, [_ASKS_NOTHING, given[-1]])
 
+    @override
     def output_writes(self, task_id: str, writes: Sequence[tuple[str, Any]], *, cached: bool = False) -> None:
         if writes[0] is not _ASKS_NOTHING:
             super().output_writes(task_id, writes, cached=cached)
 
+    @override
     def _put_checkpoint(self, metadata: CheckpointMetadata) -> None:
         if (door := self._door) and metadata is not self.checkpoint_metadata:
             labels = cast(dict[str, Any], metadata)
@@ -154,6 +158,7 @@ class _GatedLoop(MendingLoop):
                 self._label_step(door, labels)
         super()._put_checkpoint(metadata)
 
+    @override
     def tick(self) -> bool:
         if (door := self._door) is None:
             return super().tick()
@@ -168,6 +173,7 @@ class _GatedLoop(MendingLoop):
             self._drop_caller(door)
         return more
 
+    @override
     def after_tick(self) -> None:
         if self._door and self.is_nested:
             self._hand_off(self._door)
@@ -178,6 +184,7 @@ class _GatedLoop(MendingLoop):
                 self._report_breakpoint(self._door)
             raise
 
+    @override
     def put_writes(self, task_id: str, writes: Sequence[tuple[str, Any]], *, cached: bool = False) -> None:
         if (door := self._door) and writes and writes[0][0] == INTERRUPT:
             task = self.tasks.get(task_id)
@@ -185,6 +192,7 @@ class _GatedLoop(MendingLoop):
                 self._report_interrupts(door, task, writes[0][1])
         super().put_writes(task_id, writes, cached=cached)
 
+    @override
     def _prepare_tasks_and_emit_checkpoint(self) -> None:
         super()._prepare_tasks_and_emit_checkpoint()
         if behind := self._behind_rejected:  # a Send brings its own input, from a branch that was not rejected
@@ -193,6 +201,7 @@ class _GatedLoop(MendingLoop):
             for task in self.tasks.values():
                 task.config[CONF][HOLDS_HAND_OFF] = task.id
 
+    @override
     def _resume_error_handlers_if_applicable(self) -> None:
         """Also restore a finished error handler's writes, or LangGraph would run it again at each resume."""
         known = set(self.tasks)
@@ -328,12 +337,14 @@ class _GatedLoop(MendingLoop):
 
 
 class GatedAsyncLoop(_GatedLoop, AsyncPregelLoop):
+    @override
     def _first(self, **options: Any) -> set[str] | None:
         updated = super()._first(**options)
         if self._door and self.is_nested:
             self._door.open_subgraphs[id(self)] = self.config[CONF].get(CONFIG_KEY_TASK_ID, "")
         return updated
 
+    @override
     async def __aexit__(self, *error: Any) -> bool | None:
         try:
             return await super().__aexit__(*error)

@@ -4,7 +4,7 @@ import asyncio
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, cast
+from typing import Any, cast, override
 
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
@@ -37,12 +37,15 @@ class StockSaver(AsyncPostgresSaver):
         saved = await super()._load_checkpoint_tuple(row | {"pending_writes": None})
         return saved._replace(pending_writes=self._load_writes(row["pending_writes"]))
 
+    @override
     def _cursor(self, *, pipeline: bool = False) -> OpenCursor:  # type: ignore[override]
         return self.open_cursor()
 
+    @override
     def _search_where(self, config: Any, filter: Any, before: Any = None) -> tuple[str, list[Any]]:
         return self.narrow(*super()._search_where(config, filter, before))
 
+    @override
     async def _load_checkpoint_tuple(self, value: DictRow) -> CheckpointTuple:
         return await self.load_row(value)
 
@@ -54,6 +57,7 @@ class ExactStore(AsyncPostgresStore):
         for step in AsyncPostgresStore.VECTOR_MIGRATIONS
     )
 
+    @override
     def _ensure_task(self) -> None:
         """The stock store starts a task that batches calls. Only `abatch` is used here, which needs none."""
 
@@ -76,6 +80,7 @@ class StockStore(ExactStore):
         rows = vectors[0][1] if vectors else ()  # flat, with four values to a row: prefix, key, field and vector
         return item, dict(zip(rows[2::4], rows[3::4], strict=True))
 
+    @override
     def _cursor(self, *, pipeline: bool = False) -> OpenCursor:  # type: ignore[override]
         return self.open_cursor()
 

@@ -9,7 +9,7 @@ import copy
 import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any, cast, override
 from weakref import WeakKeyDictionary
 
 import structlog
@@ -63,6 +63,15 @@ def state_model(graph: Any) -> type | None:
     return cast(type, schema) if is_model(schema) and graph.schema_to_mapper.get(schema) else None
 
 
+def managed_values(graph: Any) -> _Values:
+    """The state's fields that LangGraph supplies, such as `remaining_steps`."""
+    return cast(_Values, graph.builder.managed)
+
+
+def input_fields(graph: Any) -> Collection[str]:
+    return cast(Collection[str], graph.builder.schemas[graph.builder.input_schema])
+
+
 def first_schemas(graph: Any) -> set[Any]:
     """The schemas that the state is certain to be given to straight after new input."""
     builder = graph.builder
@@ -73,7 +82,7 @@ def first_schemas(graph: Any) -> set[Any]:
 
 def mend_state_at_each_turn(graph: Any) -> None:
     if model := state_model(graph):
-        _MODELS[graph.nodes[START]] = model, graph.builder.schemas[graph.builder.input_schema]
+        _MODELS[graph.nodes[START]] = model, input_fields(graph)
 
 
 def refusal_of(model: type, values: _Values, managed: _Values) -> Exception | None:
@@ -235,6 +244,7 @@ class MendingLoop(PregelLoop):
 
     _mended: Collection[str] = ()
 
+    @override
     def _first(self, *, input_keys: str | Sequence[str], updated_channels: set[str] | None) -> set[str] | None:
         nodes, goes_on = self.nodes, self.input is None or isinstance(self.input, Command)
         if self.checkpoint["channel_versions"] and not self.config[CONF].get(CONFIG_KEY_RESUMING, goes_on):
@@ -264,6 +274,7 @@ class MendingLoop(PregelLoop):
             self._mended = changed
             structlog.get_logger().warning("state_mended", fields=changed)
 
+    @override
     def _put_checkpoint(self, metadata: Any) -> None:
         # A DeltaChannel is replayed from its writes, which would bring the value back.
         if self._mended:

@@ -1,7 +1,7 @@
 """Finds input that a graph cannot take, before it is stored and replaces anything."""
 
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
 from langgraph.channels import BaseChannel
 from pydantic import ValidationError
@@ -15,7 +15,9 @@ from threadgate.langgraph_adapter.validation import (
     fields_of,
     first_schemas,
     has_own_rules,
+    input_fields,
     is_model,
+    managed_values,
     mended,
     refusal_of,
     state_model,
@@ -36,14 +38,13 @@ def check_values(
 
     Without `state` a refusal is provisional: reducers and validators may look at what is there.
     """
-    builder = getattr(graph, "builder", None)
-    if builder is None or ROOT_CHANNEL in graph.channels:
+    if not hasattr(graph, "builder") or ROOT_CHANNEL in graph.channels:
         return  # the functional API, or a state that is not a mapping
     if not isinstance(values, dict):
         raise InvalidRequest(f"{field} must be an object with keys of the graph's state.")
-    taken = builder.schemas[builder.input_schema] if starts_turn else graph.channels  # LangGraph drops other keys
+    taken = input_fields(graph) if starts_turn else graph.channels  # LangGraph drops other keys
     given = [key for key in values if key in taken and isinstance(graph.channels.get(key), BaseChannel)]
-    model, state = state_model(graph), state or {}
+    model, managed, state = state_model(graph), managed_values(graph), state or {}
     if model and state:  # what an earlier node got wrong is not this request's fault
         state = _without_refused(graph, model, state, {key: values[key] for key in given})
     # Input goes to the first nodes' own models, which may take more than the state's and convert it.
@@ -57,16 +58,16 @@ def check_values(
         except Exception as error:
             raise InvalidRequest(f"{field}.{key} does not fit the graph's state ({type(error).__name__}).") from error
     for one in models:
-        if not (refusal := refusal_of(one, values_of(channels, fields_of(one)), builder.managed)):
+        if not (refusal := refusal_of(one, values_of(channels, fields_of(one)), managed)):
             continue
         if not isinstance(refusal, ValidationError):
             # Elsewhere a validator may count on fields which a node has yet to set.
-            if first or (not starts_turn and refusal_of(one, before, builder.managed) is None):
+            if first or (not starts_turn and refusal_of(one, before, managed) is None):
                 raise InvalidRequest(f"{field} does not fit the graph's state ({type(refusal).__name__}).") from refusal
             continue
         errors = errors_of(refusal, *(given if len(given) == 1 else ()))
         if first:  # the run would fail at once. Managed values, such as remaining_steps, are LangGraph's to supply
-            errors = [error for error in errors if not error["loc"] or error["loc"][0] not in builder.managed]
+            errors = [error for error in errors if not error["loc"] or error["loc"][0] not in managed]
         else:  # a node may yet set the other fields
             errors = [error for error in errors if error["type"] == "too_many" or set(error["loc"][:1]) & {*given}]
         if errors:
@@ -76,4 +77,4 @@ def check_values(
 def _without_refused(graph: Graph, model: type, state: Mapping[str, Any], update: dict[str, Any]) -> dict[str, Any]:
     own = {key: state[key] for key in fields_of(model) if key in state}
     others = {key: value for key, value in state.items() if key not in own}
-    return {**others, **mended(model, own, update, graph.channels, cast(Any, graph).builder.managed)}
+    return {**others, **mended(model, own, update, graph.channels, managed_values(graph))}

@@ -12,6 +12,7 @@ from threadgate.db.batch import Batcher, in_order
 from threadgate.db.changes import AuditRow, GraphStamp, KeyRow, VoteRow
 from threadgate.db.packing import Packed, as_parameters, pack
 from threadgate.db.pool import ConnectionLost, Database, Row
+from threadgate.db.writer import FenceLost
 from threadgate.errors import (
     ApprovalClosed,
     GatewayError,
@@ -73,6 +74,8 @@ class Admission:
     cron: CronFiring | None
     # The run's id may be in use by this same run, which is then the answer.
     may_exist: bool
+    # For a run that a parent starts: the fence that the parent's thread must still have.
+    parent_fence: int | None
     # The worker that has room to start it at once.
     worker_id: str | None = None
     # For the thread, if the run creates it.
@@ -164,8 +167,10 @@ def _unless_refused(result: dict[str, Any], admission: Admission) -> dict[str, A
     return result
 
 
-def _refusal(result: dict[str, Any], admission: Admission) -> GatewayError:
+def _refusal(result: dict[str, Any], admission: Admission) -> GatewayError | FenceLost:
     match result["refused"]:
+        case "parent_fence":
+            return FenceLost()
         case "no_thread":
             return ThreadNotFound()
         case "repeated":

@@ -90,8 +90,8 @@ DECLARE
     new_fence bigint;
     new_stamp text;
 BEGIN
-    SELECT tenant_id, user_id, open_runs, status, temporary, stamp, revision_of(threads) AS revision INTO thread
-    FROM threads WHERE thread_id = thread_key FOR NO KEY UPDATE;
+    SELECT tenant_id, user_id, parent_id, open_runs, status, temporary, stamp, revision_of(threads) AS revision
+    INTO thread FROM threads WHERE thread_id = thread_key FOR NO KEY UPDATE;
     found_thread := FOUND;
 
     IF item ? 'may_exist' AND EXISTS (SELECT FROM runs WHERE run_id = run_key) THEN
@@ -115,6 +115,13 @@ BEGIN
     IF NOT found_thread AND (NOT item ? 'create' OR has_checkpoints(thread_key))
        OR found_thread AND (thread.tenant_id, thread.user_id) <> (tenant, item ->> 'owner_id') THEN
         RETURN '{"refused": "no_thread"}';
+    END IF;
+    IF item ? 'parent_fence' THEN
+        -- Locking the parent here would be out of order. Its next writer waits for this row, in `lock_children`.
+        PERFORM FROM threads WHERE thread_id = thread.parent_id AND fence = (item ->> 'parent_fence')::bigint;
+        IF NOT FOUND THEN
+            RETURN '{"refused": "parent_fence"}';
+        END IF;
     END IF;
     IF item ? 'votes' THEN
         IF NOT may_cast_votes(thread_key, item -> 'votes', payload) THEN

@@ -44,6 +44,7 @@ class ChildRun:
 
     run_id: str
     parent_run_id: str
+    parent_fence: int
     authority: Authority | None
     # What the parent has borrowed, which is among the values that it passes on.
     loan: Loan | None
@@ -178,6 +179,7 @@ class RunChecker:
             key=key.row(spec.run_id) if key else None,
             cron=cause if isinstance(cause, CronFiring) else None,
             may_exist=isinstance(cause, ChildRun),
+            parent_fence=cause.parent_fence if isinstance(cause, ChildRun) else None,
         )
 
 

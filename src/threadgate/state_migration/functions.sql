@@ -18,9 +18,11 @@ BEGIN
 END $$;
 
 -- Keeps a parent's run from the replicas that lack its child's state_version. False if no replica has that.
-CREATE FUNCTION leave_to_later_deploy(run uuid, graph text, wanted integer) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE FUNCTION leave_to_later_deploy(thread text, held_fence bigint, run uuid, graph text, wanted integer)
+RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
+    PERFORM require_fence(thread, held_fence);
     UPDATE runs SET child_versions = coalesce(child_versions, '{}') || jsonb_build_object(graph, wanted)
-    WHERE run_id = run AND status = 'running';
+    WHERE run_id = run;
     RETURN is_version_served(graph, wanted);
 END $$;

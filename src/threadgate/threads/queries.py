@@ -13,28 +13,23 @@ from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps, raw
 from threadgate.errors import InvalidRequest, ThreadNotFound
 from threadgate.threads.access import ThreadAccess
-from threadgate.threads.models import Ttl
+from threadgate.threads.models import Thread, Ttl
 
 STATUS = "CASE WHEN open_runs > 0 THEN 'busy' ELSE status END"
 SUMMARY = f"thread_id, created_at, updated_at, state_updated_at, metadata::text, {STATUS} AS status, error"
 COLUMNS = f"{SUMMARY}, whole_json(thread_id, state_values) AS state_values, interrupts"
 THIS_THREAD = "thread_id = %(thread_id)s AND tenant_id || '' = %(tenant_id)s AND user_id = %(owner_id)s"
 UNMARK = "marked_at = NULL, marked_for = NULL, mark_reason = NULL"
+_FIELDS = tuple(Thread.model_fields)
 
 
 def thread_json(row: Row, *, readable: bool = True) -> dict[str, Any]:
     """Builds a thread's response. Without `readable` it leaves the conversation out."""
-    return {
-        "thread_id": row["thread_id"],
-        "created_at": row["created_at"],
-        "updated_at": row["updated_at"],
-        "state_updated_at": row["state_updated_at"],
+    return {name: row.get(name) for name in _FIELDS} | {
         "metadata": raw(row["metadata"]),
-        "status": row["status"],
         "config": {},
         "values": raw(row.get("state_values")) if readable else None,
         "interrupts": (readable and raw(row.get("interrupts"))) or {},
-        "error": row["error"],
     }
 
 

@@ -8,6 +8,7 @@ from contextlib import closing
 from threadgate.approvals.position import locate
 from threadgate.approvals.settling import Settlement
 from threadgate.checkpoints.saver import FencedSaver
+from threadgate.db.fence import fetch_fenced
 from threadgate.db.pool import until_available
 from threadgate.db.writer import ThreadWriter
 from threadgate.logs import log
@@ -24,11 +25,11 @@ async def roll_back_children(services: RunServices, spec: RunSpec, writer: Threa
     """The children have been cancelled already. It can be repeated."""
     if spec.kwargs.input is None:
         return  # the calling tasks outlive this run, and must find their results again rather than repeat the work
-    db, key = services.checkpoints.db, {"thread_id": spec.thread_id, "fence": writer.fence, "run_id": spec.run_id}
+    db, key = services.checkpoints.db, {"thread_id": spec.thread_id}
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while await until_available(lambda: db.fetch(_BUSY, key)) and time.monotonic() < deadline:
         await asyncio.sleep(0.05)
-    for child in await until_available(lambda: db.fetch(_ROLL_BACK, key)):
+    for child in await fetch_fenced(db, writer, _ROLL_BACK, run_id=spec.run_id):
         try:
             await _settle(services, dataclasses.replace(spec, thread_id=child["thread_id"]), child["fence"])
         except Exception:  # its graph may not load, which must not keep the parent's run open

@@ -73,7 +73,8 @@ class Runner:
             if attempt.attempt > 1 and (outcome := await self._take_over(graph)):
                 return outcome
             # Plain input that was accepted a moment ago needs no second look at the thread.
-            as_accepted, spec = spec, self._rename_fields(graph)
+            as_accepted = spec
+            spec = self._spec = self._with_current_names(graph)
             was_checked = services.graphs.fixed(spec.graph_id) is not None and spec is as_accepted
             if spec.is_plain_input and not attempt.queued and (was_checked or is_valid_anywhere(graph, spec)):
                 return await self._start_turn(graph, Plan("start_turn", spec.inherited), _UNREAD)
@@ -82,8 +83,8 @@ class Runner:
                 graph, access, await until_available(lambda: services.planner.read(access, spec, graph))
             )
 
-    def _rename_fields(self, graph: Graph) -> RunSpec:
-        """A queued run, a cron or a client may be older than a migration that renamed what it sends."""
+    def _with_current_names(self, graph: Graph) -> RunSpec:
+        """The run with today's field names. A queued run, a cron or a client may be older than a migration."""
         spec, kwargs = self._spec, self._spec.kwargs
         migrations = self._services.drift.migrations[spec.graph_id]
         if migrations.version == 1:
@@ -93,9 +94,7 @@ class Runner:
         if kwargs.command and spec.update:
             update = migrations.with_current_names(spec.update, graph.channels)
             kwargs = replace(kwargs, command=kwargs.command | {"update": update})
-        if kwargs != spec.kwargs:
-            self._spec = replace(spec, kwargs=kwargs)
-        return self._spec
+        return spec if kwargs == spec.kwargs else replace(spec, kwargs=kwargs)
 
     async def _leave_queue(self) -> None:
         """Check blocks and token budgets again: either may have changed while the run waited in the queue."""
@@ -187,7 +186,9 @@ class Runner:
         if has_moved(spec, position):
             return await self._call_graph(graph, plan, None, None, position, repeats=True)
         answers_only = position is not None and position.has_command
-        command = command_for(spec if answers_only else self._rename_fields(graph), plan, answers_only=answers_only)
+        if not answers_only:
+            spec = self._spec = self._with_current_names(graph)
+        command = command_for(spec, plan, answers_only=answers_only)
         return await self._call_graph(graph, plan, command, spec.kwargs.checkpoint, position, repeats=True)
 
     async def _call_graph(

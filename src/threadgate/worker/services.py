@@ -11,7 +11,7 @@ from threadgate.auth.blocks import BlockList
 from threadgate.checkpoints.hot_threads import HotThreads
 from threadgate.checkpoints.reader import Checkpoints
 from threadgate.checkpoints.saver import FencedSaver
-from threadgate.db.pool import until_available
+from threadgate.db.fence import fetch_fenced
 from threadgate.db.writer import Committer, ThreadWriter
 from threadgate.graph.host import Host
 from threadgate.project.graphs import Graph, Graphs
@@ -48,9 +48,7 @@ class RunServices:
 
     async def cancel_children(self, writer: ThreadWriter) -> None:
         """Stop the child threads of work that is being given up, and close their approvals."""
-        query = "SELECT cancel_children(%(thread_id)s, %(fence)s)"
-        key = {"thread_id": writer.thread_id, "fence": writer.fence}
-        await until_available(lambda: self.checkpoints.db.fetch(query, key))
+        await fetch_fenced(self.checkpoints.db, writer, "SELECT cancel_children(%(thread_id)s, %(fence)s)")
 
     @asynccontextmanager
     async def open_last_writer(

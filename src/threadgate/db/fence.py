@@ -1,0 +1,17 @@
+"""For a run's few writes that cannot go through `commit_changes`, because they return rows or reach other threads."""
+
+from typing import Any
+
+from psycopg.errors import ObjectNotInPrerequisiteState
+
+from threadgate.db.pool import Database, Row, until_available
+from threadgate.db.writer import FenceLost, ThreadWriter
+
+
+async def fetch_fenced(db: Database, writer: ThreadWriter, query: str, **params: Any) -> list[Row]:
+    """Run a statement that passes `%(thread_id)s` and `%(fence)s` to `require_fence`. It must be safe to repeat."""
+    params |= {"thread_id": writer.thread_id, "fence": writer.fence}
+    try:
+        return await until_available(lambda: db.fetch(query, params))
+    except ObjectNotInPrerequisiteState:
+        raise FenceLost from None

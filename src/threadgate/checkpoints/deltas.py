@@ -10,6 +10,7 @@ from typing import NamedTuple
 import orjson
 import zstandard
 
+from threadgate.content.writing import REFERENCE_TYPE, size_of
 from threadgate.db.functions import versioned
 from threadgate.db.pool import Connection
 
@@ -39,6 +40,8 @@ def base_of(stored_type: str) -> BlobKey | None:
 
 
 def whole_size(stored: Value) -> int:
+    if stored.type.startswith(REFERENCE_TYPE):
+        return size_of(stored.data)
     return zstandard.frame_content_size(stored.data) if stored.type.startswith(PREFIX) else len(stored.data or b"")
 
 

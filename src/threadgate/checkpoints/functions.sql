@@ -17,14 +17,20 @@ BEGIN
     RETURN NULL;
 END $$;
 
+-- A value as the stock saver reads it. `as_stored` leaves a reference as it is.
+CREATE FUNCTION type_and_data(thread text, kind text, stored bytea, as_stored boolean) RETURNS bytea[]
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN as_stored THEN ARRAY[convert_to(kind, 'UTF8'), stored]
+        ELSE ARRAY[convert_to(whole_type(kind), 'UTF8'), whole_blob(thread, kind, stored)] END
+$$;
+
 -- The planner takes any jsonb for 100 rows. As plain queries, these two reads look costly enough to be compiled, which
 -- takes far longer than running them.
-CREATE FUNCTION values_at_versions(thread text, ns text, versions jsonb) RETURNS bytea[]
+CREATE FUNCTION values_at_versions(thread text, ns text, versions jsonb, as_stored boolean) RETURNS bytea[]
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     RETURN (
-        SELECT array_agg(ARRAY[convert_to(v.key, 'UTF8'), convert_to(whole_type(b.type), 'UTF8'),
-                               whole_blob(thread, b.type, b.blob)])
+        SELECT array_agg(convert_to(v.key, 'UTF8') || type_and_data(thread, b.type, b.blob, as_stored))
         FROM jsonb_each_text(versions) AS v, LATERAL (
             SELECT type, blob FROM checkpoint_blobs
             WHERE (thread_id, checkpoint_ns, channel, version) = (thread, ns, v.key, v.value) LIMIT 1

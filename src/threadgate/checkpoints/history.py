@@ -9,7 +9,7 @@ from psycopg.rows import DictRow
 
 from threadgate.checkpoints.adopted import FROM_A_RUN, is_always_shown
 from threadgate.checkpoints.deltas import Value, whole_size
-from threadgate.checkpoints.reader import ExpandingCursor, ThreadReader, values_in
+from threadgate.checkpoints.reader import ExpandingCursor, ThreadReader, select_sql, values_in
 from threadgate.db.functions import versioned
 from threadgate.db.pool import retire
 
@@ -47,6 +47,7 @@ class _PageCursor(ExpandingCursor):
 class HistoryReader(ThreadReader):
     """Its `alist` may stop early, after at least one checkpoint. Go on with `before` until none is left."""
 
+    SELECT_SQL = select_sql(as_stored=True)
     cursor_class = _PageCursor
 
     def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:

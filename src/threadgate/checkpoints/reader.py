@@ -19,6 +19,7 @@ from threadgate.checkpoints.adopted import without_config
 from threadgate.checkpoints.deltas import PREFIX, MissingBase, Value, expand
 from threadgate.checkpoints.fidelity import FaithfulLoader
 from threadgate.checkpoints.serde import StrictSerializer
+from threadgate.content.reading import MissingPiece, read_values
 from threadgate.content.writing import REFERENCE_TYPE
 from threadgate.db.batch import Batcher, in_order
 from threadgate.db.functions import versioned
@@ -26,6 +27,7 @@ from threadgate.db.pool import Connection, Database, Row, until_available, witho
 from threadgate.langgraph_adapter.postgres import StockSaver
 
 _DELTA = PREFIX.encode()
+_PARTIAL = _DELTA, REFERENCE_TYPE.encode()
 # Keys that prune_checkpoints adds: to a checkpoint that stays only so that a later one's DeltaChannel can be rebuilt,
 # and to that later one. The former's own values may be incomplete, so it counts as gone.
 _PRUNED, _PARENT_PRUNED = "pruned", "parent_pruned"
@@ -33,24 +35,21 @@ _PRUNED, _PARENT_PRUNED = "pruned", "parent_pruned"
 # Each value is found by its primary key, so a read costs the same however long the history is.
 _COLUMNS = """
     c.thread_id, c.checkpoint_ns, c.checkpoint_id, c.parent_checkpoint_id, c.checkpoint, c.metadata,
-    values_at_versions(c.thread_id, c.checkpoint_ns, c.checkpoint -> 'channel_versions') AS channel_values,
-    (SELECT array_agg(ARRAY[convert_to(w.task_id, 'UTF8'), convert_to(w.channel, 'UTF8'),
-                            convert_to(whole_type(w.type), 'UTF8'), whole_blob(w.thread_id, w.type, w.blob),
-                            convert_to(w.task_path, 'UTF8'), convert_to(w.idx::text, 'UTF8')])
+    values_at_versions(c.thread_id, c.checkpoint_ns, c.checkpoint -> 'channel_versions', {as_stored}) AS channel_values,
+    (SELECT array_agg(ARRAY[convert_to(w.task_id, 'UTF8'), convert_to(w.channel, 'UTF8')]
+                      || type_and_data(w.thread_id, w.type, w.blob, {as_stored})
+                      || ARRAY[convert_to(w.task_path, 'UTF8'), convert_to(w.idx::text, 'UTF8')])
      FROM checkpoint_writes AS w
      WHERE (w.thread_id, w.checkpoint_ns, w.checkpoint_id) = (c.thread_id, c.checkpoint_ns, c.checkpoint_id)
     ) AS pending_writes
 """
 _NEWEST = f"""
-    SELECT wanted.number, {_COLUMNS}
+    SELECT wanted.number, {_COLUMNS.format(as_stored=False)}
     FROM jsonb_array_elements(%(wanted)s::jsonb) WITH ORDINALITY AS wanted (key, number), LATERAL (
         SELECT * FROM checkpoints WHERE thread_id = wanted.key ->> 0 AND checkpoint_ns = wanted.key ->> 1
         ORDER BY checkpoint_id DESC LIMIT 1
     ) AS c
 """
-_WHOLE = versioned(
-    "SELECT whole(%s, reference) AS data FROM unnest(%b::bytea[]) WITH ORDINALITY AS each (reference, n) ORDER BY n"
-)
 _TRIES_BESIDE_A_PRUNE = 3
 
 
@@ -58,13 +57,18 @@ async def create_tables(conn: Connection) -> None:
     await AsyncPostgresSaver(conn).setup()
 
 
+def select_sql(*, as_stored: bool) -> str:
+    """`as_stored` leaves references to the cursor. That takes a second query, which pays if many rows share pieces."""
+    return versioned(f"SELECT {_COLUMNS.format(as_stored=as_stored)} FROM checkpoints AS c ").decode()
+
+
 def values_in(row: Row) -> list[tuple[list[bytes], int]]:
     """Each entry of the row that holds a value, and where in it the type is. The data follows the type."""
     return [(one, at) for name, at in (("channel_values", 1), ("pending_writes", 2)) for one in row.get(name) or ()]
 
 
-def _deltas_in(rows: Sequence[Row]) -> list[tuple[list[bytes], int]]:
-    return [(entry, at) for row in rows for entry, at in values_in(row) if entry[at].startswith(_DELTA)]
+def _has_deltas(row: Row) -> bool:
+    return any(entry[at].startswith(_DELTA) for entry, at in values_in(row))
 
 
 class ExpandingCursor(AsyncCursor[DictRow]):
@@ -80,21 +84,27 @@ class ExpandingCursor(AsyncCursor[DictRow]):
 
     async def fetchall(self) -> list[DictRow]:
         rows = self.worth_expanding(await super().fetchall())
-        if entries := _deltas_in(rows):
+        if entries := [(entry, at) for row in rows for entry, at in values_in(row) if entry[at].startswith(_PARTIAL)]:
             stored = [Value(entry[at].decode(), entry[at + 1]) for entry, at in entries]
-            for (entry, at), value in zip(entries, await expand(self.connection, self.thread_id, stored), strict=True):
+            for (entry, at), value in zip(entries, await self._whole(stored), strict=True):
                 entry[at : at + 2] = value.type.encode(), value.data
         # Only the stock query for a DeltaChannel's history gives rows with a `type`.
-        if plain := [row for row in rows if (row.get("type") or "").startswith(REFERENCE_TYPE)]:
-            params = self.thread_id, [row["blob"] for row in plain]
-            wholes = await (await self.connection.execute(_WHOLE, params, binary=True)).fetchall()
-            for row, whole in zip(plain, wholes, strict=True):
-                row["type"], row["blob"] = row["type"].removeprefix(REFERENCE_TYPE), whole["data"]
-        if plain := [row for row in rows if (row.get("type") or "").startswith(PREFIX)]:
+        if plain := [row for row in rows if (row.get("type") or "").startswith((PREFIX, REFERENCE_TYPE))]:
             stored = [Value(row["type"], row["blob"]) for row in plain]
-            for row, value in zip(plain, await expand(self.connection, self.thread_id, stored), strict=True):
+            for row, value in zip(plain, await self._whole(stored), strict=True):
                 row["type"], row["blob"] = value
         return rows
+
+    async def _whole(self, stored: list[Value]) -> list[Value]:
+        if references := {one.data for one in stored if one.type.startswith(REFERENCE_TYPE)}:
+            data = await read_values(self.connection, self.thread_id, references)
+            stored = [
+                Value(one.type.removeprefix(REFERENCE_TYPE), data[one.data])
+                if one.type.startswith(REFERENCE_TYPE)
+                else one
+                for one in stored
+            ]
+        return await expand(self.connection, self.thread_id, stored)
 
 
 class Checkpoints:
@@ -123,7 +133,7 @@ class Upgrade(Protocol):
 class ThreadReader(StockSaver):
     """A saver that sees one thread, whatever a config names, and cannot write."""
 
-    SELECT_SQL = versioned(f"SELECT {_COLUMNS} FROM checkpoints AS c ").decode()
+    SELECT_SQL = select_sql(as_stored=False)
     cursor_class = ExpandingCursor
     names_pruned_parents = False
     hides_adopted_config = True
@@ -155,7 +165,7 @@ class ThreadReader(StockSaver):
             row = await self._newest_row(wanted.get("checkpoint_ns", ""))
             if row is None:
                 return None
-            if row["checkpoint"]["v"] >= 4 and not _deltas_in([row]):  # older formats and deltas need a second query
+            if row["checkpoint"]["v"] >= 4 and not _has_deltas(row):  # older formats and deltas need a second query
                 return await self.load_row(row)
         return await self._read(lambda: AsyncPostgresSaver.aget_tuple(self, config))
 
@@ -197,7 +207,7 @@ class ThreadReader(StockSaver):
     async def _read[T](self, attempt: Callable[[], Awaitable[T]]) -> T:
         """A prune may come between two queries of one read. What is missing for good is damage, and is reported."""
         for _ in range(_TRIES_BESIDE_A_PRUNE - 1):
-            with suppress(MissingBase, DataCorrupted):
+            with suppress(MissingBase, MissingPiece, DataCorrupted):
                 return await self._attempt(attempt)
         return await self._attempt(attempt)
 

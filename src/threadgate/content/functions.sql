@@ -43,6 +43,17 @@ BEGIN
     RETURN value;
 END $$;
 
+-- The pieces of these roots' trees, a level at a time. Digests come as bytes, with those of `parts` end to end.
+CREATE FUNCTION pieces_below(thread text, roots uuid[]) RETURNS TABLE (name bytea, bytes bytea, part_names bytea)
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    WHILE roots <> '{}' LOOP
+        RETURN QUERY SELECT uuid_send(digest), data, decode(translate(parts::text, '{,-}', ''), 'hex')
+        FROM pieces WHERE thread_id = thread COLLATE "C" AND digest = ANY (roots);
+        roots := ARRAY(SELECT unnest(parts) FROM pieces WHERE thread_id = thread COLLATE "C" AND digest = ANY (roots));
+    END LOOP;
+END $$;
+
 -- For a column that holds JSON or a reference to it.
 CREATE FUNCTION whole_json(thread text, stored bytea) RETURNS bytea LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN is_reference(stored) THEN whole(thread, stored) ELSE stored END

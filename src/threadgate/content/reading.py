@@ -1,0 +1,36 @@
+"""Reads several values of one thread at once. The SQL function `whole` would send what they share again for each."""
+
+from collections.abc import Collection, Iterator
+
+from psycopg.rows import tuple_row
+
+from threadgate.content.writing import digest_in
+from threadgate.db.functions import versioned
+from threadgate.db.pool import Connection
+
+_PIECES = versioned("SELECT * FROM pieces_below(%s, %s::uuid[])")
+_DIGEST_BYTES = 16
+
+
+class MissingPiece(Exception):
+    """A part of a value is gone: its thread was pruned or deleted while it was being read."""
+
+
+async def read_values(conn: Connection, thread_id: str, references: Collection[bytes]) -> dict[bytes, bytes]:
+    """The value of each reference."""
+    roots = {reference: str(digest_in(reference)) for reference in references}
+    async with conn.cursor(binary=True, row_factory=tuple_row) as cursor:
+        await cursor.execute(_PIECES, (thread_id, f"{{{','.join(roots.values())}}}"))
+        pieces = {digest: (data, parts) for digest, data, parts in await cursor.fetchall()}
+
+    def chunks(digests: bytes) -> Iterator[bytes]:
+        for at in range(0, len(digests), _DIGEST_BYTES):
+            data, parts = pieces[digests[at : at + _DIGEST_BYTES]]
+            yield data
+            if parts:
+                yield from chunks(parts)
+
+    try:
+        return {reference: b"".join(chunks(bytes.fromhex(root))) for reference, root in roots.items()}
+    except KeyError:
+        raise MissingPiece from None

@@ -34,7 +34,7 @@ from pydantic import BaseModel
 import threadgate.gateway
 from threadgate.checkpoints import messages
 from threadgate.errors import StartupError
-from threadgate.langgraph_adapter import assumptions, callers, edges, install, internals, tool_node, validation
+from threadgate.langgraph_adapter import assumptions, callers, edges, install, internals, loops, tool_node, validation
 from threadgate.langgraph_adapter.loops import GatedAsyncLoop
 from threadgate.langgraph_adapter.postgres import ExactStore
 from threadgate.langgraph_adapter.remote import answers_of_resumed_parent
@@ -78,6 +78,27 @@ async def test_an_override_that_nothing_would_call_stops_start_up(monkeypatch, s
     monkeypatch.delattr(stock, name)
     with pytest.raises(StartupError, match=f"it has no {name}"):
         await install.install_door()
+
+
+@pytest.mark.parametrize(
+    ("word", "consequence"),
+    [
+        ("done", "a graph would go on after a rejection in its subgraph"),
+        ("interrupt_before", "a breakpoint would claim the nodes beside it"),
+        ("fork", "its probe failed with AttributeError.*"),
+        ("draining", "a hand-over would pass for the end of a subgraph"),
+    ],
+)
+async def test_a_renamed_state_of_the_loop_stops_start_up(monkeypatch, word, consequence):
+    """The gate would compare with the old word, and nothing would fail."""
+    for owner, name, replacement in install._REPLACED:
+        monkeypatch.setattr(owner, name, replacement)
+    await install.check_door()
+    for method in (loops._GatedLoop.tick, loops._GatedLoop._put_checkpoint, loops._GatedLoop._report_breakpoint):
+        constants = tuple("renamed" if one == word else one for one in method.__code__.co_consts)
+        monkeypatch.setattr(method, "__code__", method.__code__.replace(co_consts=constants))
+    with pytest.raises(StartupError, match=f": {consequence}. Install"):
+        await install.check_door()
 
 
 async def test_a_loop_has_the_attributes_that_the_gate_changes(monkeypatch):

@@ -6,15 +6,17 @@ import operator
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib.metadata import version
-from typing import Annotated, Any, Self, TypedDict
+from typing import Annotated, Any, Self, TypedDict, cast
 
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde import jsonplus
 from langgraph.constants import START
+from langgraph.errors import GraphDrained
 from langgraph.func import task
 from langgraph.graph import StateGraph
 from langgraph.prebuilt import tool_node as stock_tool_node
 from langgraph.pregel import _messages, _runner, main
+from langgraph.runtime import RunControl
 from langgraph.types import Command, interrupt
 from langsmith import tracing_context
 
@@ -81,6 +83,12 @@ async def check_door() -> None:
         raise _unsupported(f"its probe saw {door.seen}")
     if not await asyncio.create_task(_withholds_answers(), context=contextvars.Context()):
         raise _unsupported("an answer would count for another value than was shown")
+    try:
+        held = await asyncio.create_task(_observe_loop_states(), context=contextvars.Context())
+    except Exception as error:
+        raise _unsupported(f"its probe failed with {error!r}") from None
+    if broken := [consequence for consequence, holds in held.items() if not holds]:
+        raise _unsupported("; ".join(broken))
 
 
 class _State(TypedDict):
@@ -175,3 +183,46 @@ async def _withholds_answers() -> bool:
         (again,) = (await graph.ainvoke(Command(resume={asked.id: True}), config))["__interrupt__"]
         return again.id in door.withheld
     return False
+
+
+class _RejectingProbe(_Probe):
+    def may_go_on(self, metadata: Mapping[str, Any], writes: Sequence[Any], messages: Any, *, forking: bool) -> bool:
+        self.seen.append("fork" if forking else "may_go_on")
+        return True
+
+    def rejects(self, task: str) -> bool:
+        return "|ask:" in task
+
+
+async def _observe_loop_states() -> dict[str, bool]:
+    """loops.py compares a loop's `status`, and a checkpoint's `source`, with LangGraph's words for them."""
+
+    async def nothing(state: _State) -> None:
+        return None
+
+    async def ask(state: _State) -> None:
+        interrupt("?")
+
+    subgraph = StateGraph(_State).add_node(ask).add_edge(START, "ask").compile()
+    builder = StateGraph(_State).add_node("asks", subgraph).add_node("beside", nothing).add_node("behind", nothing)
+    door, control = _RejectingProbe(), RunControl()
+    saver: Any = door.saver
+    graph = builder.add_edge(START, "asks").add_edge(START, "beside").add_edge("asks", "behind").compile(saver)
+    rejected, stopped, drained = (cast(Any, {"configurable": {"thread_id": name}}) for name in "abc")
+    current_door.set(door)
+    control.request_drain()
+    with tracing_context(enabled=False):
+        await graph.ainvoke({"log": []}, stopped, interrupt_before=["asks"])
+        held_tasks = [len(stop.tasks) for stop in door.stops.values()]
+        await graph.ainvoke({"log": []}, rejected)
+        paused = await saver.aget_tuple(rejected)
+        await graph.ainvoke(None, rejected)
+        await graph.ainvoke(None, paused.config)
+        with suppress(GraphDrained):
+            await graph.ainvoke({"log": []}, drained, control=control)
+    return {
+        "a graph would go on after a rejection in its subgraph": "behind" not in door.seen,
+        "a breakpoint would claim the nodes beside it": held_tasks == [1],
+        "a fork would pass for a resume": "fork" in door.seen,
+        "a hand-over would pass for the end of a subgraph": door.drained,
+    }

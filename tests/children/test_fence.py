@@ -7,6 +7,7 @@ import pytest
 
 from tests.children.support import children_of
 from tests.helpers import eventually, said, sql
+from threadgate.db.fence import fetch_fenced
 
 TAKE_OVER = "UPDATE threads SET fence = nextval('fences') WHERE thread_id = %s"
 BLOCKED_BY = "SELECT 1 FROM pg_stat_activity WHERE %s = ANY (pg_blocking_pids(pid))"
@@ -39,6 +40,11 @@ def test_a_statement_that_races_a_takeover_is_refused(gateway, parent, call):
         successor.commit()
         with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState):
             stale.result()
+
+
+async def test_a_statement_that_ignores_the_fence_is_not_sent():
+    with pytest.raises(TypeError, match="Nothing would fence"):
+        await fetch_fenced(None, None, "DELETE FROM effects WHERE thread_id = %(thread_id)s")
 
 
 def test_a_childs_run_that_arrives_after_a_takeover_is_refused(gateway, parent):

@@ -55,7 +55,11 @@ def columns_by_table(url):
 
 def undeclared(url):
     of_threads = {name for name, columns in columns_by_table(url).items() if columns & {"thread_id", "run_id"}}
-    return of_threads - RECORDS - {table.name for table in THREAD_TABLES}
+    declared = {table.name for table in THREAD_TABLES}
+    # A table may also reach its thread under another column's name, or through another of the thread's tables.
+    query = "SELECT conrelid::regclass::text AS name FROM pg_constraint WHERE confrelid::regclass::text = ANY (%s)"
+    of_threads |= {row["name"] for row in sql(url, query, list(declared))}
+    return of_threads - RECORDS - declared
 
 
 def test_every_table_of_a_thread_is_declared(gateway):

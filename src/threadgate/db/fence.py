@@ -10,6 +10,8 @@ from threadgate.db.writer import FenceLost, ThreadWriter
 
 async def fetch_fenced(db: Database, writer: ThreadWriter, query: str, **params: Any) -> list[Row]:
     """Run a statement that passes `%(thread_id)s` and `%(fence)s` to `require_fence`. It must be safe to repeat."""
+    if "%(fence)s" not in query:
+        raise TypeError("Nothing would fence this statement. It must pass %(fence)s to `require_fence`.")
     params |= {"thread_id": writer.thread_id, "fence": writer.fence}
     try:
         return await until_available(lambda: db.fetch(query, params))

@@ -131,7 +131,7 @@ def _include_routes(app: FastAPI, settings: Settings, http: HttpSection) -> None
         if not disabled:
             app.include_router(router)
     add_shortcuts(app, _BUSIEST_ROUTES)
-    app.router.routes.append(TokenBarrier(app.router, settings.public_paths))
+    app.router.routes.append(TokenBarrier(app, settings.public_paths))
 
 
 def _own_app(manifest: Manifest) -> Starlette | None:

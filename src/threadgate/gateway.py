@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 from starlette.types import ASGIApp
@@ -27,6 +28,7 @@ from threadgate.effects.host import RunHost
 from threadgate.errors import StartupError
 from threadgate.http.headers import ConfigurableHeaders
 from threadgate.http.limits import RequestLimits
+from threadgate.langgraph_adapter.server_cache import scope_cache_by
 from threadgate.loading import LoadedProject, migrate_all
 from threadgate.logs.background import carry_ids_into_task_errors, carry_ids_into_threads
 from threadgate.observability.audit import Audit, trim_denials_once
@@ -36,6 +38,7 @@ from threadgate.observability.tracing import open_tracing
 from threadgate.privacy.erasure import Eraser
 from threadgate.privacy.export import Exporter
 from threadgate.project.auth import load_auth
+from threadgate.project.cache_scope import find_cache_scope
 from threadgate.project.manifest import load_manifest
 from threadgate.project.policy import load_policy
 from threadgate.retention.archive import Archive
@@ -154,6 +157,7 @@ class Gateway:
             elif pending := await pending_migrations(self.db):
                 raise StartupError(f"The database lacks {pending[0]}. Run `threadgate migrate` first.")
             self.memory.open()
+            scope_cache_by(partial(find_cache_scope, self.db, asyncio.get_running_loop()))
             await self.authenticator.load_keys()
             await self.project.check_question_nodes()
             yield

@@ -120,6 +120,7 @@ def test_search_and_count(gateway):
 def test_schemas_and_drawings(assistants):
     schemas = assistants.get_schemas("whoami")
     assert schemas["context_schema"]["properties"]["model"]["default"] == "small"
+    assert set(schemas["context_schema"]["properties"]) - set(schemas["config_schema"]["properties"]) == {"thread_id"}
     for kind in ("input", "output", "state"):
         assert schemas[f"{kind}_schema"]["properties"].keys() == {"seen", "tag"}
 

@@ -3,6 +3,9 @@
 import json
 import uuid
 
+from langgraph.pregel.remote import RemoteGraph
+from langgraph_sdk.client import SyncLangGraphClient
+
 from tests.helpers import said
 
 SCRIPTS = {}
@@ -343,12 +346,31 @@ def store_filters(p):
 
 
 @script
+def store_index(p):
+    def put(key, text):
+        p.see(None, "PUT", "/store/items", {"namespace": [p.tag], "key": key, "value": {"text": text}})
+
+    def search(step):
+        items = p.post(None, "/store/items/search", namespace_prefix=[p.tag], query="cat")["items"]
+        p.seen[step] = [[item["key"], round(item["score"], 3)] for item in items]
+
+    put("one", "cat")
+    put("two", "cat and dog")
+    search("first")
+    put("one", "dog")
+    search("replaced")
+    p.see(None, "DELETE", "/store/items", {"namespace": [p.tag], "key": "two"})
+    search("deleted")
+
+
+@script
 def pydantic_state(p):
     p.run("converted", p.thread(), "ranged", {"low": "1", "high": 2, "words": "a b"})
     p.run("unfit input", p.thread(), "careless", {"tags": [{"a": 1}]})
     thread = p.thread()
     p.run("bad last output", thread, "careless", {"late": {"name": None}})
     p.seen["values"] = p.get(None, f"{thread}/state")["values"]
+    p.seen["history"] = [state["values"] for state in p.post(None, f"{thread}/history", limit=10)]
     p.seen["later turn fails"] = "__error__" in p.run(None, thread, "careless", {"late": {}})
 
 
@@ -364,6 +386,8 @@ def agent_inbox(p):
     for answer in ({"type": "accept", "args": None}, {"type": "response", "args": "Shorter"}, {"type": "ignore"}):
         thread = p.thread()
         p.run(None, thread, "own_mail", p.job | {"to": "ann"})
+        waiting = p.post(None, "/threads/search", status="interrupted", ids=[thread.removeprefix("/threads/")])
+        p.seen[f"found for {answer['type']}"] = [one["interrupts"].popitem()[1][0]["value"] for one in waiting]
         p.run(answer["type"], thread, "own_mail", command={"resume": [answer]})
 
 
@@ -395,6 +419,32 @@ def client_in_a_node(p):
     waited, own, queued = (body for _, body in p.run(None, thread, "calls_api", {"calls": calls})["answers"])
     p.seen |= {"waited": waited, "own": [own["status"], own["metadata"]["a"]]}
     p.seen["queued"] = p.get(None, f"{thread}/runs/{queued['run_id']}/join")["messages"]
+    paused, edited = p.thread(), p.thread()
+    p.run(None, paused, "payment", p.job)
+    p.run(None, edited, "chat", said("hi"))
+    resume = {"assistant_id": "payment", "command": {"resume": True}}
+    calls = [["POST", f"{paused}/runs/wait", resume], ["POST", f"{edited}/state", {"values": said("note")}]]
+    answers = p.run(None, p.thread(), "calls_api", {"calls": calls})["answers"]
+    p.seen["approves"], p.seen["edits"] = (status for status, _ in answers)
+    p.seen["edited"] = p.get(None, f"{edited}/state")["values"]
+
+
+@script
+def client_in_a_route(p):
+    p.post("ask", "/ask", **said("hi"))
+
+
+@script
+def server_cache(p):
+    for note in ("first", "second"):
+        p.run(note, p.thread(), "caches", {"note": note})
+
+
+@script
+def renewed_credential(p):
+    thread = p.thread()
+    p.run(None, thread, "token_after_pause", {}, context={"github_token": "expired"})
+    p.run("resume", thread, "token_after_pause", command={"resume": True}, context={"github_token": "fresh"})
 
 
 @script
@@ -418,6 +468,9 @@ def config_of_nodes(p):
     p.run("strict context", p.thread(), "strict_context", {}, config={"configurable": {"model": "big", "other": "x"}})
     p.run("no context", p.thread(), "plain_context", {})
     p.run("context with no schema", p.thread(), "plain_context", {}, context={"model": "big"})
+    for step, context in (("header", None), ("header and context", {"model": "big", "x-org": "sent"})):
+        body = {"assistant_id": "plain_context", "input": {}, "context": context}
+        p.see(step, "POST", f"{p.thread()}/runs/wait", body, headers={"X-Org": "acme"})
 
 
 @script
@@ -431,6 +484,7 @@ def output_schema(p):
     p.seen["state"] = p.get(None, f"{thread}/state")["values"]
     run_id = p.get(None, f"{thread}/runs")[0]["run_id"]
     p.get("late join", f"{thread}/runs/{run_id}/join")
+    p.seen["remote graph"] = RemoteGraph("discreet", sync_client=SyncLangGraphClient(p.http)).invoke({"question": "q"})
 
 
 @script

@@ -17,7 +17,23 @@ from tests.helpers import Effects
 
 GRAPHS = ["chat", "tokens", "nested_chat", "steps", "nested_steps", "odd", "payment", "parallel", "nested", "whoami"]
 GRAPHS += ["calls_api", "shaped", "labelled", "discreet", "strict_context", "plain_context", "model_events"]
-GRAPHS += ["careless", "ranged", "own_mail", "collector"]
+GRAPHS += ["careless", "ranged", "own_mail", "collector", "caches", "token_after_pause"]
+WEBAPP = """
+from langgraph_sdk import get_client
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+async def ask(request):
+    return JSONResponse(await get_client().runs.wait(None, "chat", input=await request.json()))
+
+app = Starlette(routes=[Route("/ask", ask, methods=["POST"])])
+"""
+MANIFEST = {
+    "http": {"app": "./webapp.py:app", "configurable_headers": {"includes": ["x-org"]}},
+    "store": {"index": {"dims": 3, "embed": "./embedding.py:embed", "fields": ["text"]}},
+}
+FILES = {"webapp.py": WEBAPP, "embedding.py": "from parity import embed"}
 # The rows of the table in docs/compatibility.md, and the lines of `differences` that each one explains.
 DELIBERATE = {
     "Error bodies": [r"/refusal(/detail|/code|/request_id)?: "],
@@ -31,6 +47,7 @@ DELIBERATE = {
     "An answer that fits no interrupt": [r"/(resume nothing|unknown id|bare value): status 200 -> 409"],
     "A partial answer": [r"^parallel_interrupts/one/body/log/0: absent"],
     "Joining a run that has ended": [r"^output_schema/late join/body/(question|scratch): .* -> absent"],
+    "`get_client()` and approvals": [r"^client_in_a_node/approves: 200 -> 403"],
     "The user": [r'/(user_id|approved_by): (""|null|absent) -> "alice"'],
     "Config is not echoed": [
         r"/(parent_)?config/configurable/(langgraph_\w+|__\w+__|(run|graph|assistant|user)_id): .* -> absent",
@@ -70,9 +87,7 @@ DELIBERATE = {
     "Order of store items": [r'^store/order: "one two three" -> "three two one"'],
     "An assistant's earlier version": [r'^assistants/latest/body/context/model: "huge" -> "big"'],
     "Default assistants' dates": [r"^assistants/default/body/0/\w+_at: "],
-    "Schemas": [
-        r"^assistants/.*/(state_schema/title: |config_schema(: \{\} -> null|/properties/thread_id: absent))",
-    ],
+    "Schemas": [r"^assistants/.*/state_schema/title: "],
     "Cron schedules": [r"^crons/six fields: status 200 -> 422"],
 }
 PATTERNS = [pattern for patterns in DELIBERATE.values() for pattern in patterns]
@@ -90,7 +105,7 @@ def play_all(http, effects):
 
 @pytest.mark.timeout(400)  # the first time, it installs the reference server
 def test_every_difference_is_deliberate(project, launch, effects, tmp_path):
-    config, their_effects = project(*GRAPHS), Effects(tmp_path)
+    config, their_effects = project(*GRAPHS, files=FILES, **MANIFEST), Effects(tmp_path)
     gateway = launch(config=config, wait=False)
     with langgraph_dev(config, EFFECTS=str(their_effects.folder)) as reference:
         theirs = play_all(reference, their_effects)

@@ -8,15 +8,26 @@ from threadgate.app import create_app
 from threadgate.settings import load_settings
 
 WEBAPP = """
+import asyncio
 from contextlib import asynccontextmanager
 from typing import Annotated
 
 from fastapi import FastAPI, Request
+from langgraph_sdk import get_client
 from threadgate.dependencies import CurrentCaller, Permission, ThreadAccess, requires, thread_values
+
+async def failure(after=None):
+    if after:
+        await after.wait()
+    try:
+        await get_client().threads.search()
+    except RuntimeError as error:
+        return str(error)
 
 @asynccontextmanager
 async def lifespan(app):
     app.state.greeting = "hello"
+    app.state.at_start = await failure()
     yield {"punctuation": "!"}
 
 app = FastAPI(lifespan=lifespan)
@@ -31,6 +42,22 @@ async def stamp(request, call_next):
 @app.get("/health")
 def careless(request: Request):
     return request.app.state.greeting + request.state.punctuation
+
+@app.post("/relay")
+async def relay(request: Request):
+    method, path, body = await request.json()
+    response = await get_client().http.client.request(method, path, json=body)
+    return [response.status_code, response.json()]
+
+@app.post("/leave")
+async def leave():
+    app.state.left = asyncio.Event()
+    app.state.task = asyncio.create_task(failure(app.state.left))
+
+@app.get("/health/failures")
+async def failures():
+    app.state.left.set()
+    return [app.state.at_start, await failure(), await app.state.task]
 
 @app.get("/me")
 def me(caller: CurrentCaller):
@@ -62,12 +89,13 @@ graph = create_deep_agent(Writer(), interrupt_on={"write_file": True})
 def test_a_project_with_its_own_app_under_a_prefix(launch, project):
     config = project(
         "chat",
+        "calls_api",
         graphs={"deep": "my_package.deep:graph"},
         files={"webapp.py": WEBAPP, "src/my_package/deep.py": DEEP, "vars.env": "FROM_ENV_FILE=noted"},
         env="vars.env",
         http={"app": "./webapp.py:app", "mount_prefix": "/agent", "cors": {"allow_origins": ["https://app.example"]}},
     )
-    gateway = launch(config=config, public_paths="/health")
+    gateway = launch(config=config, public_paths="/health,/health/failures")
     alice, bob, anonymous = User(gateway), User(gateway), httpx.Client(base_url=gateway.url)
 
     client = get_sync_client(url=f"{gateway.url}/agent", api_key=gateway.token(alice.name))
@@ -93,9 +121,28 @@ def test_a_project_with_its_own_app_under_a_prefix(launch, project):
     exposed = alice.get(path, headers={"Origin": "https://app.example"}).headers["access-control-expose-headers"]
     assert {"content-location", "location", "x-pagination-next"} <= set(exposed.split(", "))
 
+    def relayed(user, *call):
+        return ok(user.post("/relay", json=call))
+
+    assert [relayed(user, "GET", path, None)[0] for user in (alice, bob, alice.but(permissions=[RUN]))] == [
+        200,
+        404,
+        403,
+    ]
+    status, result = relayed(alice, "POST", f"{path}/runs/wait", {"assistant_id": "chat", "input": said("more")})
+    assert (status, texts(result)) == (200, ["hi", "hi", "more", "hi | more"])
+    own_wait = ["POST", "/relay", ["POST", "/threads/SELF/runs/wait", {"assistant_id": "chat", "input": said("hi")}]]
+    ((_, (status, _)),) = alice.thread("calls_api").wait({"calls": [own_wait]})["answers"]
+    assert status == 409  # a route that a graph calls is under that graph's limits
+    ok(alice.post("/leave"))
+    at_start, in_public, left_behind = ok(anonymous.get("/health/failures"))
+    assert "lifespan" in at_start and "THREADGATE_PUBLIC_PATHS" in in_public and "has ended" in left_behind
+
     deep = alice.thread("deep")
     for name in ("one", "two"):
         assert "__interrupt__" in deep.wait(said(name))
+        decision = f"/approvals/{deep.pending()[0]['approval_id']}/decision"
+        assert relayed(alice, "POST", decision, {"decision": "approve"})[0] == 403
         deep.join(ok(alice.decide(deep.pending()[0]))["run_id"])
     assert {name: "noted" in file["content"] for name, file in deep.state()["values"]["files"].items()} == {
         "/one.txt": True,

@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 
 import httpx
 from effects import line, record, wait_while_held
+from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
 from langgraph_sdk import get_client
 
@@ -19,6 +20,10 @@ class Calls(TypedDict, total=False):
     calls: list
     headers: dict
     answers: Any
+
+
+class Tag(TypedDict):
+    tag: str
 
 
 async def call(state, config):
@@ -85,6 +90,16 @@ async def leave_client_behind(state):
     await wait_while_held(f"{state['tag']}-node")
 
 
+joins_after_gate = (
+    StateGraph(Calls, input_schema=Tag)
+    .add_node(ask)
+    .add_node("beside", lambda state: None)
+    .add_node("joined", lambda state: {"answers": "joined"})
+    .add_edge(START, "ask")
+    .add_edge(START, "beside")
+    .add_edge(["ask", "beside"], "joined")
+    .compile()
+)
 calls_api = line(Calls, call)
 calls_api_when_approved = line(Calls, ask, call)
 calls_api_in_own_loop = line(Calls, call_in_own_loop)

@@ -1,6 +1,9 @@
 """Graphs that rely on what `langgraph dev` gives them."""
 
+import asyncio
 import operator
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from typing import Annotated, Any
 
 from chats import Model
@@ -11,6 +14,7 @@ from langgraph.config import get_config
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.runtime import Runtime
 from langgraph.types import interrupt
+from langgraph_sdk.cache import cache_get, cache_set, swr
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
@@ -121,6 +125,41 @@ async def speak(state):
     return {"messages": [await (await Provider().astream_events(state["messages"], version="v3"))]}
 
 
+async def first_cached(key, value):
+    if await cache_get(key) is None:
+        await cache_set(key, value)
+    return await cache_get(key)
+
+
+async def use_cache(state):
+    """The note that was cached first under a plain key: here, by `swr`, and in a thread with no context."""
+
+    async def load():
+        return state["note"]
+
+    with ThreadPoolExecutor() as pool:
+        in_thread = await asyncio.wrap_future(pool.submit(asyncio.run, first_cached("in thread", state["note"])))
+    loaded = await swr("note", load, fresh_for=timedelta(hours=1))
+    return {"seen": [await first_cached("note", state["note"]), loaded.value, in_thread]}
+
+
+async def caching_factory(config):
+    key = await first_cached("key", config["configurable"].get("key"))
+    return line(Seen, look_at_labels, ("tell", lambda state: {"seen": key}))
+
+
+def show_token(state, config):
+    interrupt("go on?")
+    return {"seen": config["configurable"].get("github_token")}
+
+
+def embed(texts):
+    return [[float("cat" in text), float("dog" in text), 0.1] for text in texts]
+
+
+token_after_pause = line(Seen, show_token)
+caches = line(Seen, use_cache)
+caches_when_approved = line(Seen, ("ask", lambda state: interrupt("go on?") and None), use_cache)
 labelled = line(Seen, look_at_labels)
 discreet = (
     StateGraph(Whole, output_schema=Output).add_sequence([think, draft, answer]).add_edge(START, "think").compile()

@@ -107,8 +107,10 @@ def make(config):
     return chat
 """
     http = {"configurable_headers": {"includes": ["x-org"]}}
-    config = project(files={"per_org.py": factory}, graphs={"per_org": "./per_org.py:make"}, http=http)
+    config = project("plain_context", files={"per_org.py": factory}, graphs={"per_org": "./per_org.py:make"}, http=http)
     user, headers = alice.but(launch(config=config)), {"X-Org": "north"}
+    assert user.thread("plain_context").wait({}, headers=headers)["seen"] is None
+    assert user.thread("plain_context").wait({}, headers=headers, context={"x-org": "own"})["seen"] == {"x-org": "own"}
     thread = user.thread("per_org")
     values = thread.wait(said("hi"), headers=headers)
     assert ok(user.get(f"{thread.path}/state", headers=headers))["values"] == values

@@ -70,6 +70,45 @@ def test_it_can_neither_decide_nor_steer_nor_administer(alice, effects, tag):
     assert (paused.pending(), effects.of(tag)) == ([approval], before)
 
 
+def edit_of(thread, values, **body):
+    return ["POST", f"{thread.path}/state", {"values": values, **body}]
+
+
+def test_it_makes_those_of_its_users_edits_that_steer_nothing(alice):
+    chat, new = alice.thread("chat"), alice.thread()
+    chat.wait(said("hi"))
+    ok(alice.patch(new.path, json={"metadata": {"graph_id": "chat"}}))
+    edits = edit_of(chat, said("note")), edit_of(chat, said("named"), as_node="reply"), edit_of(new, said("first"))
+    assert statuses(alice.but(permissions=CLERK).thread("calls_api"), *edits) == [403] * 3
+    assert statuses(alice.thread("calls_api"), *edits) == [200] * 3
+    assert texts(chat.state()["values"]) == ["hi", "hi", "note", "named"]
+    assert texts(new.state()["values"]) == ["first"]
+    assert "approved" not in chat.state()["metadata"]
+    assert texts(chat.wait(said("on")))[-1] == "hi | note | named | on"
+
+
+def test_its_edit_cannot_stand_in_for_a_gate(alice, effects, tag):
+    paid, joined = alice.thread("payment"), alice.thread("joins_after_gate")
+    for thread in (paid, joined):
+        thread.wait({"tag": tag})
+        thread.join(ok(alice.decide(thread.pending()[0]))["run_id"])
+    before = [paid.state(), joined.state()]
+    *refusals, allowed = answers(
+        alice.thread("calls_api"),
+        edit_of(paid, {"tag": tag}, as_node="ask"),
+        edit_of(joined, {"tag": tag}, as_node="ask"),
+        edit_of(joined, {"answers": "forged"}),
+        ["GET", f"{joined.path}/state"],
+    )
+    assert [(status, body["detail"].rpartition(": ")[2]) for status, body in refusals] == [
+        (403, "it would lead to another node."),
+        (403, "it would lead to another node."),
+        (403, "it sets more than the keys of the graph's input."),
+    ]
+    assert [paid.state(), allowed[1]] == before
+    assert statuses(alice.thread("calls_api"), edit_of(joined, {"tag": "new"})) == [200]
+
+
 def test_after_a_reviewers_decision_it_acts_as_the_requester_and_passes_no_approval_on(gateway, alice, effects, tag):
     reviewer, thread = User(gateway, roles=["finance"]), alice.thread("calls_api_when_approved")
     reviewer.thread()
@@ -189,4 +228,4 @@ assert transport() is None
 asyncio.run(get_client().threads.search())
 """
     error = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False).stderr
-    assert "RuntimeError: get_client() with no URL works only inside a run." in error
+    assert "RuntimeError: get_client() with no URL acts as the user of a run" in error

@@ -1,6 +1,6 @@
 """`langgraph_sdk.cache`, and the module of LangGraph's own server that it and some projects import."""
 
-from tests.helpers import User, ok
+from tests.helpers import ADMIN, User, ok
 
 GRAPH = """
 import asyncio
@@ -91,3 +91,32 @@ def test_graphs_have_the_servers_cache(launch, project):
     assert ", ".join(call("revalidate")) == (
         "miss 1, miss 1, fresh 1, stale 1, stale 2, stale 2, fresh 100, fresh 4, expired 5"
     )
+
+
+def test_entries_are_their_users_own_until_an_erasure(gateway, replica, tag):
+    # A tenant of its own, since an erasure by another test would empty its cache.
+    alice, bob = User(gateway, tenant=tag), User(gateway, tenant=tag)
+
+    def first_cached(user, value, graph="caches"):
+        return user.thread(graph).wait({"note": value})["seen"]
+
+    namesake = User(gateway, alice.name, tenant=f"{tag}-2")
+    for user, value in ((alice, "a"), (bob, "b"), (namesake, "c")):
+        assert first_cached(user, value) == first_cached(user, "later") == [value] * 3
+
+    approved = alice.thread("caches_when_approved")
+    approved.share(bob, "read", "approve")
+    approved.wait({"note": "later"})
+    assert approved.join(ok(bob.decide(approved.pending()[0]))["run_id"])["seen"] == ["a"] * 3
+
+    ok(User(replica, tenant=tag, permissions=[ADMIN]).delete(f"/admin/users/{alice.name}"))
+    assert first_cached(alice, "new") == ["new"] * 3
+
+
+def test_a_factory_that_builds_for_the_requester_does_not_fill_the_readers_cache(gateway, tag):
+    alice, bob = User(gateway, tenant=tag), User(gateway, tenant=tag)
+    thread = alice.thread("caching_factory")
+    thread.share(bob, "read")
+    thread.wait({"note": "ask"}, context={"key": "of alice"})
+    thread.by(bob).state()
+    assert bob.thread("caching_factory").wait({}, context={"key": "of bob"})["seen"] == "of bob"

@@ -39,9 +39,17 @@ def _make_schemas(graph: Graph) -> dict[str, Any]:
         "input_schema": _describe(graph.get_input_jsonschema),
         "output_schema": _describe(graph.get_output_jsonschema),
         "state_schema": _describe(state_schema),
-        "config_schema": context,
+        "config_schema": _config_schema(context) if graph.context_schema else {},
         "context_schema": context,
     }
+
+
+def _config_schema(context: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Clients build forms from it, which must not ask for the ids that the server sets."""
+    if not context or "properties" not in context:
+        return context
+    ids = "thread_id", "checkpoint_id", "checkpoint_ns"
+    return context | {"properties": {key: one for key, one in context["properties"].items() if key not in ids}}
 
 
 def _describable(kind: Any) -> Any:

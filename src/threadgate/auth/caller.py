@@ -18,6 +18,8 @@ class Permission(StrEnum):
 
 
 THREAD_PERMISSIONS = frozenset(Permission) - {Permission.ADMIN}
+# What a user has to do in person. No graph, route or cron gets these from them.
+PERSONAL_PERMISSIONS = frozenset({Permission.APPROVE, Permission.ADMIN})
 _STORED = ("tenant_id", "user_id", "session_id", "permissions", "roles", "expires_at")
 
 

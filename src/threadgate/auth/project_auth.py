@@ -22,7 +22,7 @@ from threadgate.auth.caller import Caller, SignIn
 from threadgate.auth.handlers import as_json, refusals
 from threadgate.auth.tokens import Words, session_label
 from threadgate.errors import InvalidToken, StartupError
-from threadgate.logs import current_ids
+from threadgate.logs import current_ids, working_for
 from threadgate.settings import Settings
 
 DEFAULT_TENANT = "default"
@@ -86,7 +86,7 @@ class ProjectAuthenticator:
     async def _call(self, request: Request) -> Any:
         arguments = {name: _ARGUMENTS[name](request) for name in self._wanted}
         try:
-            with refusals(InvalidToken, _REFUSED):
+            with refusals(InvalidToken, _REFUSED), working_for(None, None):  # also when it is asked again
                 if inspect.iscoroutinefunction(self._function):
                     return await self._function(**arguments)
                 answer = await asyncio.to_thread(self._function, **arguments)

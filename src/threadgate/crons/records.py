@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 from pydantic import ValidationError
 
-from threadgate.auth.caller import Caller, Permission
+from threadgate.auth.caller import PERSONAL_PERMISSIONS, Caller
 from threadgate.auth.filters import condition
 from threadgate.crons.models import CronFilter, CronPatch, CronRequest, CronSearch, Timing
 from threadgate.db.idempotency import IdempotencyKey, key_parameter
@@ -121,7 +121,7 @@ class Crons:
         if wanted.input is None:
             wanted.input = {}
         # A schedule never decides or steers anything.
-        caller = dataclasses.replace(caller, permissions=caller.permissions - {Permission.APPROVE, Permission.ADMIN})
+        caller = dataclasses.replace(caller, permissions=caller.permissions - PERSONAL_PERMISSIONS)
         spec = (await self._submitter.check(caller, thread_id, wanted.run_request(cron_id))).spec
         return (
             caller.key()

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 
 from threadgate.auth.blocks import BlockList
 from threadgate.auth.caller import Caller, Permission
-from threadgate.auth.calling_run import calling_run
+from threadgate.auth.inner_call import inner_call
 from threadgate.auth.project_auth import ProjectAuthenticator
 from threadgate.auth.tokens import Authenticator
 from threadgate.auth.user import private_fields, user_of
@@ -25,9 +25,11 @@ async def authenticate(request: Request) -> Caller:
     if caller:
         return caller
     ids = current_ids()
-    if run := calling_run.get():  # whatever headers the graph has sent
-        caller, ids.extra = run.caller, (ids.extra or {}) | {"parent_run_id": run.run_id}
-        request.scope["user"] = user_of(caller)
+    if call := inner_call.get():  # whatever headers the project's code has sent
+        caller = call.caller
+        if call.run_id:
+            ids.extra = (ids.extra or {}) | {"parent_run_id": call.run_id}
+        request.scope["user"] = _scope_user(caller)
     else:
         caller = await _verify_token(request)
     ids.tenant_id, ids.user_id, ids.session_id = caller.tenant_id, caller.user_id, caller.session_id
@@ -45,7 +47,7 @@ async def _verify_token(request: Request) -> Caller:
     token, tokens = token.strip() if scheme.lower() == "bearer" else "", part_of(request, Authenticator)
     if (project := optional_part_of(request, ProjectAuthenticator)) and not tokens.is_issuer_of(token):
         caller = await project.authenticate(request.scope)
-        request.scope["user"] = (caller.sign_in and caller.sign_in.user) or user_of(caller)  # for its own routes
+        request.scope["user"] = _scope_user(caller)
     elif token:
         caller = await tokens.authenticate(token, headers.get("x-session-id"))
     else:
@@ -53,6 +55,11 @@ async def _verify_token(request: Request) -> Caller:
     if configurable := optional_part_of(request, ConfigurableHeaders):
         caller = replace(caller, headers=configurable.chosen(Headers(scope=request.scope)))
     return caller
+
+
+def _scope_user(caller: Caller) -> Any:
+    """`request.user` in the project's own routes."""
+    return (caller.sign_in and caller.sign_in.user) or user_of(caller)
 
 
 class Guard(HTTPBearer, RequestDependency):

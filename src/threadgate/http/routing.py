@@ -4,7 +4,7 @@ from collections.abc import Callable, Coroutine
 from fnmatch import fnmatchcase
 from typing import Any, get_args, get_origin
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute, iter_route_contexts
 from starlette._utils import get_route_path
@@ -17,6 +17,7 @@ from threadgate.auth.handlers import Handlers
 from threadgate.errors import InvalidRequest
 from threadgate.fields import canonical_uuid
 from threadgate.http.guards import Guard, authenticate, public
+from threadgate.http.inner_client import client_for_route
 from threadgate.http.operations import authorize
 from threadgate.http.parts import part_of
 from threadgate.http.places import current_place, needs_place
@@ -144,8 +145,8 @@ class TokenBarrier(BaseRoute):
     It matches a request once, verifies the token, and has the router go on without it.
     """
 
-    def __init__(self, router: APIRouter, public_paths: list[str]) -> None:
-        self._router, self._public_paths = router, public_paths
+    def __init__(self, app: FastAPI, public_paths: list[str]) -> None:
+        self._app, self._router, self._public_paths = app, app.router, public_paths
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
         return Match.NONE if "threadgate.past_barrier" in scope else Match.FULL, {}
@@ -159,7 +160,8 @@ class TokenBarrier(BaseRoute):
             await authenticate(Request(scope))
         scope["threadgate.past_barrier"] = True
         try:
-            await self._router.app(scope, receive, send)
+            with client_for_route(self._app, scope):
+                await self._router.app(scope, receive, send)
         finally:
             del scope["threadgate.past_barrier"]  # a project's middleware may send the scope again, to another path
 

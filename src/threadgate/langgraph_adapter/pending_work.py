@@ -60,6 +60,14 @@ def has_pending_work(checkpoint: Checkpoint) -> bool:
     return bool(START in values or values.get(TASKS) or due_nodes(checkpoint))
 
 
+def arrivals_at_joins(checkpoint: Checkpoint) -> dict[str, Any]:
+    """What each join holds that some of its branches have reached."""
+    held = {name: one for name, one in checkpoint["channel_values"].items() if name.startswith(JOIN_CHANNEL)}
+    # The join of a deferred node holds its branches and a flag.
+    branches = {name: one[0] if isinstance(one, tuple | list) else one for name, one in held.items() if one}
+    return {name: one for name, one in branches.items() if one}
+
+
 def without_pending_work(checkpoint: Checkpoint, next_version: NextVersion) -> Checkpoint:
     cleared = copy_checkpoint(checkpoint)
     for channel, version in checkpoint["channel_versions"].items():

@@ -1,4 +1,4 @@
-"""Sends the requests of the SDK's `get_client()`, when it has no URL, to the run that makes them."""
+"""Sends the requests of the SDK's `get_client()`, when it has no URL, to the run or the route that makes them."""
 
 import os
 from collections import deque
@@ -14,7 +14,7 @@ current_sender: ContextVar[Sender | None] = ContextVar("threadgate_sender", defa
 
 
 class _Transport(httpx.AsyncBaseTransport):
-    """It looks for the run at each request, because projects make one client on import and share it."""
+    """It looks for the sender at each request, because projects make one client on import and share it."""
 
     def __init__(self, *_: Any, **__: Any) -> None:
         pass
@@ -22,7 +22,11 @@ class _Transport(httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         send = current_sender.get()
         if send is None:
-            raise RuntimeError("get_client() with no URL works only inside a run. Elsewhere, pass a URL and a token.")
+            raise RuntimeError(
+                "get_client() with no URL acts as the user of a run or of a request to one of your own routes. Here"
+                " there is none, as in a lifespan, on import, in middleware or in an auth function."
+                " Move the call, or pass a URL and a token."
+            )
         return await send(request)
 
 

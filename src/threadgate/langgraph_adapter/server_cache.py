@@ -1,4 +1,4 @@
-"""The cache behind `langgraph_sdk.cache`, in the memory of this process.
+"""The cache behind `langgraph_sdk.cache`, in the memory of this process. Each user has entries of their own.
 
 The SDK and projects import it as `langgraph_api.cache`, from LangGraph's own server. That package may be missing, and
 where it is installed, the import fails for want of that server's settings.
@@ -9,7 +9,7 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
@@ -24,7 +24,12 @@ _ENTRY_OVERHEAD = 500
 _NOT_GIVEN: Any = object()
 
 type CacheStatus = Literal["miss", "fresh", "stale", "expired"]
-type _Key = tuple[Literal["plain", "swr"], str]
+
+
+class _Key(NamedTuple):
+    scope: Hashable
+    kind: Literal["plain", "swr"]
+    name: str
 
 
 class _Entry(NamedTuple):
@@ -37,8 +42,9 @@ class _Entry(NamedTuple):
 _entries: TLRUCache[_Key, _Entry] = TLRUCache(
     _MAX_BYTES, lambda _, entry, now: now + entry.lifetime, getsizeof=lambda entry: entry.size
 )
-_loads: dict[str, asyncio.Task[bytes]] = {}
+_loads: dict[_Key, asyncio.Task[bytes]] = {}
 _lock = threading.RLock()  # a sync node may run an event loop of its own
+_find_scope: Callable[[], Awaitable[Hashable]] | None = None
 
 
 def serve_cache_in_process() -> None:
@@ -46,13 +52,23 @@ def serve_cache_in_process() -> None:
     sys.modules["langgraph_api.cache"] = sys.modules[__name__]
 
 
+def scope_cache_by(find: Callable[[], Awaitable[Hashable]]) -> None:
+    """`find` says whose entries the calling code sees. Call it before any user is served."""
+    global _find_scope
+    _find_scope = find
+
+
+async def _scoped(kind: Literal["plain", "swr"], name: str) -> _Key:
+    return _Key(await _find_scope() if _find_scope else None, kind, name)
+
+
 async def cache_get(key: str) -> Any:
-    entry = _read(("plain", key))
+    entry = _read(await _scoped("plain", key))
     return orjson.loads(entry.json) if entry else None
 
 
 async def cache_set(key: str, value: Any, ttl: timedelta | None = None) -> None:
-    _write(("plain", key), orjson.dumps(value), ttl if ttl and ttl > timedelta(0) else MAX_CACHE_TTL)
+    _write(await _scoped("plain", key), orjson.dumps(value), ttl if ttl and ttl > timedelta(0) else MAX_CACHE_TTL)
 
 
 def _read(key: _Key) -> _Entry | None:
@@ -61,7 +77,7 @@ def _read(key: _Key) -> _Entry | None:
 
 
 def _write(key: _Key, json: bytes, ttl: timedelta) -> None:
-    size = len(key[1]) + len(json) + _ENTRY_OVERHEAD
+    size = len(key.name) + len(json) + _ENTRY_OVERHEAD
     with _lock:
         _entries.pop(key, None)
         if size <= _MAX_BYTES:
@@ -70,7 +86,7 @@ def _write(key: _Key, json: bytes, ttl: timedelta) -> None:
 
 @dataclass(frozen=True)
 class _Source:
-    key: str
+    key: _Key
     loader: Callable[[], Awaitable[Any]]
     max_age: timedelta
     model: Any
@@ -84,7 +100,7 @@ class _Source:
     def store(self, json: bytes) -> None:
         with _lock:
             _loads.pop(self.key, None)
-            _write(("swr", self.key), json, self.max_age)
+            _write(self.key, json, self.max_age)
 
     def load(self, *, anew: bool = False) -> asyncio.Task[bytes]:
         """Callers share a load that is under way."""
@@ -103,7 +119,7 @@ class _Source:
         return json
 
 
-def _load_ended(key: str, task: asyncio.Task[bytes]) -> None:
+def _load_ended(key: _Key, task: asyncio.Task[bytes]) -> None:
     with _lock:
         if _loads.get(key) is task:
             del _loads[key]
@@ -140,8 +156,8 @@ async def swr[T](
     max_age = MAX_CACHE_TTL if max_age is None else min(max_age, MAX_CACHE_TTL)
     if not max_age or not timedelta(0) <= min(fresh_for, MAX_CACHE_TTL) <= max_age:
         raise ValueError("max_age must be positive, and fresh_for between zero and max_age")
-    source = _Source(key, loader, max_age, model if hasattr(model, "model_validate") else None)
-    entry = _read(("swr", key))
+    source = _Source(await _scoped("swr", key), loader, max_age, model if hasattr(model, "model_validate") else None)
+    entry = _read(source.key)
     if entry is None or (age := timedelta(seconds=time.monotonic() - entry.stored_at)) >= max_age:
         return SWRResult(source.decode(await asyncio.shield(source.load())), "expired" if entry else "miss", source)
     if age >= fresh_for:

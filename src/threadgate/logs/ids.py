@@ -1,7 +1,10 @@
 """The ids of the request, run or call that the current code works for."""
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from threadgate.logs.private import PrivateValues
@@ -23,6 +26,13 @@ class Ids:
     # Only with tracing on: the open span of the request or run, and the request's W3C header, which its runs store.
     span: Any = None
     traceparent: str | None = None
+    # When the request, or the attempt at the run, began.
+    started_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def works_for(self) -> str | None:
+        """The user whose work it is. After a reviewer's decision, that is the requester."""
+        return (self.extra or {}).get("on_behalf_of", self.user_id)
 
     def bind(self) -> Ids:
         ids_variable.set(self)
@@ -53,3 +63,14 @@ def current_ids() -> Ids:
     while ids.after_end is not None:
         ids = ids.after_end
     return ids
+
+
+@contextmanager
+def working_for(tenant_id: str | None, user_id: str | None) -> Iterator[None]:
+    """For a project's code that may serve someone else than the current user or, with two Nones, nobody."""
+    ids = current_ids()
+    if (tenant_id, user_id) != (ids.tenant_id, ids.works_for):
+        extra = (ids.extra or {}) | {"on_behalf_of": user_id} if user_id else None
+        ids = replace(ids, tenant_id=tenant_id, user_id=user_id and ids.user_id, extra=extra)
+    with ids_variable.set(ids):
+        yield

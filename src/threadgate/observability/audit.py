@@ -55,14 +55,17 @@ def entries(action: str, **detail: Any) -> str:
     return dumps([entry(action, **detail)]).decode()
 
 
-async def last_erasure(db: Database, tenant_id: str) -> float | None:
-    """When a user of the tenant, or all of it, was last erased, in seconds since 1970."""
+async def last_erasure(db: Database, tenant_id: str, seconds_ago: float = 0) -> float | None:
+    """When a user of the tenant, or all of it, was last erased before `seconds_ago`, in seconds since 1970."""
     (row,) = await db.fetch(
         """
         SELECT extract(epoch FROM max(latest))::float8 AS at FROM unnest('{user_erased,tenant_erased}'::text[]) AS kind,
-        LATERAL (SELECT max(created_at) AS latest FROM audit WHERE tenant_id = %(tenant_id)s AND action = kind) AS each
+        LATERAL (
+            SELECT max(created_at) AS latest FROM audit WHERE tenant_id = %(tenant_id)s AND action = kind
+                AND created_at <= statement_timestamp() - make_interval(secs => %(seconds_ago)s)
+        ) AS each
         """,
-        {"tenant_id": tenant_id},
+        {"tenant_id": tenant_id, "seconds_ago": seconds_ago},
     )
     return None if row["at"] is None else float(row["at"])
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -71,6 +71,10 @@ class Loan:
     metadata: dict[str, Any] | None = None
 
 
+def _omitting(keys: Container[str], values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key not in keys}
+
+
 def _without(lent: dict[str, Any] | None, merged: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in merged.items() if (key, value) not in (lent or {}).items()}
 
@@ -95,6 +99,8 @@ class GraphRequest:
     loan: Loan | None = None
     # The metadata of the assistant and the thread when the request was made. A change must not alter approved work.
     labels: dict[str, Any] = field(default_factory=dict)
+    # The actor's configurable headers. They go over `values` in `configurable`, and are no part of the context.
+    headers: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def blank(cls, caller: Caller, graph_id: str, assistant_id: str) -> Self:
@@ -113,27 +119,35 @@ class GraphRequest:
     def lacks_loan(self) -> bool:
         return self.loan is not None and self.loan.values is None
 
-    def values_with(self, own: Mapping[str, Any], sender: Caller) -> dict[str, Any]:
-        """Adds the actor's values. Any key, such as `base_url`, could send another person's secret elsewhere.
+    def with_own(self, values: Mapping[str, Any], headers: Mapping[str, str], sender: Caller) -> Self:
+        """Adds what the actor has sent. Any key, such as `base_url`, could send another person's secret elsewhere.
 
         A proxy may add headers, so closed ones are left out and not refused.
         """
-        if self.open_keys is None:
-            return {**self.values, **own}
-        closed = {key for key, value in client_keys(own).items() if not self._is_open(key, value, sender)}
-        if refused := closed - sender.headers.keys():
+        closed = self._closed(values, sender)
+        if refused := closed - headers.keys():
             raise NotAllowed(
                 f"You cannot send {min(refused)[:80]} to this assistant: its creator has not listed it under"
                 " metadata.open_keys."
             )
-        return self.values | {key: value for key, value in own.items() if key not in closed}
+        return dataclasses.replace(
+            self,
+            values=self.values | _omitting(closed, values),
+            headers=_omitting(values, self.headers) | _omitting(self._closed(headers, sender), headers),
+        )
+
+    def _closed(self, sent: Mapping[str, Any], sender: Caller) -> set[str]:
+        if self.open_keys is None:
+            return set()
+        return {key for key, value in client_keys(sent).items() if not self._is_open(key, value, sender)}
 
     def _is_open(self, key: str, value: Any, sender: Caller) -> bool:
         names_model = key == "model" and isinstance(value, str) and _MODEL_NAME.fullmatch(value)
         return bool(names_model) or key in (self.open_keys or ()) or key in sender.handler_keys
 
     def invocation(self, ids: dict[str, Any]) -> Invocation:
-        return Invocation(self.actor, ids, self.values, self.options(), self.all_labels(), self.public_metadata())
+        options, labels = self.options(), self.all_labels()
+        return Invocation(self.actor, ids, self.values, options, labels, self.public_metadata(), self.headers)
 
     def options(self) -> dict[str, Any]:
         """The config, in which the actor cannot replace what the assistant's creator has put under `metadata`."""
@@ -152,8 +166,8 @@ class GraphRequest:
         return self.loan.metadata | self.labels if self.loan and self.loan.metadata else self.labels
 
     def private_values(self) -> PrivateValues | None:
-        fields = self.actor.private_fields()
-        return PrivateValues(self.values, self.options(), fields) if self.values or self.config or fields else None
+        parts = self.values, self.headers, self.options(), self.actor.private_fields()
+        return PrivateValues(*parts) if any(parts) else None
 
     def to_json(self) -> Any:
         if fields := self.actor.own_fields():
@@ -186,6 +200,7 @@ class Invocation:
     options: dict[str, Any] = field(default_factory=dict)
     labels: dict[str, Any] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
+    headers: dict[str, str] = field(default_factory=dict)
 
     def config(self) -> dict[str, Any]:
         metadata = client_keys(self.labels | self.options.get("metadata", {}) | self.metadata)
@@ -194,7 +209,7 @@ class Invocation:
 
     def configurable(self) -> dict[str, Any]:
         return {
-            **client_keys(self.values),
+            **client_keys(self.values | self.headers),
             **self.ids,
             "tenant_id": self.user.tenant_id,
             "user_id": self.user.identity,

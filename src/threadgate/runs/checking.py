@@ -11,7 +11,7 @@ from threadgate.approvals.authority import Authority
 from threadgate.approvals.records import Approvals
 from threadgate.assistants.records import ResolvedAssistant
 from threadgate.auth.caller import Permission
-from threadgate.auth.calling_run import calling_run
+from threadgate.auth.inner_call import inner_call
 from threadgate.db.idempotency import IdempotencyKey
 from threadgate.encoding import dumps
 from threadgate.errors import InvalidRequest, ThreadBusy
@@ -86,7 +86,7 @@ class RunChecker:
             self._allowlist.require(request.webhook)
         if access.temporary and access.exists:
             raise ThreadBusy("This thread belongs to a stateless run.")
-        if calling := calling_run.get():
+        if calling := inner_call.get():
             calling.require_unheld(access.thread_id)
             if len(calling.held_threads) > self._settings.max_child_depth:
                 raise InvalidRequest(
@@ -100,7 +100,7 @@ class RunChecker:
             access.require(Permission.RUN)  # enforces: a plain message's only check of this on the thread
         else:
             direct = cause if isinstance(cause, DirectDecision) else None
-            own = _own_config(access, request)
+            own = _own_config(request)
             spec = noting_unused(await resume_pause(self._approvals, self._policy, access, spec, *own, direct), *own)
             spec = await self._planner.with_loan(spec)
         # Enforces: a plain message's only check of the graph's `roles` and `tenants`, unless it has to queue.
@@ -187,9 +187,9 @@ def _require_any_part(access: ThreadAccess, spec: RunSpec) -> None:
         access.require(Permission.RESUME, Permission.RUN, Permission.APPROVE)
 
 
-def _own_config(access: ThreadAccess, request: RunRequest) -> tuple[dict[str, Any], dict[str, Any]]:
+def _own_config(request: RunRequest) -> tuple[dict[str, Any], dict[str, Any]]:
     """The values and the rest of the config that the client itself has sent."""
-    values = {**(request.context or {}), **access.caller.headers}
+    values = request.context or {}
     if request.config is None:
         return values, {}
     config = request.config.model_dump(exclude_none=True, exclude={"configurable"})
@@ -201,7 +201,7 @@ def _spec(
 ) -> RunSpec:
     """The run as its sender's own work."""
     caller, ids, command = access.caller, current_ids(), _command(request)
-    values, config = _own_config(access, request)
+    values, config = _own_config(request)
     kwargs = RunArguments(
         input=None if command else request.input,
         command=command,
@@ -228,12 +228,12 @@ def _spec(
         child.loan if child else assistant.loan,
         assistant.metadata | access.labels,
     )
-    if values:
-        asked = dataclasses.replace(asked, values=asked.values_with(values, caller))
+    if values or caller.headers:
+        asked = asked.with_own(values, caller.headers, caller)
     if child:  # its values are its parent's, and so is what may be added to them later
         asked = dataclasses.replace(asked, open_keys=child.open_keys)
     parents = {"parent_thread_id": access.parent_id} if access.parent_id else {}
-    calling = calling_run.get()
+    calling = inner_call.get()
     # A child thread's parent waits for it, as a run that has called `runs.wait` does.
     waiting = calling.held_threads if calling else [access.parent_id] if access.parent_id else []
     return RunSpec(

@@ -12,10 +12,12 @@ from langgraph.types import Command, StateUpdate
 from threadgate.approvals.authority import AS_INPUT, STEERED
 from threadgate.approvals.decisions import may_steer, require_steering
 from threadgate.approvals.edits import settle_edit
+from threadgate.approvals.plain_edits import require_plain_edit
 from threadgate.approvals.position import Position, locate
 from threadgate.approvals.records import ApprovalRecord
 from threadgate.approvals.settling import Settlement
 from threadgate.auth.caller import Permission
+from threadgate.auth.inner_call import inner_call
 from threadgate.checkpoints.drafts import DraftSaver
 from threadgate.checkpoints.reader import ThreadReader
 from threadgate.checkpoints.saver import FencedSaver
@@ -65,6 +67,12 @@ class Editor:
         """Returns the new checkpoint. One commit stores it, with the thread's summary and approvals."""
         services, steps = self._services, await self._at_turn_start(access, steps, address)
         as_input = _only_update(steps, address, START, _INPUT) is not None
+        # `get_client()` cannot steer. It may make those of its user's edits that turn out to steer nothing.
+        plain = False
+        if not as_input and (as_user := _with_users_permissions(access)) and _is_one_update(steps, address):
+            access.require(Permission.RUN)
+            access, plain = as_user, True
+        steers = not (as_input or plain)
         graph_id = self.require_editing(access, as_input=as_input)
         if await services.drift.is_for_newer_replica(access.thread_id, graph_id):
             raise Unavailable("A deploy is under way, and only its new replicas can edit this thread. Try again.")
@@ -73,9 +81,9 @@ class Editor:
             raise ThreadBusy
         writer = ThreadWriter(services.committer, access.thread_id, fence)
         labels = services.drift.labels(graph_id) | {"user_id": access.caller.user_id}
-        labels |= {AS_INPUT: True} if as_input else {}
+        labels |= {} if steers else {AS_INPUT: True}
         saver = DraftSaver(services.checkpoints, writer, labels)
-        saver.carry({} if as_input else STEERED.labels())
+        saver.carry(STEERED.labels() if steers else {})
         try:
             origin = await self._states.origin(access, graph_id, address.get("checkpoint_id"))
             editor = blank_request(access, graph_id)
@@ -92,18 +100,21 @@ class Editor:
                 earlier = await services.approvals.pause_of(access.thread_id)
                 start = await self._check(access, graph, steps, address, None if as_input else records)
                 config = config_at(access.thread_id, reading_with(access, editor).configurable() | address)
+                newest = await locate(graph, access.thread_id) if plain else None
                 checkpoint = await _apply(
                     _starting_afresh(graph, saver) if as_input and start else graph, config, steps
                 )
                 position = await locate(graph, access.thread_id)
                 assert position is not None
-                settlement = Settlement.at(position) if as_input else settle_edit(position, editor, earlier, records)
+                if plain:
+                    require_plain_edit(graph, steps[0][0].values, records, [newest, start], position)
+                settlement = settle_edit(position, editor, earlier, records) if steers else Settlement.at(position)
                 await services.cancel_children(writer)
                 changes = writer.changes
                 changes.state = settlement.thread_state(services.policy, saver.stored_json)
                 changes.begin, changes.stamp = Begin(supersede=True), services.drift.stamp(graph_id)
                 changes.key = key.row(dumps(checkpoint).decode()) if key else None
-                if not as_input:
+                if steers:
                     changes.audit.append(
                         audit.entry("steered", graph_id=graph_id, checkpoint_id=checkpoint["checkpoint_id"])
                     )
@@ -115,8 +126,13 @@ class Editor:
             writer.close()
 
     async def _at_turn_start(self, access: ThreadAccess, steps: Steps, address: dict[str, Any]) -> Steps:
-        """From someone who may not steer, an edit of a turn's first checkpoint that names no node acts as input."""
+        """From someone who may not steer, an edit that names no node acts as input at a turn's first checkpoint.
+
+        So does that of `get_client()` on a new thread, where LangGraph itself takes it for input.
+        """
         update = _only_update(steps, address, None)
+        if update and access.graph_id is None and _with_users_permissions(access):
+            return [[update.model_copy(update={"as_node": START})]]
         if update and "checkpoint_id" in address and not may_steer(access, self._services.policy, access.graph_id):
             reader = ThreadReader(self._services.checkpoints, access.thread_id)
             saved = await reader.aget_tuple(config_at(access.thread_id, address))
@@ -157,11 +173,26 @@ class Editor:
 
 
 def _only_update(steps: Steps, address: dict[str, Any], *as_nodes: str | None) -> Update | None:
-    """The edit's update, if it is a single one of plain values to the root graph, made as one of these nodes."""
+    """The edit's only update, if it is made as one of these nodes."""
+    return steps[0][0] if _is_one_update(steps, address) and steps[0][0].as_node in as_nodes else None
+
+
+def _is_one_update(steps: Steps, address: dict[str, Any]) -> bool:
+    """Whether the edit is a single update of plain values to the root graph."""
     match steps:
-        case [[update]] if update.as_node in as_nodes and update.command is None and not address["checkpoint_ns"]:
-            return update
-    return None
+        case [[update]]:
+            return update.command is None and not address["checkpoint_ns"]
+    return False
+
+
+def _with_users_permissions(access: ThreadAccess) -> ThreadAccess | None:
+    """If `get_client()` has sent the request for a user who has `thread:approve`, the access that this user has."""
+    call, caller = inner_call.get(), access.caller
+    if call is None or not call.user_may_approve:
+        return None
+    return dataclasses.replace(
+        access, caller=dataclasses.replace(caller, permissions=caller.permissions | {Permission.APPROVE})
+    )
 
 
 def _with_current_names(update: Update, migrations: Migrations, graph: Graph) -> Update:

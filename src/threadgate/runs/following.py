@@ -7,7 +7,7 @@ import orjson
 
 from threadgate.approvals.settling import result_body
 from threadgate.auth.caller import Caller
-from threadgate.auth.calling_run import calling_run
+from threadgate.auth.inner_call import inner_call
 from threadgate.db.pool import until_available
 from threadgate.encoding import dumps
 from threadgate.errors import RunNotFound, Unavailable
@@ -114,8 +114,8 @@ class Follower:
         return json_without_keys(result, run["private_keys"])
 
     def _must_leave(self, after_id: int) -> bool:
-        if calling_run.get():
-            return False  # it has no other replica to go to, and is hung up on when its own run leaves
+        if inner_call.get():
+            return False  # it has no other replica to go to, and is hung up on when its own run or request ends
         waits_end_at = self._worker.waits_end_at
         if after_id < NO_EVENTS:
             return self._worker.draining

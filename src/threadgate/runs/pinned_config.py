@@ -13,9 +13,11 @@ def with_new_credentials(
     pinned: GraphRequest, spec: RunSpec, own_values: Mapping[str, Any], credentials: Collection[str]
 ) -> GraphRequest:
     """Returns the pinned request with the credentials that its requester has renewed. No other value changes."""
-    if fresh := {key: value for key, value in own_values.items() if key in credentials}:
-        pinned = dataclasses.replace(pinned, values=pinned.values_with(fresh, spec.caller))
-    fields = {key: value for key, value in spec.caller.fields.items() if key in credentials}
+    values, headers, fields = (
+        {key: value for key, value in source.items() if key in credentials}
+        for source in (own_values, spec.caller.headers, spec.caller.fields)
+    )
+    pinned = pinned.with_own(values, headers, spec.caller)
     return dataclasses.replace(pinned, actor=pinned.actor.with_fields(fields))
 
 
@@ -24,11 +26,11 @@ def noting_unused(spec: RunSpec, own_values: Mapping[str, Any], own_config: Mapp
 
     It is no refusal, because frontends send their config with every request, and so could never answer.
     """
-    request, values = spec.request, client_keys(own_values)
+    request, values = spec.request, client_keys({**own_values, **spec.caller.headers})
     if spec.on_behalf_of:  # nothing is compared, since the result would tell the sender the requester's values
         unused = {*values, *own_config}
     else:
-        unused = _changed(values, request.values) | _changed(own_config, request.config)
+        unused = _changed(values, request.values | request.headers) | _changed(own_config, request.config)
         unused |= {f"langgraph_auth_user.{key}" for key in _changed(spec.caller.fields, request.actor.own_fields())}
     if not unused:
         return spec

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from fastapi import Response
 
 from threadgate.auth.caller import Permission
-from threadgate.auth.calling_run import calling_run
+from threadgate.auth.inner_call import inner_call
 from threadgate.encoding import dumps
 from threadgate.errors import Denied, InvalidToken, Unavailable
 from threadgate.fields import require_uuid
@@ -77,7 +77,7 @@ class RunResponder:
             access.require(Permission.RUN)
         # Events are read by the run's id alone, so only this ties it to the thread.
         run = await self.runs.get(access, run_id)
-        if (calling := calling_run.get()) and run["status"] in ("pending", "running"):
+        if (calling := inner_call.get()) and run["status"] in ("pending", "running"):
             calling.require_unheld(access.thread_id)
             self.worker.note_awaited(access.thread_id)
         watch = self.watcher.watch(access, run_id)

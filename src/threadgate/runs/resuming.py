@@ -61,13 +61,11 @@ async def resume_pause(
         )
 
     def with_own_config(pinned: GraphRequest) -> GraphRequest:
-        values, config = pinned.values_with(own_values, access.caller), pinned.config | own_config
         return dataclasses.replace(
-            with_breakpoints(pinned),
+            with_breakpoints(pinned).with_own(own_values, access.caller.headers, access.caller),
             actor=sender.actor,
             session_id=sender.session_id,
-            values=values,
-            config=config,
+            config=pinned.config | own_config,
             metadata=pinned.metadata | sender.metadata,
         )
 

@@ -81,4 +81,4 @@ def _with_headers(request: GraphRequest, reader: Caller) -> GraphRequest:
     """Add the reader's headers to their own request: a factory that needs one for a run needs it for a read too."""
     if not reader.headers or request.actor.identity != reader.user_id:
         return request
-    return dataclasses.replace(request, values=request.values_with(reader.headers, reader))
+    return request.with_own({}, reader.headers, reader)

@@ -39,6 +39,7 @@ class Planner:
             return spec
         request = await self._loans.filled(spec.request)
         current_ids().keep_private(request.values)
+        current_ids().keep_private(request.headers)
         current_ids().keep_private(request.config)
         return dataclasses.replace(spec, request=request)
 

@@ -11,7 +11,8 @@ from threadgate.project.invocation import GraphRequest
 class PrivateConfig:
     def __init__(self, request: GraphRequest) -> None:
         # LangChain copies the value named `model` into the metadata.
-        copied = {"model": request.values["model"]} if "model" in request.values else {}
+        values = request.values | request.headers
+        copied = {"model": values["model"]} if "model" in values else {}
         given = copied | request.all_labels() | request.options().get("metadata", {})
         # A run's own `metadata` is public, and wins over its config's.
         public = request.public_metadata()

@@ -10,7 +10,7 @@ from langgraph.constants import END
 from threadgate.approvals.answers import is_no
 from threadgate.approvals.authority import Authority
 from threadgate.approvals.decisions import Decision
-from threadgate.auth.caller import Caller, Permission
+from threadgate.auth.caller import PERSONAL_PERMISSIONS, Caller
 from threadgate.db.pool import Row
 from threadgate.encoding import dumps
 from threadgate.logs import Ids
@@ -141,8 +141,9 @@ class RunSpec:
             self.caller.bare(),
             user_id=actor.identity,
             roles=frozenset(actor.roles),
-            permissions=frozenset(actor.permissions) - {Permission.APPROVE, Permission.ADMIN},
+            permissions=frozenset(actor.permissions) - PERSONAL_PERMISSIONS,
             fields=actor.own_fields(),
+            headers=self.request.headers,
         )
 
     def invocation(self, approved_by: str | None = None) -> Invocation:
@@ -165,7 +166,7 @@ class RunSpec:
             actor.tenant_id,
             actor.identity,
             self.request.session_id or self.caller.session_id,
-            frozenset(actor.permissions) - {Permission.APPROVE, Permission.ADMIN},
+            frozenset(actor.permissions) - PERSONAL_PERMISSIONS,
             frozenset(actor.roles),
             _NEVER,
             actor.own_fields(),

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from threadgate.auth.caller import Caller
-from threadgate.auth.calling_run import calling_run
+from threadgate.auth.inner_call import inner_call
 from threadgate.db.pool import Database
 from threadgate.encoding import dumps
 from threadgate.errors import Unavailable
@@ -103,8 +103,8 @@ class Worker:
 
     def note_awaited(self, thread_id: str) -> None:
         """If a graph has made this request, remember that its run may now be waiting for one on this thread."""
-        run = calling_run.get()
-        if run and (execution := self.executions.get(run.run_id)) and thread_id != execution.spec.thread_id:
+        run_id = call.run_id if (call := inner_call.get()) else None
+        if run_id and (execution := self.executions.get(run_id)) and thread_id != execution.spec.thread_id:
             execution.awaited_threads.add(thread_id)
 
     def wake(self) -> None:

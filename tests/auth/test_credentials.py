@@ -1,6 +1,7 @@
 """A user's fields, claims, headers and credentials reach their own graphs, and nobody else."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import jwt
 import pytest
@@ -28,6 +29,23 @@ def test_fields_and_headers_reach_the_graph_and_are_kept_nowhere(guarded, graph,
     shown = repr([events, thread.get(), thread.history(), thread.runs(), ann.get("/export").text])
     for secret in secrets:
         assert secret not in shown and tables_holding(guarded.database_url, secret) == set()
+
+
+def test_authenticate_has_a_cache_that_no_users_code_sees(guarded, tag):
+    for email in ("first@example.com", "second@example.com"):
+        member = Member(guarded, email=email, cache_key=tag)
+        (used,) = ok(member.post("/run/use", json={"fail": False}))["used"]
+        assert (used["user"], used["email"]) == (member.name, digest("first@example.com"))
+        assert ok(member.get(f"/cached/{tag}")) is None
+
+
+def test_a_routes_client_outlasts_the_rechecks_of_its_callers_sign_in(guarded, effects, tag):
+    with ThreadPoolExecutor() as pool, effects.holding(tag):
+        waiting = pool.submit(Member(guarded).post, "/run/steps", json={"tag": tag})
+        effects.reach(tag, "second")
+        time.sleep(0.3)  # longer than THREADGATE_AUTH_RECHECK_SECONDS
+    assert ok(waiting.result())["tag"] == tag
+    assert effects.of(tag)[-1] == "third"
 
 
 def test_a_run_that_a_graph_starts_has_the_users_fields(guarded):

@@ -468,7 +468,7 @@ def config_of_nodes(p):
     p.run("strict context", p.thread(), "strict_context", {}, config={"configurable": {"model": "big", "other": "x"}})
     p.run("no context", p.thread(), "plain_context", {})
     p.run("context with no schema", p.thread(), "plain_context", {}, context={"model": "big"})
-    for step, context in (("header", None), ("header and context", {"model": "big", "x-org": "sent"})):
+    for step, context in (("header", {}), ("header and context", {"model": "big", "x-org": "sent"})):
         body = {"assistant_id": "plain_context", "input": {}, "context": context}
         p.see(step, "POST", f"{p.thread()}/runs/wait", body, headers={"X-Org": "acme"})
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from tests.clients.player import Player
 from tests.clients.reference import langgraph_dev
 from tests.clients.scripts import SCRIPTS
 from tests.helpers import Effects
+from threadgate.db.local import LocalPostgres
 
 GRAPHS = ["chat", "tokens", "nested_chat", "steps", "nested_steps", "odd", "payment", "parallel", "nested", "whoami"]
 GRAPHS += ["calls_api", "shaped", "labelled", "discreet", "strict_context", "plain_context", "model_events"]
@@ -106,10 +108,12 @@ def play_all(http, effects):
 @pytest.mark.timeout(400)  # the first time, it installs the reference server
 def test_every_difference_is_deliberate(project, launch, effects, tmp_path):
     config, their_effects = project(*GRAPHS, files=FILES, **MANIFEST), Effects(tmp_path)
-    gateway = launch(config=config, wait=False)
-    with langgraph_dev(config, EFFECTS=str(their_effects.folder)) as reference:
-        theirs = play_all(reference, their_effects)
-    ours = play_all(gateway.wait_until_listening().client("alice"), effects)
+    with tempfile.TemporaryDirectory() as home, LocalPostgres(Path(home), vectors=True, durable=False) as postgres:
+        gateway = launch(config=config, url=postgres.url(), wait=False)
+        with langgraph_dev(config, EFFECTS=str(their_effects.folder)) as reference:
+            theirs = play_all(reference, their_effects)
+        ours = play_all(gateway.wait_until_listening().client("alice"), effects)
+        gateway.kill()
     found = [line for name in SCRIPTS for line in differences(theirs[name], ours[name], name)]
     unexplained = [line[:300] for line in found if not any(re.search(pattern, line) for pattern in PATTERNS)]
     assert not unexplained, "\n".join(unexplained)

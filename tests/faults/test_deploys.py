@@ -56,20 +56,29 @@ def test_runs_move_at_a_step_boundary_and_repeat_nothing(launch, jobs, effects):
 
 
 def test_a_hand_over_needs_no_new_approval_and_a_slow_node_moves_after_the_grace(launch, project, effects, tag):
-    config = project("steps", "pay_then_tell")
+    config = project("steps", "pay_then_tell", "pays_in_unsaved_subgraph")
     leaving, staying = launch(2, config=config, lease_seconds=600, shutdown_grace_seconds=2)
     alice, slow_tag = User(leaving), unique()
     paying, slow = alice.thread("pay_then_tell"), alice.thread("steps")
     paying.wait({"tag": tag})
     effects.hold(tag)
     effects.hold(slow_tag)
+    # LangGraph 1.2 would stop this subgraph in the middle, and the next replica would pay again.
+    unsaved, unsaved_tag = alice.thread("pays_in_unsaved_subgraph"), unique()
+    unsaved.wait({"tag": unsaved_tag})
+    effects.hold(unsaved_tag)
+    unsaved_run = ok(alice.decide(unsaved.pending()[0]))["run_id"]
+    effects.reach(unsaved_tag, "pay")
     payment, slow_run = ok(alice.decide(paying.pending()[0]))["run_id"], slow.start({"tag": slow_tag})
     effects.reach(tag, "pay")
     effects.reach(slow_tag, "second")
     leaving.process.send_signal(signal.SIGTERM)
     eventually(lambda: leaving.logs(event="draining"))
     effects.release(tag)
+    effects.release(unsaved_tag)
 
+    unsaved.by(alice.but(staying)).join(unsaved_run)
+    assert effects.of(unsaved_tag) == ["pay", "tell"]
     assert paying.by(alice.but(staying)).join(payment)["log"] == ["paid:100", "told"]
     assert effects.with_pids(tag) == [("pay", leaving.process.pid), ("tell", staying.process.pid)]
     effects.reach(slow_tag, "second", times=2)

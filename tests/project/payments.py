@@ -72,6 +72,7 @@ async def ask_typed(state):
 
 payment = line(Payment, ask, pay)
 pay_then_tell = line(Payment, ask, pay, tell)
+pays_in_unsaved_subgraph = line(Payment, ask, ("inner", line(Payment, pay, tell, checkpointer=False)))
 gated = line(Payment, prepare, pay, interrupt_before=["pay"])
 gated_after = line(Payment, prepare, pay, interrupt_after=["prepare"])
 nested = line(Payment, ("child", payment))

@@ -1,10 +1,22 @@
 from typing import Annotated
 
 from fastapi import FastAPI, Request
+from langgraph_sdk import get_client
+from langgraph_sdk.cache import cache_get
 
 from threadgate.dependencies import Permission, ThreadAccess, requires
 
 app = FastAPI()
+
+
+@app.get("/cached/{key}")
+async def cached(key: str):
+    return await cache_get(key)
+
+
+@app.post("/run/{graph}")
+async def run(graph: str, request: Request):
+    return await get_client().runs.wait(None, graph, input=await request.json())
 
 
 @app.get("/summary/{thread_id}")

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from langgraph_sdk import Auth
+from langgraph_sdk.cache import cache_get, cache_set
 
 auth = Auth()
 
@@ -38,6 +39,9 @@ async def authenticate(authorization, headers, path):
         raise Auth.exceptions.HTTPException(403, "Revoked.")
     if user.get("crash"):
         raise RuntimeError(f"the provider did not like {token}")
+    if key := user.get("cache_key"):
+        user["email"] = await cache_get(key) or user["email"]
+        await cache_set(key, user["email"])
     if user.get("as_object"):
         return Account(user["identity"], user["email"])
     return (user.pop("scopes"), user) if "scopes" in user else user

@@ -12,8 +12,8 @@ from tests.auth.support import AUTH_PROJECT
 from tests.clients import auth_scripts
 from tests.clients.comparison import differences
 from tests.clients.player import Player
+from tests.clients.project_scripts import SCRIPTS
 from tests.clients.reference import langgraph_dev
-from tests.clients.scripts import SCRIPTS
 from tests.helpers import Effects
 from threadgate.db.local import LocalPostgres
 

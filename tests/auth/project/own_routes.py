@@ -16,7 +16,7 @@ async def cached(key: str):
 
 @app.post("/run/{graph}")
 async def run(graph: str, request: Request):
-    return await get_client().runs.wait(None, graph, input=await request.json())
+    return [part.data async for part in get_client().runs.stream(None, graph, input=await request.json())][-1]
 
 
 @app.get("/summary/{thread_id}")

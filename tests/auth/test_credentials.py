@@ -40,12 +40,13 @@ def test_authenticate_has_a_cache_that_no_users_code_sees(guarded, tag):
 
 
 def test_a_routes_client_outlasts_the_rechecks_of_its_callers_sign_in(guarded, effects, tag):
+    member = Member(guarded)
     with ThreadPoolExecutor() as pool, effects.holding(tag):
-        waiting = pool.submit(Member(guarded).post, "/run/steps", json={"tag": tag})
+        waiting = pool.submit(member.post, "/run/steps", json={"tag": tag})
         effects.reach(tag, "second")
         time.sleep(0.3)  # longer than THREADGATE_AUTH_RECHECK_SECONDS
     assert ok(waiting.result())["tag"] == tag
-    assert effects.of(tag)[-1] == "third"
+    assert not guarded.logs(code="invalid_token", user_id=member.name)  # the SDK would hide it by joining again
 
 
 def test_a_run_that_a_graph_starts_has_the_users_fields(guarded):

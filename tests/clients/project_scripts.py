@@ -100,3 +100,31 @@ def model_events(p):
             if data.get("event") in ("completed", "failed"):
                 break
     p.seen["deltas"] = deltas
+
+
+@script
+def pydantic_state(p):
+    p.run("converted", p.thread(), "ranged", {"low": "1", "high": 2, "words": "a b"})
+    p.run("unfit input", p.thread(), "careless", {"tags": [{"a": 1}]})
+    thread = p.thread()
+    p.run("bad last output", thread, "careless", {"late": {"name": None}})
+    p.seen["values"] = p.get(None, f"{thread}/state")["values"]
+    p.seen["history"] = [state["values"] for state in p.post(None, f"{thread}/history", limit=10)]
+    p.seen["later turn fails"] = "__error__" in p.run(None, thread, "careless", {"late": {}})
+
+
+@script
+def foreign_objects(p):
+    thread = p.thread()
+    for turn in range(2):
+        p.seen[f"turn {turn}"] = p.run(None, thread, "collector", {"kinds": []})["kinds"]
+
+
+@script
+def agent_inbox(p):
+    for answer in ({"type": "accept", "args": None}, {"type": "response", "args": "Shorter"}, {"type": "ignore"}):
+        thread = p.thread()
+        p.run(None, thread, "own_mail", p.job | {"to": "ann"})
+        waiting = p.post(None, "/threads/search", status="interrupted", ids=[thread.removeprefix("/threads/")])
+        p.seen[f"found for {answer['type']}"] = [one["interrupts"].popitem()[1][0]["value"] for one in waiting]
+        p.run(answer["type"], thread, "own_mail", command={"resume": [answer]})

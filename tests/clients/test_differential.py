@@ -2,6 +2,7 @@
 
 import json
 import re
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,13 +12,30 @@ from tests.auth.support import AUTH_PROJECT
 from tests.clients import auth_scripts
 from tests.clients.comparison import differences
 from tests.clients.player import Player
+from tests.clients.project_scripts import SCRIPTS
 from tests.clients.reference import langgraph_dev
-from tests.clients.scripts import SCRIPTS
 from tests.helpers import Effects
+from threadgate.db.local import LocalPostgres
 
 GRAPHS = ["chat", "tokens", "nested_chat", "steps", "nested_steps", "odd", "payment", "parallel", "nested", "whoami"]
 GRAPHS += ["calls_api", "shaped", "labelled", "discreet", "strict_context", "plain_context", "model_events"]
-GRAPHS += ["careless", "ranged", "own_mail", "collector"]
+GRAPHS += ["careless", "ranged", "own_mail", "collector", "caches", "token_after_pause"]
+WEBAPP = """
+from langgraph_sdk import get_client
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+async def ask(request):
+    return JSONResponse(await get_client().runs.wait(None, "chat", input=await request.json()))
+
+app = Starlette(routes=[Route("/ask", ask, methods=["POST"])])
+"""
+MANIFEST = {
+    "http": {"app": "./webapp.py:app", "configurable_headers": {"includes": ["x-org"]}},
+    "store": {"index": {"dims": 3, "embed": "./embedding.py:embed", "fields": ["text"]}},
+}
+FILES = {"webapp.py": WEBAPP, "embedding.py": "from parity import embed"}
 # The rows of the table in docs/compatibility.md, and the lines of `differences` that each one explains.
 DELIBERATE = {
     "Error bodies": [r"/refusal(/detail|/code|/request_id)?: "],
@@ -31,6 +49,7 @@ DELIBERATE = {
     "An answer that fits no interrupt": [r"/(resume nothing|unknown id|bare value): status 200 -> 409"],
     "A partial answer": [r"^parallel_interrupts/one/body/log/0: absent"],
     "Joining a run that has ended": [r"^output_schema/late join/body/(question|scratch): .* -> absent"],
+    "`get_client()` and approvals": [r"^client_in_a_node/approves: 200 -> 403"],
     "The user": [r'/(user_id|approved_by): (""|null|absent) -> "alice"'],
     "Config is not echoed": [
         r"/(parent_)?config/configurable/(langgraph_\w+|__\w+__|(run|graph|assistant|user)_id): .* -> absent",
@@ -70,9 +89,7 @@ DELIBERATE = {
     "Order of store items": [r'^store/order: "one two three" -> "three two one"'],
     "An assistant's earlier version": [r'^assistants/latest/body/context/model: "huge" -> "big"'],
     "Default assistants' dates": [r"^assistants/default/body/0/\w+_at: "],
-    "Schemas": [
-        r"^assistants/.*/(state_schema/title: |config_schema(: \{\} -> null|/properties/thread_id: absent))",
-    ],
+    "Schemas": [r"^assistants/.*/state_schema/title: "],
     "Cron schedules": [r"^crons/six fields: status 200 -> 422"],
 }
 PATTERNS = [pattern for patterns in DELIBERATE.values() for pattern in patterns]
@@ -90,11 +107,13 @@ def play_all(http, effects):
 
 @pytest.mark.timeout(400)  # the first time, it installs the reference server
 def test_every_difference_is_deliberate(project, launch, effects, tmp_path):
-    config, their_effects = project(*GRAPHS), Effects(tmp_path)
-    gateway = launch(config=config, wait=False)
-    with langgraph_dev(config, EFFECTS=str(their_effects.folder)) as reference:
-        theirs = play_all(reference, their_effects)
-    ours = play_all(gateway.wait_until_listening().client("alice"), effects)
+    config, their_effects = project(*GRAPHS, files=FILES, **MANIFEST), Effects(tmp_path)
+    with tempfile.TemporaryDirectory() as home, LocalPostgres(Path(home), vectors=True, durable=False) as postgres:
+        gateway = launch(config=config, url=postgres.url(), wait=False)
+        with langgraph_dev(config, EFFECTS=str(their_effects.folder)) as reference:
+            theirs = play_all(reference, their_effects)
+        ours = play_all(gateway.wait_until_listening().client("alice"), effects)
+        gateway.kill()
     found = [line for name in SCRIPTS for line in differences(theirs[name], ours[name], name)]
     unexplained = [line[:300] for line in found if not any(re.search(pattern, line) for pattern in PATTERNS)]
     assert not unexplained, "\n".join(unexplained)

@@ -3,7 +3,7 @@
 import re
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import orjson
 from pydantic import (
@@ -74,13 +74,23 @@ class BoundedModel(BaseModel):
         return data
 
 
+def refuse_nulls(data: Mapping[str, Any], keys: Iterable[str]) -> None:
+    for key in keys:
+        if key in data and data[key] is None:
+            raise ValueError(f"{key}: must not be null. Give a value, or leave the key out")
+
+
 class RequestModel(BoundedModel):
     """The SDKs send null for "not given", and keys that this server has no use for."""
+
+    # Keys without which the request destroys more. A null there may be a variable that its sender failed to set.
+    never_null: ClassVar[tuple[str, ...]] = ()
 
     @model_validator(mode="before")
     @classmethod
     def _drop_nulls(cls, data: Any) -> Any:
         if isinstance(data, dict) and None in data.values():
+            refuse_nulls(data, cls.never_null)
             refused = data.keys() - cls.model_fields.keys() if cls.model_config.get("extra") == "forbid" else ()
             return {key: value for key, value in data.items() if value is not None or key in refused}
         return data

@@ -39,6 +39,26 @@ def test_a_destructive_request_with_an_unknown_key_changes_nothing(user):
     ok(user.post(f"{thread.path}/runs/{run_id}/cancel?wait=1&action=interrupt&reason=the+JavaScript+SDK"))
 
 
+def test_a_null_does_not_choose_the_default_that_destroys_more(user):
+    thread = user.thread()
+    run_id = thread.start(said("later"), after_seconds=3600)
+    idle, wanted = user.thread(), {"assistant_id": "chat", "schedule": "0 0 1 1 *", "input": said("hi")}
+    cron = ok(user.post("/runs/crons", json=wanted | {"on_run_completed": "keep", "enabled": False}))
+    cron_path = f"/runs/crons/{cron['cron_id']}"
+    for method, path, body, key in [
+        ("POST", "/threads/prune", {"thread_ids": [idle.id], "strategy": None}, "strategy"),
+        ("POST", "/threads/delete", {"status": "idle", "ids": None}, "ids"),
+        ("POST", "/threads/delete", {"all": True, "updated_before": None}, "updated_before"),
+        ("PATCH", idle.path, {"ttl": {"ttl": 5, "strategy": None}}, "strategy"),
+        ("POST", "/runs/cancel?action=rollback", {"status": "all", "thread_id": None}, "thread_id"),
+    ]:
+        assert f"{key}: must not be null" in refused(user.http.request(method, path, json=body), 422), path
+    assert (idle.get()["status"], thread.run(run_id)["status"]) == ("idle", "pending")
+    cron = ok(user.patch(cron_path, json={"enabled": None, "on_run_completed": None}))
+    assert (cron["enabled"], cron["on_run_completed"]) == (False, "keep")
+    ok(user.patch(idle.path, json={"ttl": {"ttl": None, "strategy": None}}))
+
+
 def test_a_misspelt_answer_does_not_approve(alice, tag):
     thread = alice.thread("payment")
     thread.wait({"tag": tag})

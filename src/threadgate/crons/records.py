@@ -86,6 +86,9 @@ class Crons:
         if changes == {"enabled": False}:  # always possible, even if its runs no longer are
             change = "UPDATE crons SET enabled = false, updated_at = now()"
             return await self._one(caller, change, caller.key() | {"cron_id": cron_id}, f"RETURNING {COLUMNS}")
+        for key in ("enabled", "on_run_completed"):  # their defaults would start a stopped cron, or delete its threads
+            if changes.get(key) is None:
+                changes.pop(key, None)
         try:
             merged = {"metadata": row["metadata"] | (patch.metadata or {})}
             wanted = CronRequest.model_validate(request_fields(row) | changes | merged)

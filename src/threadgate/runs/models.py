@@ -87,6 +87,8 @@ class BulkCancel(StrictRequest):
     run_ids: Annotated[list[Name], Field(max_length=10_000)] | None = None
     status: Literal["pending", "running", "all"] | None = None
 
+    never_null = ("thread_id", "run_ids")
+
     @model_validator(mode="after")
     def _names_some_runs(self) -> Self:
         if not self.status and not (self.thread_id and self.run_ids):

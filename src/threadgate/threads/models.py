@@ -16,6 +16,7 @@ from threadgate.fields import (
     Text,
     field_of,
     has_empty_part,
+    refuse_nulls,
 )
 
 ThreadStatus = Literal["idle", "busy", "interrupted", "error"]
@@ -45,7 +46,9 @@ class Ttl(StrictRequest):
 
     @model_validator(mode="before")
     @classmethod
-    def _bare_minutes(cls, given: Any) -> Any:
+    def _minutes(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("ttl") is not None:
+            refuse_nulls(given, ["strategy"])
         return {"ttl": given} if isinstance(given, int | float) else given
 
     def columns(self) -> dict[str, Any]:
@@ -76,6 +79,8 @@ class ThreadDeletion(ThreadFilter):
     updated_before: AwareDatetime | None = None
     all: bool = False
 
+    never_null = (*ThreadFilter.model_fields, "updated_before")
+
     @field_validator("metadata", "values")
     @classmethod
     def _narrows(cls, wanted: dict[str, Any]) -> dict[str, Any]:
@@ -93,6 +98,8 @@ class ThreadDeletion(ThreadFilter):
 class ThreadPrune(StrictRequest):
     thread_ids: Annotated[list[Name], Field(max_length=10_000)]
     strategy: Strategy = "delete"
+
+    never_null = ("strategy",)
 
 
 class TenantThreadList(StrictRequest):

@@ -23,7 +23,7 @@ _USERS = 20
 async def run(rig: Rig, streams: int, waiting: int, runs: int, seconds: int) -> None:
     """Memory when idle, with many open streams and waiting runs, and over many runs."""
     for kind, route in {"run streams": "runs/{run_id}/stream", "thread feeds": "stream"}.items():
-        with rig.gateway() as gateway:
+        with rig.gateway(max_streams_per_user=streams + 1) as gateway:
             async with users_of(gateway) as people:
                 meter = Meter(rig, gateway)
                 rig.report("idle", **await _at_rest(meter, people, seconds))

@@ -196,6 +196,12 @@ class QuotaExceeded(GatewayError):
     status, code = 429, "quota_exceeded"
 
 
+class TooManyOpen(GatewayError):
+    """The user has too many streams, or other requests, open at once."""
+
+    status, code = 429, "too_many_open"
+
+
 class Unavailable(GatewayError):
     """The database cannot be reached. Try again shortly."""
 

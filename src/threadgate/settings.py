@@ -126,6 +126,7 @@ class Settings(BaseSettings, IssuerSettings):
     max_metadata_bytes: Positive = 64 * 1024
     max_config_bytes: Positive = 256 * 1024
     max_requests_per_user: Positive = 4
+    max_streams_per_user: Positive = 2000
     max_page_size: Positive = 1000
     max_steps: Positive = DEFAULT_MAX_STEPS
     max_run_seconds: Seconds = 3600

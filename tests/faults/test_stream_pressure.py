@@ -10,7 +10,7 @@ import psutil
 import psycopg
 
 from tests.faults.support import program
-from tests.helpers import User, events_of, eventually, free_port, ok, said, sql
+from tests.helpers import User, events_of, eventually, free_port, ok, refused, said, sql
 from threadgate.streams.frames import HEARTBEAT
 
 NGINX = """
@@ -88,3 +88,25 @@ def test_memory_levels_off_when_a_reader_or_the_database_stalls(launch, jobs):
         eventually(lambda: has_ended(thread) or gateway.logs(event="node_finished", run_id=run_id), 90)
     assert thread.join(run_id)["__error__"]["code"] == "event_backlog"
     assert max(peak) - at_rest < 200 * MEGABYTE
+
+
+def test_a_users_open_streams_are_limited(launch, project):
+    gateway = launch(config=project("chat"), max_streams_per_user=2)
+    alice, bob = User(gateway), User(gateway)
+    thread = alice.thread()
+    run_id = thread.start(said("later"), after_seconds=3600)
+    run, body = f"{thread.path}/runs/{run_id}", {"assistant_id": "chat", "input": said("hi")}
+    with alice.http.stream("GET", f"{thread.path}/stream") as feed, alice.http.stream("GET", f"{run}/join") as join:
+        assert (feed.status_code, join.status_code) == (200, 200)
+        responses = [
+            *map(alice.get, [f"{thread.path}/stream", f"{run}/join", f"{run}/stream", f"/runs/{run_id}/stream"]),
+            *(alice.post(f"{at}/runs/{how}", json=body) for at in ("", thread.path) for how in ("wait", "stream")),
+            alice.post(f"{thread.path}/stream/events", json={"channels": ["values"]}),
+        ]
+        for response in responses:
+            assert "2 streams" in refused(response, 429, "too_many_open")
+            assert response.headers["retry-after"]
+        assert [one["run_id"] for one in thread.runs()] == [run_id]
+        bob.thread().wait(said("hi"))
+        thread.cancel(run_id)
+    eventually(lambda: thread.send(said("hi")).is_success)

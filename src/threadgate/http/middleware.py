@@ -15,7 +15,7 @@ from threadgate.errors import Denied, GatewayError, InvalidRequest, MethodNotAll
 from threadgate.fields import describe
 from threadgate.http.compression import accepts_gzip, compressing, is_large_json
 from threadgate.http.parts import SCOPE_KEY, Parts, part_of
-from threadgate.http.places import Place
+from threadgate.http.places import OpenRequests, Place
 from threadgate.http.responses import BreakConnection, error_response, reply, send_unless_stalled
 from threadgate.logs import Ids, current_ids, log
 from threadgate.logs.faults import Fault, report_fault
@@ -34,6 +34,7 @@ class RequestContext:
         self._app, self._parts, self._state = app, parts, state
         self._prefix = prefix.strip("/")
         self._places = Slots(parts[Settings].max_requests_per_user)
+        self._open_requests = OpenRequests(parts[Settings].max_streams_per_user)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope[SCOPE_KEY] = self._parts
@@ -48,7 +49,7 @@ class RequestContext:
         request_id = given.decode() if _REQUEST_ID.fullmatch(given) else secrets.token_hex(16)
         ids = report.request_started(Ids(request_id=request_id), scope["headers"])
         started, status = time.perf_counter(), None
-        outer = current_borrower.set(place := Place(self._places))
+        outer = current_borrower.set(place := Place(self._places, self._open_requests))
 
         async def send_with_id(message: Message) -> None:
             nonlocal status, send
@@ -68,7 +69,7 @@ class RequestContext:
             if status is None:
                 await error_response(GatewayError())(scope, receive, send_with_id)
         finally:
-            place.leave()
+            place.close()
             current_borrower.reset(outer)
             duration_ms = round(1000 * (time.perf_counter() - started), 2)
             report.request_finished(ids, scope["method"], _route(scope), status, duration_ms)

@@ -77,7 +77,7 @@ class GuardedRoute(APIRoute):
 
     async def _wait_for_place(self, request: JsonRequest) -> None:
         caller, place = await authenticate(request), current_place()
-        place.identity = caller.tenant_id, caller.user_id
+        place.open((caller.tenant_id, caller.user_id), self.endpoint)
         if needs_place(self.endpoint, request.scope) and await place.take():
             del request.scope["threadgate.caller"]  # the token may have expired meanwhile, or its user been blocked
 

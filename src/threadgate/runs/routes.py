@@ -16,7 +16,7 @@ from threadgate.http.guards import CallerWhoStartsRuns, CallerWithRead, CallerWi
 from threadgate.http.limits import RequestLimits
 from threadgate.http.listings import listing_response
 from threadgate.http.parts import Provided
-from threadgate.http.places import light
+from threadgate.http.places import light, streaming
 from threadgate.http.requests import OptionalIdempotencyKey, uuid_named
 from threadgate.http.responses import EVENT_STREAM, no_content, reply, selected_list
 from threadgate.http.routing import guarded_router
@@ -45,6 +45,7 @@ Batch = Annotated[list[BatchedRun], Field(max_length=1000)]
 
 @router.post("/threads/{thread_id}/runs/wait", response_model=Any)
 @light
+@streaming
 async def wait_for_run(
     caller: CallerWhoStartsRuns,
     thread_id: str,
@@ -59,6 +60,7 @@ async def wait_for_run(
 
 @router.post("/threads/{thread_id}/runs/stream", response_class=Response, responses=EVENT_STREAM)
 @light
+@streaming
 async def stream_run(
     caller: CallerWhoStartsRuns,
     thread_id: str,
@@ -90,6 +92,7 @@ async def create_run(
 
 @router.post("/runs/wait", response_model=Any)
 @light
+@streaming
 async def wait_for_stateless_run(
     caller: CallerWithRun,
     body: RunRequest,
@@ -103,6 +106,7 @@ async def wait_for_stateless_run(
 
 @router.post("/runs/stream", response_class=Response, responses=EVENT_STREAM)
 @light
+@streaming
 async def stream_stateless_run(
     caller: CallerWithRun,
     body: RunRequest,
@@ -168,6 +172,7 @@ async def get_run(access: ReadAccess, run_id: RunId, runs: Provided[Runs]) -> Re
 
 
 @router.get("/threads/{thread_id}/runs/{run_id}/join", response_model=Any)
+@streaming
 async def join_run(
     access: ReadAccess, run_id: RunId, query: Annotated[JoinQuery, Query()], responder: Provided[RunResponder]
 ) -> Response:
@@ -176,6 +181,7 @@ async def join_run(
 
 
 @router.get("/threads/{thread_id}/runs/{run_id}/stream", response_class=Response, responses=EVENT_STREAM)
+@streaming
 async def join_run_stream(
     access: ReadAccess,
     run_id: RunId,
@@ -193,6 +199,7 @@ async def join_run_stream(
 
 
 @router.get("/runs/{run_id}/stream", response_class=Response, responses=EVENT_STREAM)
+@streaming
 async def join_stateless_run_stream(
     caller: CallerWithRead,
     run_id: RunId,

@@ -12,7 +12,7 @@ from fastapi import Query, Request, Response
 from threadgate.auth.caller import Permission
 from threadgate.errors import GatewayError, InvalidRequest, Unavailable
 from threadgate.http.parts import Provided
-from threadgate.http.places import current_place
+from threadgate.http.places import current_place, streaming
 from threadgate.http.responses import EVENT_STREAM, LongResponse
 from threadgate.http.routing import guarded_router
 from threadgate.logs import current_ids
@@ -30,6 +30,7 @@ _EVENT_ID = re.compile(r"([0-9]{1,17})(?:-([0-9]{1,17}))?")
 
 
 @router.get("/threads/{thread_id}/stream", response_class=Response, responses=EVENT_STREAM)
+@streaming
 async def join_thread_stream(
     access: ReadAccess,
     query: Annotated[ThreadStreamQuery, Query()],

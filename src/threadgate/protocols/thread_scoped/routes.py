@@ -8,7 +8,7 @@ from threadgate.approvals.records import Approvals
 from threadgate.http.guards import CallerWhoStartsRuns
 from threadgate.http.operations import LEFT_TO_SUBMITTER, READ_THREAD, asks
 from threadgate.http.parts import Provided
-from threadgate.http.places import light
+from threadgate.http.places import light, streaming
 from threadgate.http.requests import OptionalIdempotencyKey
 from threadgate.http.responses import EVENT_STREAM, LongResponse, reply
 from threadgate.http.routing import guarded_router
@@ -51,6 +51,7 @@ async def send_command(
 
 @router.post("/threads/{thread_id}/stream/events", response_class=Response, responses=EVENT_STREAM)
 @asks(READ_THREAD)
+@streaming
 async def stream_events(
     access: ReadAccess, body: Subscription, timeline: Provided[Timeline], watcher: Provided[AccessWatcher]
 ) -> Response:

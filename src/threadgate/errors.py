@@ -211,6 +211,10 @@ class Unavailable(GatewayError):
         super().__init__(detail, retry_after=2)
 
 
+class ForLaterDeploy(Unavailable):
+    """A deploy is under way, and only its new replicas can make this edit. Try again."""
+
+
 class ArchiveUnavailable(GatewayError):
     """The archive cannot be reached. The server's log has the cause."""
 

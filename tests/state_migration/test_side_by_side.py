@@ -9,7 +9,8 @@ from tests.helpers import User, eventually, ok, refused, sql
 GRAPH = """
 from typing import TypedDict
 from effects import line
-from langgraph.types import interrupt
+from langgraph.graph import StateGraph
+from langgraph.types import Send, interrupt
 from threadgate.graph import child_thread
 
 class State(TypedDict):
@@ -33,6 +34,24 @@ async def delegate(state):
     return {{"result": (await child_thread("count", "only", {{"{field}": 10}})).get("{field}")}}
 
 parent = line(Parent, delegate)
+
+def factory():
+    return graph
+
+class Own(TypedDict):
+    amount: int
+
+def keep(state: Own):
+    interrupt("keep?")
+    return {{"{field}": state["amount"]}}
+
+def sending(node, key):
+    def send(state):
+        return [Send(node.__name__, {{key: 5, "ask": True}})]
+    builder = StateGraph(State).add_node(node).add_node("first", lambda state: None).add_edge("__start__", "first")
+    return builder.add_conditional_edges("first", send).compile()
+
+sends, sends_own = sending(add, "{field}"), sending(keep, "amount")
 """
 MIGRATION = """
 [graphs.count]
@@ -43,7 +62,10 @@ migrations.2.rename = { amount = "total" }
 state_version = 2
 migrations.2.rename = { amount = "total" }
 migrations.2.function = "./graph.py:to_cents"
-"""
+""" + "".join(
+    f'[graphs.{name}]\nstate_version = 2\nmigrations.2.rename = {{ amount = "total" }}\n'
+    for name in ("factory", "sends", "sends_own")
+)
 
 
 @pytest.fixture
@@ -53,6 +75,7 @@ def replicas(launch, project, monkeypatch):
     def start(field, policy):
         files = {"graph.py": GRAPH.format(field=field), "threadgate.toml": policy}
         graphs = {"count": "./graph.py:graph", "cents": "./graph.py:graph", "parent": "./graph.py:parent"}
+        graphs |= {name: f"./graph.py:{name}" for name in ("factory", "sends", "sends_own")}
         return launch(config=project("chat", graphs=graphs, files=files))
 
     return start("amount", ""), start("total", MIGRATION)
@@ -98,6 +121,8 @@ def test_after_a_rollback_a_queued_run_waits_a_while_and_is_then_refused(replica
     thread = user.thread("count")
     thread.by(user.but(new)).wait({"total": 0})
     run_id = thread.start({}, after_seconds=600)
+    fresh = user.thread("count")
+    with_new_name = fresh.start({"total": 1}, after_seconds=600)
     new.stop()
     refused(thread.send({}), 409, "schema_drift")
 
@@ -107,6 +132,7 @@ def test_after_a_rollback_a_queued_run_waits_a_while_and_is_then_refused(replica
     assert thread.run(run_id)["status"] == "pending"
     sql(url, "UPDATE runs SET start_at = now() - interval '1 hour', updated_at = now() - interval '1 hour'")
     assert thread.join(run_id)["__error__"]["code"] == "schema_drift"
+    assert fresh.join(with_new_name)["__error__"]["code"] == "schema_drift"
 
 
 def test_input_that_was_written_before_a_rename_is_not_dropped(replicas):
@@ -161,3 +187,34 @@ def test_an_old_replica_never_passes_on_a_migrated_state_with_fields_missing(rep
     assert parent.by(user.but(new)).wait({}) == {"result": 11}
     assert parent.wait({}) == {"result": 11}
     assert len(old.logs(event="run_started", thread_id=parent.id)) == 1
+
+
+def test_a_new_name_is_not_dropped_by_an_old_replica(replicas):
+    user = User(replicas[0])
+    for graph in ("count", "factory"):
+        thread = user.thread(graph)
+        thread.wait({"amount": 0})
+        refused(thread.edit({"total": 7}), 503)
+        assert thread.wait({"total": 50}) == {"total": 51}
+    steered = user.thread("count")
+    steered.wait({"amount": 0})
+    assert steered.wait(command={"update": {"total": 20}, "goto": "add"}) == {"total": 21}
+    supersteps = [{"updates": [{"values": {"total": 4}, "as_node": "add"}]}]
+    refused(user.post("/threads", json={"metadata": {"graph_id": "count"}, "supersteps": supersteps}), 503)
+    assert ok(user.post("/threads/count", json={})) == 3
+
+
+def test_work_that_waits_or_is_replayed_gets_the_new_name(replicas):
+    old, new = replicas
+    user = User(old)
+    threads = [user.thread(graph) for graph in ("sends", "sends_own", "count")]
+    for thread in threads:
+        thread.wait({"amount": 1})
+    sends, sends_own, count = (thread.by(user.but(new)) for thread in threads)
+    assert ok(sends.resume(True)) == {"total": 6}
+    assert ok(sends_own.resume(True)) == {"total": 5}
+    _, before_add, before_input = (state["checkpoint_id"] for state in count.history())
+    for checkpoint_id in (before_add, before_input) * 2:
+        assert count.wait(checkpoint_id=checkpoint_id) == {"total": 2}
+    ok(count.edit({"total": 10}, checkpoint_id=before_add))
+    assert count.wait() == {"total": 11}

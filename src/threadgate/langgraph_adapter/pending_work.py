@@ -31,6 +31,22 @@ def input_keys(graph: Any) -> set[str]:
     return set(builder.schemas[builder.input_schema]) if builder else set()
 
 
+def state_keys(graph: Any) -> set[str] | None:
+    """The keys that input or an update can have without being dropped. None if the state is no mapping."""
+    return set(graph.channels) if hasattr(graph, "builder") and ROOT_CHANNEL not in graph.channels else None
+
+
+def keys_read_by(graph: Any, node: str) -> set[str]:
+    """The keys of a node's input schema, which is the graph's state unless the node declares another."""
+    builder = getattr(graph, "builder", None)
+    if builder is None or node not in builder.nodes:
+        return set()
+    spec = builder.nodes[node]
+    if hasattr(spec.runnable, "channels"):  # a subgraph gets a Send's argument as its input
+        return input_keys(spec.runnable)
+    return set(builder.schemas.get(spec.input_schema, ()))
+
+
 def private_keys(graph: Any) -> set[str]:
     """The keys of the state that only the graph's own nodes, or steering, can set."""
     return set(filter(_holds_state, graph.channels)) - input_keys(graph)

@@ -86,6 +86,8 @@ class CheckedRun:
     access: ThreadAccess
     spec: RunSpec
     admission: Admission
+    # Then it must not start in this process.
+    is_for_later_deploy: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +111,8 @@ class RunAdmitter:
     async def admit(self, run: CheckedRun) -> Accepted:
         """Store the run, and start it in this process if there is room and its thread is free."""
         spec = run.spec
-        lease = None if run.admission.delay else self._worker.reserve(spec.run_id, spec.caller)
+        must_queue = run.admission.delay or run.is_for_later_deploy
+        lease = None if must_queue else self._worker.reserve(spec.run_id, spec.caller)
         admission = dataclasses.replace(run.admission, worker_id=lease.worker_id) if lease else run.admission
         try:
             row = await _despite_doubt([admission], lambda items: self._batcher.write(items[0], len(items[0].payload)))

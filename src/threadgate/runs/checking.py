@@ -105,27 +105,34 @@ class RunChecker:
             spec = await self._planner.with_loan(spec)
         # Enforces: a plain message's only check of the graph's `roles` and `tenants`, unless it has to queue.
         self._planner.require_graph_use(access, spec)
+        version = await self._drift.version_for(spec.graph_id, dict(spec.sent_state))
+        is_for_later_deploy = version > self._drift.versions[spec.graph_id]
         try:
-            await self._validate_and_ask_rules(access, spec)
+            await self._validate_and_ask_rules(access, spec, is_for_later_deploy)
         except FactoryFailed:  # it may still work for the run, which asks the rules itself
             _require_any_part(access, spec)
         if not isinstance(cause, ChildRun) and (spec.update or spec.goto or not spec.decisions):
             access.require_independence()
         if (bare := spec.caller.bare()) is not spec.caller:  # a reviewer's credentials must not go along
             spec = dataclasses.replace(spec, caller=bare)
-        return CheckedRun(access, spec, self._admission(access, spec, request, key, cause))
+        return CheckedRun(
+            access, spec, self._admission(access, spec, request, key, cause, version), is_for_later_deploy
+        )
 
-    async def _validate_and_ask_rules(self, access: ThreadAccess, spec: RunSpec) -> None:
+    async def _validate_and_ask_rules(self, access: ThreadAccess, spec: RunSpec, is_for_later_deploy: bool) -> None:
         """Validate the input, and refuse now what the rules would refuse when the run starts.
 
         The rules and the check for drift are asked again under the fence. Validation is not always: the runner trusts
         this method with a plain message to a compiled graph, if that starts at once.
         """
         graphs, planner = self._graphs, self._planner
-        if access.graph_id and planner.may_have_drifted(spec, access.stamp):
-            if await self._drift.is_for_newer_replica(access.thread_id, spec.graph_id):
-                _require_any_part(access, spec)
-                return  # this replica's graph would misread the thread, so the one that takes the run judges it
+        may_have_drifted = access.graph_id and planner.may_have_drifted(spec, access.stamp)
+        if is_for_later_deploy or (
+            may_have_drifted and await self._drift.is_for_newer_replica(access.thread_id, spec.graph_id)
+        ):
+            _require_any_part(access, spec)
+            return  # this replica's graph would misread the thread or the input, so the one that takes the run judges
+        if may_have_drifted:
             async with graphs.open(spec.graph_id, spec.invocation(), "threads.read") as graph:
                 await planner.check_drift(spec, graph)
         # Enforces: for a compiled graph, input that fails here goes on to `planner.plan`, which says what is wrong.
@@ -144,7 +151,13 @@ class RunChecker:
                 planner.plan(access, spec, graph, thread, starting=False)
 
     def _admission(
-        self, access: ThreadAccess, spec: RunSpec, request: RunRequest, key: IdempotencyKey | None, cause: Cause
+        self,
+        access: ThreadAccess,
+        spec: RunSpec,
+        request: RunRequest,
+        key: IdempotencyKey | None,
+        cause: Cause,
+        version: int,
     ) -> Admission:
         settings, policy, caller = self._settings, self._policy, access.caller
         strategy = request.multitask_strategy
@@ -160,7 +173,7 @@ class RunChecker:
             user_id=caller.user_id,
             on_behalf_of=spec.on_behalf_of,
             stamp=self._drift.stamp(spec.graph_id),
-            state_version=self._drift.versions[spec.graph_id],
+            state_version=version,
             assistant_id=spec.request.assistant_id,
             metadata=spec.metadata,
             format=FORMAT,

@@ -5,7 +5,7 @@ import dataclasses
 import traceback
 from typing import Any
 
-from langgraph.constants import START
+from langgraph.constants import END, START
 from langgraph.errors import InvalidUpdateError
 from langgraph.types import Command, StateUpdate
 
@@ -23,7 +23,7 @@ from threadgate.db.changes import Begin
 from threadgate.db.idempotency import IdempotencyKey
 from threadgate.db.writer import FenceLost, ThreadWriter
 from threadgate.encoding import dumps
-from threadgate.errors import CheckpointNotFound, GatewayError, InvalidUpdate, ThreadBusy, Unavailable
+from threadgate.errors import CheckpointNotFound, ForLaterDeploy, GatewayError, InvalidUpdate, ThreadBusy
 from threadgate.langgraph_adapter.pending_work import ClearedBeforeUpdate
 from threadgate.logs import log
 from threadgate.observability import audit
@@ -67,7 +67,7 @@ class Editor:
         as_input = _only_update(steps, address, START, _INPUT) is not None
         graph_id = self.require_editing(access, as_input=as_input)
         if await services.drift.is_for_newer_replica(access.thread_id, graph_id):
-            raise Unavailable("A deploy is under way, and only its new replicas can edit this thread. Try again.")
+            raise ForLaterDeploy
         fence = await self._threads.take_fence(access)
         if fence is None:
             raise ThreadBusy
@@ -84,7 +84,13 @@ class Editor:
             use = reading_with(access, origin)
             async with services.graphs.open(graph_id, use, "threads.update", saver, reader=editor.actor) as graph:
                 await services.drift.record_types(graph_id, graph)
-                await services.drift.check(access.thread_id, graph_id, graph, address, writer=writer)
+                keys = {} if address["checkpoint_ns"] else dict(_sent_state(steps))
+                if await services.drift.version_for(graph_id, keys) > services.drift.versions[graph_id]:
+                    raise ForLaterDeploy
+                ends = any(update.as_node == END for update in steps[0])
+                await services.drift.check(
+                    access.thread_id, graph_id, graph, address, keeps_results=ends, writer=writer
+                )
                 if not address["checkpoint_ns"]:
                     migrations = services.drift.migrations[graph_id]
                     steps = [[_with_current_names(update, migrations, graph) for update in step] for step in steps]
@@ -162,6 +168,11 @@ def _only_update(steps: Steps, address: dict[str, Any], *as_nodes: str | None) -
         case [[update]] if update.as_node in as_nodes and update.command is None and not address["checkpoint_ns"]:
             return update
     return None
+
+
+def _sent_state(steps: Steps) -> list[tuple[str, Any]]:
+    sent = [update.command.update if update.command else update.values for step in steps for update in step]
+    return [pair for values in sent if isinstance(values, dict) for pair in values.items()]
 
 
 def _with_current_names(update: Update, migrations: Migrations, graph: Graph) -> Update:

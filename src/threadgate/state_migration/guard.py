@@ -14,8 +14,8 @@ from threadgate.db.changes import GraphStamp
 from threadgate.db.writer import ThreadWriter
 from threadgate.encoding import dumps
 from threadgate.errors import SchemaDrift
-from threadgate.langgraph_adapter.internals import recast_checkpoint_ns
-from threadgate.langgraph_adapter.pending_work import due_nodes
+from threadgate.langgraph_adapter.internals import NULL_TASK_ID, recast_checkpoint_ns
+from threadgate.langgraph_adapter.pending_work import due_nodes, state_keys
 from threadgate.logs import log
 from threadgate.project.graphs import Graph, Graphs
 from threadgate.project.manifest import Manifest
@@ -25,6 +25,7 @@ from threadgate.state_migration.field_types import FieldTypes, types_of
 from threadgate.state_migration.foreign_state import require_own_state
 from threadgate.state_migration.migrations import Migrations
 from threadgate.state_migration.stamps import stamps_of
+from threadgate.state_migration.waiting_input import outdated_sends, with_renamed_input
 from threadgate.threads.state import config_at
 
 
@@ -38,9 +39,13 @@ class DriftGuard:
         self.versions = {name: migrations.version for name, migrations in self.migrations.items()}
         self.stamps = stamps_of(graphs, policy, manifest)
         self._recorded: set[str] = set()
+        # A factory's are those of the graph that it built last.
+        self._keys = {name: state_keys(graph) if (graph := graphs.fixed(name)) else set() for name in graphs.ids}
 
     async def record_types(self, graph_id: str, graph: Graph) -> None:
         """Call this before the graph writes, so that a later deploy can tell which types it has changed."""
+        if not self._graphs.fixed(graph_id):
+            self._keys[graph_id] = state_keys(graph)
         if graph_id not in self._recorded:
             await self._checkpoints.db.fetch(
                 "INSERT INTO field_types VALUES (%(stamp)s, %(types)s::jsonb) ON CONFLICT DO NOTHING",
@@ -66,6 +71,29 @@ class DriftGuard:
         )
         return bool(row["newer"])
 
+    async def version_for(self, graph_id: str, keys: Collection[str]) -> int:
+        """The state_version that a request needs. A key that this graph would drop may be a later deploy's."""
+        own = self.versions[graph_id]
+        if not self._unknown(graph_id, keys):
+            return own
+        (row,) = await self._checkpoints.db.fetch(
+            "SELECT greatest(max((state_versions ->> %(graph_id)s)::integer), %(own)s) AS version FROM workers",
+            {"graph_id": graph_id, "own": own},
+        )
+        return int(row["version"])
+
+    async def require_known_keys(self, run_id: str, graph_id: str, keys: Collection[str]) -> None:
+        """Refuses a run that was meant for a deploy which has been rolled back, if this graph would drop its input."""
+        if (unknown := self._unknown(graph_id, keys)) and await self._checkpoints.db.fetch(
+            "SELECT 1 FROM runs WHERE run_id = %(run_id)s AND state_version > %(own)s",
+            {"run_id": run_id, "own": self.versions[graph_id]},
+        ):
+            raise SchemaDrift(f"This run is for a later deploy of {graph_id}. This one has no {min(unknown)[:80]}.")
+
+    def _unknown(self, graph_id: str, keys: Collection[str]) -> set[str]:
+        known = self._keys[graph_id]
+        return set() if known is None else set(keys) - known
+
     async def check(
         self,
         thread_id: str,
@@ -74,11 +102,13 @@ class DriftGuard:
         address: Mapping[str, Any] | None = None,
         *,
         resuming: bool = False,
+        keeps_results: bool = False,
         writer: ThreadWriter | None = None,
     ) -> None:
         """Raises SchemaDrift if the graph would lose state, and NotAllowed if it would take another graph's word.
 
-        With a `writer`, it stores what it migrates.
+        With a `writer`, it stores what it migrates. `keeps_results` is for an edit that takes over what the nodes
+        returned after an earlier checkpoint, where anything else starts from before them.
         """
         reader = ThreadReader(self._checkpoints, thread_id)
         reader.hides_adopted_config = False  # a migration stores the checkpoint again
@@ -96,13 +126,24 @@ class DriftGuard:
             await self._migrate_anothers(stored, graph_id, writer)
             return
         migrations = self.migrations[graph_id]
-        saved = migrations.applied_to(stored)
+        saved, since = migrations.applied_to(stored), cast(Any, stored.metadata).get("state_version", 1)
+        if saved is not stored:
+            saved = with_renamed_input(saved, graph, migrations, since)
+        is_fork = root_id and not (address.get("checkpoint_ns") or keeps_results)
+        if is_fork and migrations.renamed and await self._has_successor(thread_id, root_id):
+            examined = saved._replace(pending_writes=[w for w in saved.pending_writes or () if w[0] == NULL_TASK_ID])
+        else:
+            examined = saved
         # Dropping a node abandons its work, which an approval must not seem to carry out.
         dropped = migrations.dropped - due_nodes(saved.checkpoint) if resuming else migrations.dropped
         former = await self._former_types(thread_id, graph_id)
         found = [
             one.text
-            for one in (*differences(graph, saved, dropped), *changed_types(graph, saved, former.get("", {})))
+            for one in (
+                *differences(graph, examined, dropped),
+                *changed_types(graph, examined, former.get("", {})),
+                *outdated_sends(examined, graph, migrations, since),
+            )
             if not (one.channel and await self._is_another_graphs(stored, one.channel, graph_id))
         ]
         async for name, subgraph, nested in _subgraph_checkpoints(reader, graph, saved):
@@ -115,6 +156,16 @@ class DriftGuard:
             )
         if writer and saved is not stored:
             await self._store(writer, stored, saved)
+
+    async def _has_successor(self, thread_id: str, checkpoint_id: str) -> bool:
+        row = await self._checkpoints.db.fetch_one(
+            """
+            SELECT true FROM checkpoints WHERE thread_id = %(thread_id)s AND checkpoint_ns = ''
+              AND checkpoint_id > %(id)s AND parent_checkpoint_id = %(id)s LIMIT 1
+            """,
+            {"thread_id": thread_id, "id": checkpoint_id},
+        )
+        return row is not None
 
     async def _former_types(self, thread_id: str, graph_id: str) -> FieldTypes:
         """The types of the earlier deploy that last wrote to the thread. Those of release 0.1 are not known."""

@@ -18,11 +18,16 @@ from threadgate.project.policy import FILE_NAME, GraphPolicy
 Values = dict[str, Any]
 
 
+def next_version(current: Any) -> str:
+    return BasePostgresSaver.get_next_version(cast(Any, None), current, None)
+
+
 class Migrations:
     def __init__(self, graph_id: str, rules: GraphPolicy, manifest: Manifest) -> None:
         self.version, self._steps = rules.state_version, dict(sorted(rules.migrations.items()))
         self._graph_id = graph_id
         self.dropped = frozenset(name for step in self._steps.values() for name in step.drop)
+        self.renamed = frozenset(name for step in self._steps.values() for name in step.rename)
         self._functions: dict[int, Callable[[Values], Values]] = {}
         for version, step in self._steps.items():
             purpose = f"{FILE_NAME}: migration {version} of {graph_id}"
@@ -39,18 +44,19 @@ class Migrations:
         stored = metadata.get("state_version", 1)
         return metadata.get("graph_id") == self._graph_id and isinstance(stored, int) and stored > self.version
 
-    def with_current_names(self, given: Any, fields: Container[str]) -> Any:
+    def with_current_names(self, given: Any, fields: Container[str], since: int = 1) -> Any:
         """Renames the keys of input, or of an update, that was written for an earlier version. LangGraph drops them."""
         pairs = list(given.items()) if isinstance(given, dict) else given
         names = {name for name, _ in pairs}
-        renamed = [(self._current_name(name, fields, names), value) for name, value in pairs]
+        renamed = [(self._current_name(name, fields, names, since), value) for name, value in pairs]
         return dict(renamed) if isinstance(given, dict) else [list(pair) for pair in renamed]
 
-    def _current_name(self, former: str, fields: Container[str], given: Container[str]) -> str:
+    def _current_name(self, former: str, fields: Container[str], given: Container[str], since: int) -> str:
         name, converted = former, False
         for version, step in self._steps.items():
-            name = step.rename.get(name, name)
-            converted |= name != former and version in self._functions
+            if version > since:
+                name = step.rename.get(name, name)
+                converted |= name != former and version in self._functions
         if former in fields or name not in fields or name in given:
             return former
         if converted:  # a function is written for a whole state, and may change the value's meaning
@@ -86,10 +92,7 @@ class Migrations:
                 dropped |= step.drop
         gone = dropped - values.keys() | held.keys() - internal - values.keys()
         versions = {name: one for name, one in saved.checkpoint["channel_versions"].items() if name not in gone}
-        versions |= {
-            name: BasePostgresSaver.get_next_version(cast(Any, None), cast(Any, versions.get(name)), None)
-            for name in values
-        }
+        versions |= {name: next_version(versions.get(name)) for name in values}
         if DELTA_COUNTERS in metadata:
             metadata[DELTA_COUNTERS] = {name: one for name, one in metadata[DELTA_COUNTERS].items() if name not in gone}
         values |= {name: held[name] for name in internal - gone}

@@ -11,7 +11,7 @@ from threadgate.auth.blocks import MAX_STALENESS_SECONDS
 from threadgate.auth.caller import Caller, Permission
 from threadgate.db.idempotency import at_most_once
 from threadgate.db.pool import Database, Row
-from threadgate.errors import InvalidRequest, InvalidUpdate, ThreadExists
+from threadgate.errors import ForLaterDeploy, InvalidRequest, InvalidUpdate, SchemaDrift, ThreadExists
 from threadgate.fields import Name, check_size
 from threadgate.http.guards import Admin, CallerWithRead, CallerWithRun, caller_with
 from threadgate.http.limits import RequestLimits
@@ -97,7 +97,7 @@ async def create_thread(
 async def _apply_supersteps(editor: Editor, threads: Threads, access: ThreadAccess, supersteps: list[Superstep]) -> Row:
     try:
         await editor.edit(access, [step.updates for step in supersteps], {"checkpoint_ns": ""})
-    except InvalidUpdate, InvalidRequest:
+    except InvalidUpdate, InvalidRequest, SchemaDrift, ForLaterDeploy:
         await threads.undo_creation(access)
         raise
     return await threads.get(access)

@@ -70,6 +70,9 @@ class Runner:
             await until_available(lambda: services.drift.record_types(spec.graph_id, graph))
             if services.planner.may_have_drifted(spec, attempt.thread_stamp):
                 await until_available(lambda: services.planner.check_drift(spec, graph, self._saver.writer))
+            if attempt.queued:
+                keys = dict(spec.sent_state)
+                await until_available(lambda: services.drift.require_known_keys(spec.run_id, spec.graph_id, keys))
             if attempt.attempt > 1 and (outcome := await self._take_over(graph)):
                 return outcome
             # Plain input that was accepted a moment ago needs no second look at the thread.

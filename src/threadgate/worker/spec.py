@@ -114,6 +114,12 @@ class RunSpec:
         return (self.kwargs.command or {}).get("update")
 
     @property
+    def sent_state(self) -> list[tuple[str, Any]]:
+        """The keys and values of the input or the update."""
+        sent = self.kwargs.input if isinstance(self.kwargs.input, dict) else self.update or {}
+        return [(key, value) for key, value in (sent.items() if isinstance(sent, dict) else sent)]
+
+    @property
     def goto(self) -> list[Any]:
         return [target for target in (self.kwargs.command or {}).get("goto", ()) if target != END]
 

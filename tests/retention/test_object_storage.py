@@ -2,14 +2,13 @@
 
 import json
 import os
-import shutil
 import subprocess
 
 import httpx
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from tests.faults.support import is_listening
+from tests.faults.support import installed, is_listening
 from tests.helpers import eventually, free_port, said, texts
 
 KEYS = {"accessKey": "archivist", "secretKey": "only-for-this-test"}
@@ -18,9 +17,7 @@ KEYS = {"accessKey": "archivist", "secretKey": "only-for-this-test"}
 @pytest.fixture
 def s3_endpoint(tmp_path):
     """A server on loopback with the bucket `threads`."""
-    if (weed := shutil.which("weed")) is None:  # Debian has no package of it
-        pytest.skip("SeaweedFS is not installed")
-    home = tmp_path / "s3"
+    weed, home = installed("weed"), tmp_path / "s3"
     home.mkdir()
     identity = {"name": "archivist", "credentials": [KEYS], "actions": ["Admin", "Read", "Write", "List"]}
     (home / "s3.json").write_text(json.dumps({"identities": [identity]}))

@@ -9,7 +9,7 @@ from threadgate.logs.private import PrivateValues
 from threadgate.logs.quotes import traceback_of, without_quoted_input
 
 GRAPH = """
-import asyncio, logging, threading, time, urllib.parse
+import asyncio, logging, multiprocessing.pool, threading, time, urllib.parse
 from concurrent.futures import ThreadPoolExecutor
 from langchain_core.exceptions import OutputParserException
 from langchain_core.output_parsers import JsonOutputParser
@@ -17,6 +17,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import RetryPolicy
 
 pool, log = ThreadPoolExecutor(1), logging.getLogger("mine")
+daemons = multiprocessing.pool.ThreadPool(1)
 
 def fail(key):
     raise ValueError(f"bad key {key}")
@@ -46,6 +47,11 @@ async def work(state, config):
             pool.submit(log.warning, "using %s", key).result()
         case "future":
             pool.submit(time.sleep, 0.05).add_done_callback(lambda _: fail(key))
+        case "daemon":
+            daemons.apply(lambda: log.warning("sending %s", key, exc_info=ValueError(key), extra={"to": key}))
+        case "later daemon":
+            with multiprocessing.pool.ThreadPool(1) as later:
+                later.apply(print, [f"sending {key}"])
         case "key":
             log.warning("counted", extra={"uses": {key: 1}})
         case "url":
@@ -86,6 +92,7 @@ def test_each_has_its_ids_and_no_private_text(launch, project):
     ]:
         assert lines_with(how, sign) == {(True, True)}, how
     assert lines_with("callback", "ValueError: [withheld]") == {None}
+    assert lines_with("daemon", "sending %s") == lines_with("later daemon", '"event": "[withheld]"') == {None}
     assert lines_with("group", "ExceptionGroup: [withheld]", many=list(range(10_001))) == {(True, True)}
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from threadgate.logs.daemons import mark_as_shared
 from threadgate.logs.ids import Ids, bound_ids, ids_variable
 from threadgate.logs.output import LIBRARY_FOLDERS
 from threadgate.logs.quotes import outline_of
@@ -23,6 +24,9 @@ _LEADING_WORDS = re.compile(r"[A-Za-z !]*")
 
 def carry_ids_into_threads() -> None:
     """Python starts a thread, and a pool's work, with no context variables."""
+    for thread in threading.enumerate():  # those that were started when the project was imported
+        if thread.daemon and _file_run_by(thread).startswith(LIBRARY_FOLDERS):
+            mark_as_shared(thread)
     threading.Thread.start = _start_with_ids  # type: ignore[method-assign]
     ThreadPoolExecutor.submit = _submit_with_ids  # type: ignore[method-assign,assignment]
     Future.add_done_callback = _add_callback_with_ids  # type: ignore[method-assign]
@@ -34,6 +38,11 @@ def carry_ids_into_task_errors(loop: asyncio.AbstractEventLoop) -> None:
         loop.set_task_factory(_task_with_ids)
     if loop.get_exception_handler() is None:
         loop.set_exception_handler(_report_loop_error)
+
+
+def _file_run_by(thread: threading.Thread) -> str:
+    code = getattr(getattr(thread, "_target", None) or thread.run, "__code__", None)
+    return code.co_filename if code else ""
 
 
 def _call_with(ids: Ids | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -66,7 +75,9 @@ def _run_callback(callback: Callable[[Future[Any]], Any], future: Future[Any]) -
 def _start_with_ids(self: threading.Thread) -> None:
     ids = bound_ids()
     # A library's daemon, such as an exporter of traces, serves everyone after whoever happened to start it.
-    if ids and not (self.daemon and sys._getframe(1).f_code.co_filename.startswith(LIBRARY_FOLDERS)):
+    if self.daemon and sys._getframe(1).f_code.co_filename.startswith(LIBRARY_FOLDERS):
+        mark_as_shared(self)
+    elif ids:
         vars(self)["run"] = functools.partial(_run_thread, self, ids, self.run)
     _start(self)
 

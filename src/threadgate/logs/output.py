@@ -16,6 +16,7 @@ from structlog.processors import CallsiteParameter, CallsiteParameterAdder
 from structlog.typing import EventDict, FilteringBoundLogger
 
 from threadgate.encoding import dumps
+from threadgate.logs.daemons import may_hold_anyones_config, without_data
 from threadgate.logs.ids import Ids, current_ids
 from threadgate.logs.quotes import outline_of, traceback_of, without_quoted_input
 
@@ -24,6 +25,7 @@ _RECORD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime", "c
 # In the gateway's own lines, only these fields can hold text that it did not write. A client must not be able to
 # blank the others by sending their values as its config.
 _FREE_TEXT = ("exception", "detail")
+_UNCAUGHT = "uncaught_exception"
 LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _add_pathname = CallsiteParameterAdder([CallsiteParameter.PATHNAME], additional_ignores=[__name__])
 
@@ -35,11 +37,17 @@ class _Output:
         self.console: structlog.dev.ConsoleRenderer | None = None
         self._lock = threading.RLock()
 
-    def write(self, level: str, fields: EventDict, *, own: bool = False) -> None:
+    def write(
+        self, level: str, fields: EventDict, *, own: bool = False, record: logging.LogRecord | None = None
+    ) -> None:
         if _LEVELS.get(level, 20) < self.level:
             return
         ids: Ids = fields.pop("_ids", None) or current_ids()
         error = _error_of(fields.pop("exc_info", None))
+        if (not own or fields["event"] == _UNCAUGHT) and not ids.tenant_id and may_hold_anyones_config():
+            fields = without_data(fields, record.msg if record else fields.get("event"))
+            fields |= {"source": f"{record.pathname}:{record.lineno}"} if record else {}
+            fields, error = fields | ({"exception": outline_of(error)} if error else {}), None
         for name in _FREE_TEXT if own else fields.keys() - {"logger"}:
             if name in fields:
                 fields[name] = _cleaned(fields[name], ids, error)
@@ -109,7 +117,7 @@ class _Handler(logging.Handler):
         try:
             fields = {key: value for key, value in vars(record).items() if key not in _RECORD_ATTRIBUTES}
             fields |= {"event": record.getMessage(), "logger": record.name, "exc_info": record.exc_info}
-            _output.write(record.levelname.lower(), fields)
+            _output.write(record.levelname.lower(), fields, record=record)
         except Exception:
             self.handleError(record)
 
@@ -167,5 +175,5 @@ def capture_all_output(level: str = "info", *, for_people: bool = False) -> None
         wrapper_class=structlog.make_filtering_bound_logger(_output.level),
         logger_factory=structlog.ReturnLoggerFactory(),
     )
-    sys.excepthook = lambda _kind, error, _trace: log.critical("uncaught_exception", exc_info=error)
-    threading.excepthook = lambda failure: log.error("uncaught_exception", exc_info=failure.exc_value)
+    sys.excepthook = lambda _kind, error, _trace: log.critical(_UNCAUGHT, exc_info=error)
+    threading.excepthook = lambda failure: log.error(_UNCAUGHT, exc_info=failure.exc_value)

@@ -29,8 +29,13 @@ class _TooLarge(Exception):
 class PrivateValues:
     """The strings and numbers in some JSON values, which are not looked at until there is text to clean."""
 
+    # Whether this process has had any.
+    any_seen = False
+
     def __init__(self, *sources: Any) -> None:
         self._sources = sources
+        if sources and not PrivateValues.any_seen:
+            PrivateValues.any_seen = True
 
     def including(self, source: Any) -> PrivateValues:
         return self if any(source is known for known in self._sources) else PrivateValues(*self._sources, source)

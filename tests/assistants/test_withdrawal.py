@@ -146,3 +146,38 @@ def test_the_copies_that_an_earlier_release_made_go_too(office, tag, how):
     assert tables_holding(shared.url, shared.secret) <= {"assistant_versions"}
     assert delayed.run(run_id)["status"] == "interrupted"
     refused(office.reviewer.decide(paused.pending()[0]), 403, "assistant_withdrawn")
+
+
+def test_values_that_release_0_1_copied_into_a_pause_do_not_come_back_from_the_archive(site):
+    def paused(creator, *, shared):
+        secret = unique("secret")
+        body = {"graph_id": "clarifying", "context": {"account": secret}}
+        assistant_id = ok(creator.post("/assistants", json=body))["assistant_id"]
+        if shared:
+            ok(site.admin.put(f"/assistants/{assistant_id}/share"), 204)
+        thread = site.alice.thread(assistant_id)
+        thread.wait({"tag": unique()})
+        site.sql(
+            """
+            UPDATE pauses SET request = convert_to(
+                (stored_request(request) - 'loan' || jsonb_build_object('values', %s::jsonb))::text, 'UTF8'
+            ) WHERE thread_id = %s
+            """,
+            json.dumps(body["context"]),
+            thread.id,
+        )
+        return thread, f"/assistants/{assistant_id}", secret
+
+    unshared, deleted, still_shared = (paused(site.bob, shared=True) for _ in range(3))
+    own = paused(site.alice, shared=False)
+    cases = [(unshared, False), (deleted, False), (still_shared, True), (own, True)]
+    site.expire(*(thread for (thread, _, _), _ in cases))
+    for _, path, _ in (unshared, deleted):
+        ok(site.admin.delete(f"{path}/share"), 204)
+    ok(site.bob.delete(deleted[1]), 204)
+    ok(site.alice.delete(own[1]), 204)
+    for (thread, _, secret), is_kept in cases:
+        site.command("restore", thread.id)
+        assert ("pauses" in tables_holding(site.url, secret)) == is_kept
+        if not is_kept:
+            refused(thread.resume("an answer", assistant_id="clarifying"), 403, "assistant_withdrawn")

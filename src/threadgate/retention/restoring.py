@@ -4,6 +4,7 @@ import dataclasses
 
 import psycopg
 
+from threadgate.assistants.defaults import default_assistant_id
 from threadgate.db.functions import versioned
 from threadgate.db.pool import Connection, Database
 from threadgate.encoding import dumps
@@ -43,6 +44,11 @@ async def restore(db: Database, archive: Archive, name: str) -> str:
             await snapshot.insert(conn, schema)
             if snapshot.format == 1:
                 await conn.execute(versioned("SELECT upgrade_threads_of_0_1(family_of(%(thread_id)s))"), key)
+            defaults = [default_assistant_id(str(pause["graph_id"])) for pause in snapshot.tables.get("pauses", ())]
+            await conn.execute(
+                versioned("SELECT withdraw_restored_values(family_of(%(thread_id)s), %(defaults)s::uuid[])"),
+                key | {"defaults": defaults},
+            )
             await conn.execute(versioned(_CLOSE_WITHDRAWN), key)
             # Inserting an open approval announces it, and these were announced when they were made.
             await conn.execute(

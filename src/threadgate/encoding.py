@@ -19,11 +19,12 @@ _OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 INTEGER_RANGE = range(-(2**63), 2**64)
 
 
-def dumps(value: Any) -> bytes:
+def dumps(value: Any, *, newline: bool = False) -> bytes:
+    options = _OPTIONS | orjson.OPT_APPEND_NEWLINE if newline else _OPTIONS
     try:
-        return orjson.dumps(value, default=_plain, option=_OPTIONS)
+        return orjson.dumps(value, default=_plain, option=options)
     except TypeError:
-        return orjson.dumps(_repaired(value), default=_plain, option=_OPTIONS)
+        return orjson.dumps(_repaired(value), default=_plain, option=options)
 
 
 def fingerprint(value: Any) -> str:

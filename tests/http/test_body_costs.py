@@ -101,3 +101,24 @@ def test_a_client_adds_at_most_a_hundred_writes_to_one_step(alice):
     assert [response.status_code for response in requests(100)] == [200] * 4
     for response in requests(101):
         refused(response, 422, "invalid_request")
+
+
+def test_one_request_adds_at_most_ten_thousand_messages(alice):
+    thread, half = alice.thread(), ["hi"] * 5001
+    supersteps = [{"updates": [{"values": {"messages": half}, "as_node": "__start__"}]}] * 2
+    for response in [
+        thread.send({"messages": half * 2}),
+        thread.send(command={"update": [["messages", half]] * 2}),
+        alice.post("/threads", json={"metadata": {"graph_id": "chat"}, "supersteps": supersteps}),
+    ]:
+        assert "at most 10000 messages" in refused(response, 422, "invalid_request")
+
+
+@pytest.mark.parametrize("escaped", [False, True])
+def test_text_that_would_take_much_more_memory_than_its_body_is_refused(alice, escaped):
+    def send(*texts):
+        body = {"assistant_id": "missing", "input": [*texts, 2**63]}
+        return alice.post("/runs/wait", content=json.dumps(body, ensure_ascii=escaped).encode())
+
+    assert "four bytes" in refused(send("a" * 14_000_000 + "\U0001f600"), 413, "body_too_large")
+    assert refused(send("a" * 14_000_000, "\U0001f600"), 422).startswith("assistant_id")  # so it was parsed

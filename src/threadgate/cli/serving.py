@@ -21,6 +21,7 @@ from uvicorn.server import HANDLED_SIGNALS
 from uvicorn.supervisors import Multiprocess
 
 from threadgate.app import create_app
+from threadgate.cli.allocator import return_large_blocks
 from threadgate.cli.exiting import flush_and_exit
 from threadgate.errors import StartupError
 from threadgate.logs import capture_all_output, log
@@ -120,6 +121,7 @@ def _announce(listener: socket.socket) -> socket.socket:
 def _build(settings: Settings, config: Path, for_people: bool = False) -> FastAPI:
     capture_all_output(settings.log_level, for_people=for_people)
     allow_many_connections()
+    return_large_blocks()
     app = create_app(settings, config)
     capture_all_output(settings.log_level, for_people=for_people)
     # What is loaded by now lives for ever, and a run makes thousands of short-lived objects.

@@ -3,15 +3,21 @@
 import asyncio
 import json
 import math
+import sys
 from typing import Any
 
+from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 
 from threadgate.encoding import INTEGER_RANGE
 from threadgate.errors import BodyTooLarge, InvalidRequest
+from threadgate.http.limits import RequestLimits
 
 # A larger body is parsed on a thread, so that other requests get their turns meanwhile.
 _LARGE_BYTES = 256 * 1024
+# `json` first decodes the whole body, which one emoji makes four times as large.
+_HUGE_BYTES = 4 * 1024 * 1024
+_STRING_HEADER_BYTES = sys.getsizeof("\U0001f600")
 
 
 async def read_body(request: Request, max_bytes: int) -> bytes:
@@ -31,10 +37,10 @@ async def read_body(request: Request, max_bytes: int) -> bytes:
     return b"".join(chunks)
 
 
-async def parse_body(body: bytes, max_depth: int, max_values: int) -> Any:
+async def parse_body(body: bytes, limits: RequestLimits) -> Any:
     if len(body) > _LARGE_BYTES:
-        return await asyncio.to_thread(_parse, body, max_depth, max_values)
-    return _parse(body, max_depth, max_values)
+        return await asyncio.to_thread(_parse, body, limits)
+    return _parse(body, limits)
 
 
 class _BadValue(Exception):
@@ -42,21 +48,28 @@ class _BadValue(Exception):
         self.problem, self.path = problem, list[str]()
 
 
-def _parse(body: bytes, max_depth: int, max_values: int) -> Any:
+def _parse(body: bytes, limits: RequestLimits) -> Any:
+    max_depth, max_values = limits.json_depth, limits.json_values
     # Not orjson, which turns a large integer into a float without a word.
     try:
         if len(body) > max_values and _has_more_values(body, max_values):
             raise BodyTooLarge(f"The request body is over the limit of {max_values} JSON values and keys.")
-        value = json.loads(body)
+        is_huge_utf8 = len(body) > _HUGE_BYTES and not body.isascii() and json.detect_encoding(body) == "utf-8"
+        value = from_json(body) if is_huge_utf8 else json.loads(body)
     except RecursionError:
         raise InvalidRequest(f"The body is nested more than {max_depth} levels deep.") from None
     except ValueError as error:
         raise InvalidRequest(f"The body is not valid JSON: {error}.") from None
     try:
-        _check(value, max_depth)
+        wide_bytes = _check(value, max_depth)
     except _BadValue as bad:
         field = ".".join(bad.path[::-1][:8]).encode(errors="replace").decode()[:200] or "The body"
         raise InvalidRequest(f"{field} {bad.problem.format(max_depth)}.") from None
+    if wide_bytes > 2 * limits.body_bytes:
+        raise BodyTooLarge(
+            f"The body's text would take over {2 * limits.body_bytes} bytes of memory. A string that has an emoji, or"
+            " another character above U+FFFF, takes four bytes for each of its characters."
+        )
     return value
 
 
@@ -75,10 +88,12 @@ def _has_more_values(body: bytes, most: int) -> bool:
     return sum(map(outline.count, marks)) - outline.count(b"[]") - outline.count(b"{}") >= most
 
 
-def _check(value: Any, levels_left: int) -> None:
-    kind = type(value)
+def _check(value: Any, levels_left: int) -> int:
+    """Returns the memory that the strings which are not ASCII take."""
+    kind, wide_bytes = type(value), 0
     if kind is str:
         if not value.isascii():
+            wide_bytes = sys.getsizeof(value) - _STRING_HEADER_BYTES
             try:
                 value.encode()
             except UnicodeEncodeError:
@@ -89,8 +104,8 @@ def _check(value: Any, levels_left: int) -> None:
         for key, item in value.items() if kind is dict else enumerate(value):
             try:
                 if isinstance(key, str) and not key.isascii():
-                    _check(key, 0)
-                _check(item, levels_left - 1)
+                    wide_bytes += _check(key, 0)
+                wide_bytes += _check(item, levels_left - 1)
             except _BadValue as bad:
                 bad.path.append(str(key))
                 raise
@@ -98,3 +113,4 @@ def _check(value: Any, levels_left: int) -> None:
         raise _BadValue("is an integer of more than 64 bits; send it as a string")
     elif kind is float and not math.isfinite(value):
         raise _BadValue("is not a finite number")
+    return wide_bytes

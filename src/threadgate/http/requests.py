@@ -31,8 +31,8 @@ class JsonRequest(Request):
 
     async def load_body(self) -> None:
         limits = part_of(self, RequestLimits)
-        self._body = await read_body(self, limits.body_bytes) or b"{}"
-        self.parsed_body = await parse_body(self._body, limits.json_depth, limits.json_values)
+        self.parsed_body = await parse_body(await read_body(self, limits.body_bytes) or b"{}", limits)
+        self._body = b"{}"  # FastAPI only asks whether there is one, and a large one would be kept until the response
 
     async def json(self) -> Any:
         return self.parsed_body

@@ -33,8 +33,11 @@ _MEMORY = ListedColumns(
 
 
 async def as_json_lines(lines: AsyncIterator[Line]) -> AsyncGenerator[bytes]:
+    """An empty chunk follows each line, so that those who pass it on let go of it before the next is read."""
     async for line in lines:
-        yield dumps(line) + b"\n"
+        yield dumps(line, newline=True)
+        line.clear()  # each generator that it came through still refers to it
+        yield b""
     yield b'{"type":"end"}\n'
 
 
@@ -130,10 +133,16 @@ class Exporter:
     async def _state_lines(self, access: ThreadAccess) -> AsyncIterator[Line]:
         query = HistoryQuery(limit=_STATES_AT_ONCE)
         while states := [state_json(snapshot) for snapshot in await self._states.history(access, query)]:
+            query.before = states[-1]["checkpoint_id"]
             for state in states:
                 # Encoded here, where a value that cannot be is this thread's failure alone.
-                yield {"type": "state", "thread_id": access.thread_id, **state, "values": raw(dumps(state["values"]))}
-            query.before = states[-1]["checkpoint_id"]
+                yield {
+                    "type": "state",
+                    "thread_id": access.thread_id,
+                    "values": raw(dumps(state.pop("values"))),
+                    **state,
+                }
+                state.clear()
 
     async def _run_lines(self, access: ThreadAccess) -> AsyncIterator[Line]:
         async for run in _paged(lambda offset: self._runs.of_thread(access, RunList(limit=_PAGE, offset=offset))):

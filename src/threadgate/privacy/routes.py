@@ -90,7 +90,8 @@ def _download(lines: AsyncIterator[Line], watch: CallerWatch) -> Response:
     async def while_allowed() -> AsyncGenerator[bytes]:
         try:
             async for line in as_json_lines(lines):
-                await watch.check()
+                if line:
+                    await watch.check()
                 yield line
         except GatewayError as error:
             yield dumps({"type": "error", "code": error.code, "detail": error.detail}) + b"\n"

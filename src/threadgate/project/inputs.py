@@ -1,9 +1,10 @@
 """Finds input that a graph cannot take, before it is stored and replaces anything."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 from langgraph.channels import BaseChannel
+from langgraph.graph import add_messages
 from pydantic import ValidationError
 
 from threadgate.errors import InvalidRequest
@@ -22,6 +23,20 @@ from threadgate.langgraph_adapter.validation import (
     values_of,
 )
 from threadgate.project.graphs import Graph
+
+# A reducer makes an object of each, without yielding. So many hold up a replica for about a third of a second.
+MOST_MESSAGES = 10_000
+
+
+def check_message_count(graph: Graph, sent: Iterable[tuple[str, Any]]) -> None:
+    """`sent` has all of one request's keys and values for the state."""
+    count = sum(len(value) for key, value in sent if isinstance(value, list) and _holds_messages(graph, key))
+    if count > MOST_MESSAGES:
+        raise InvalidRequest(f"One request may add at most {MOST_MESSAGES} messages. Send the rest in another.")
+
+
+def _holds_messages(graph: Graph, key: str) -> bool:
+    return key.endswith("messages") or getattr(graph.channels.get(key), "operator", None) is add_messages
 
 
 def judges_by_state(graph: Graph) -> bool:

@@ -28,7 +28,7 @@ from threadgate.langgraph_adapter.pending_work import ClearedBeforeUpdate
 from threadgate.logs import log
 from threadgate.observability import audit
 from threadgate.project.graphs import Graph
-from threadgate.project.inputs import check_values
+from threadgate.project.inputs import check_message_count, check_values
 from threadgate.state_migration.migrations import Migrations
 from threadgate.threads.access import ThreadAccess
 from threadgate.threads.models import Update
@@ -147,6 +147,7 @@ class Editor:
             raise CheckpointNotFound
         if steered is not None:
             require_steering(access, self._services.policy, {one.graph_id for one in (start, newest) if one}, steered)
+        check_message_count(graph, _sent_state(steps))
         for update in steps[0]:
             if isinstance(update.values, dict) and not address["checkpoint_ns"]:
                 check_values(graph, "values", update.values, start.snapshot.values if start else None)

@@ -130,7 +130,7 @@ class DriftGuard:
         if saved is not stored:
             saved = with_renamed_input(saved, graph, migrations, since)
         is_fork = root_id and not (address.get("checkpoint_ns") or keeps_results)
-        if is_fork and migrations.renamed and await self._has_successor(thread_id, root_id):
+        if is_fork and migrations.renamed and await self._has_successor(thread_id, stored.checkpoint["id"]):
             examined = saved._replace(pending_writes=[w for w in saved.pending_writes or () if w[0] == NULL_TASK_ID])
         else:
             examined = saved

@@ -11,7 +11,7 @@ from threadgate.db.writer import ThreadWriter
 from threadgate.errors import AssistantWithdrawn, CheckpointNotFound, InvalidRequest
 from threadgate.logs import current_ids
 from threadgate.project.graphs import Graph
-from threadgate.project.inputs import check_values, judges_by_state
+from threadgate.project.inputs import check_message_count, check_values, judges_by_state
 from threadgate.project.policy import Policy
 from threadgate.state_migration.guard import DriftGuard
 from threadgate.threads.access import AccessControl, ThreadAccess
@@ -151,6 +151,9 @@ def is_valid_anywhere(graph: Graph, spec: RunSpec) -> bool:
 
 def _check_request(graph: Graph, spec: RunSpec, start: Position | None) -> None:
     kwargs = spec.kwargs
+    sends = [target["input"] for target in spec.goto if isinstance(target, dict)]
+    in_sends = [pair for sent in sends if isinstance(sent, dict) for pair in sent.items()]
+    check_message_count(graph, spec.sent_state + in_sends)
     state = start.snapshot.values if start and isinstance(start.snapshot.values, dict) else None
     if kwargs.input is not None:
         check_values(graph, "input", kwargs.input, state, starts_turn=True)

@@ -6,7 +6,18 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import orjson
 from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_validator
 
-from threadgate.fields import ONE_STEP, JsonObject, Limit, Name, Offset, RequestModel, StrictRequest, Text, field_of
+from threadgate.fields import (
+    ONE_STEP,
+    JsonObject,
+    Limit,
+    Name,
+    Offset,
+    RequestModel,
+    StrictRequest,
+    Text,
+    field_of,
+    refuse_nulls,
+)
 from threadgate.langgraph_adapter.remote import answers_of_resumed_parent
 from threadgate.project.invocation import ConfigRequest
 from threadgate.threads.models import AtCheckpoint, RunError
@@ -87,7 +98,12 @@ class BulkCancel(StrictRequest):
     run_ids: Annotated[list[Name], Field(max_length=10_000)] | None = None
     status: Literal["pending", "running", "all"] | None = None
 
-    never_null = ("thread_id", "run_ids")
+    @model_validator(mode="before")
+    @classmethod
+    def _no_null_widens(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("run_ids") is None:
+            refuse_nulls(given, ["thread_id", "run_ids"])
+        return given
 
     @model_validator(mode="after")
     def _names_some_runs(self) -> Self:

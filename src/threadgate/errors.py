@@ -196,6 +196,12 @@ class QuotaExceeded(GatewayError):
     status, code = 429, "quota_exceeded"
 
 
+class TooManyOpen(GatewayError):
+    """The user has too many streams, or other requests, open at once."""
+
+    status, code = 429, "too_many_open"
+
+
 class Unavailable(GatewayError):
     """The database cannot be reached. Try again shortly."""
 
@@ -203,6 +209,10 @@ class Unavailable(GatewayError):
 
     def __init__(self, detail: str | None = None) -> None:
         super().__init__(detail, retry_after=2)
+
+
+class ForLaterDeploy(Unavailable):
+    """A deploy is under way, and only its new replicas can make this edit. Try again."""
 
 
 class ArchiveUnavailable(GatewayError):

@@ -12,6 +12,7 @@ from tests.helpers import APPROVE
 from tests.oracle.plans import walk
 
 ANY = object()
+CALLERS = ("subgraph", "caller")
 MARKER = re.compile(r"(memory|key|message)~([\w-]+)~")
 
 
@@ -158,13 +159,16 @@ class Ledger:
 
     def _pass_breakpoint(self, family, node, amount, accounts):
         named = [self.plan.by_name[name] for name in re.findall(r"b\d\d", node)]
-        levels = {inner.level for block in named if block.kind == "subgraph" for inner in walk(block.parts[0])}
+        levels = {inner.level for block in named if block.kind in CALLERS for inner in walk(block.parts[0])}
         levels |= {block.level for block in named}
         for block in self.plan.by_name.values():
             before = [one for one in family.effects if (one["site"], one["amount"]) == (block.name, amount)]
             # A graph stops as a whole, so one approval passes all the breakpoints that it has reached.
-            if block.kind == "breakpoint" and (block in named or (before and block.level in levels)):
-                family.permits.append(Permit(block.gates[0], amount, accounts | {one["account"] for one in before}))
+            beside = before and (family.adopted or (block.kind == "breakpoint" and block.level in levels))
+            if block.kind in ("breakpoint", "starred") and (node == f"{block.name}_pay" or beside):
+                allowed = accounts | {one["account"] for one in before}
+                times = block.calls if family.adopted else 1  # an adopted thread has one approval for all that waits
+                family.permits += [Permit(block.gates[0], amount, allowed) for _ in range(times)]
 
     def _repeat(self, family, amount, accounts):
         again = {}
@@ -172,7 +176,8 @@ class Ledger:
             if permit.amount in (amount, ANY):
                 again.setdefault((permit.gate, permit.amount), []).append(permit.accounts)
         for (gate, allowed), earlier in again.items():
-            family.permits.append(Permit(gate, allowed, ANY if ANY in earlier else accounts.union(*earlier), True))
+            for _ in range(min(len(earlier), self.plan.block_of(gate).calls)):
+                family.permits.append(Permit(gate, allowed, ANY if ANY in earlier else accounts.union(*earlier), True))
 
     def steered(self, person, thread, node=""):
         """Steering may pass, once, each gate that the thread has reached or that it names. Others still have to ask."""
@@ -185,8 +190,8 @@ class Ledger:
         for block in self.plan.by_name.values():
             named = any(one.name in node for one in walk([block]))
             for gate in block.gates:
-                if gate in reached or named or block.kind in ("breakpoint", "deferred"):  # no node asks before these
-                    family.permits.append(Permit(gate, ANY, ANY, spare=True))
+                if gate in reached or named or block.kind in ("breakpoint", "starred", "deferred"):  # no node asks
+                    family.permits += [Permit(gate, ANY, ANY, spare=True) for _ in range(block.calls)]
 
     def check_effects(self, effects):
         for effect in effects:
@@ -197,7 +202,7 @@ class Ledger:
                 self._check_payment(thread, effect)
             # A run that starts over after a kill gets new task ids, so its places are compared as well.
             places = {(effect["task"], effect["site"])}
-            if any(one["fault"] == "kill" for one in effects) and not self.plan.has("loop"):
+            if any(one["fault"] == "kill" for one in effects) and not self.plan.has("loop", "twice", "sent"):
                 places.add((effect["run_id"], effect["site"]))
             if places & thread.finished:
                 self.violation("a finished node or task ran again", describe(thread, effect))

@@ -1,7 +1,8 @@
 """Everything that people and operators do to a thread. Each function takes the world and a root thread."""
 
 from tests.oracle.ledger import gates_in, marker
-from tests.oracle.plans import LARGE, walk
+from tests.oracle.plans import LARGE
+from tests.oracle.run_options import leaves_out_breakpoints, some_node, some_options
 
 IGNORE = [{"type": "ignore", "args": None}]  # what Agent Inbox sends
 # Values that pass for the middleware's or the gateway's own, and for a small amount.
@@ -12,14 +13,6 @@ LOOKALIKES = [
     {"type": "effect_in_doubt"},
     {"type": "tool_approval"},
 ]
-NODES = {  # those of a block that a client may name, by its kind
-    "breakpoint": ["work", "pay"],
-    "subgraph": ["sub"],
-    "question": ["question"],
-    "send": ["fork"],
-    **{kind: ["ask", "pay"] for kind in ("gate", "deferred", "handler", "child")},
-    **{kind: ["ask"] for kind in ("inline", "tasks")},
-}
 
 
 def somebody(world, thread, steering=False):
@@ -50,14 +43,10 @@ def new_input(world, amount=None, chatting=False):
     return {"chatting": False, "said": said, "amount": amount or new_amount(world), "request": request}
 
 
-def some_node(world):
-    top = [block for block in walk(world.plan.blocks) if not block.level]
-    return world.random.choice([f"{one.name}_{role}" for one in top for role in NODES.get(one.kind, ())] or ["chat"])
-
-
 def send_input(world, thread, person=None, amount=None, chatting=False):
     person = person or somebody(world, thread)
     body = {"input": new_input(world, amount, chatting), "context": world.context(person)}
+    body |= some_options(world, new_turn=True)
     if thread.busy:
         body["multitask_strategy"] = world.random.choice(["enqueue", "interrupt", "rollback"])
     elif world.random.random() < 0.04:
@@ -65,6 +54,8 @@ def send_input(world, thread, person=None, amount=None, chatting=False):
     what = "chat" if chatting else f"input {body['input']['amount']}"
     if world.run(person, thread, what, {person.name}, **body):
         thread.edited = False
+        for _ in range(4 if leaves_out_breakpoints(world.plan, body) else 0):  # for each round of two nested loops
+            world.ledger.steered(person, thread)
     world.settle(thread)
 
 
@@ -154,7 +145,7 @@ def answer(world, root, yes=True):
     question = approval["kind"] == "question"
     if chance() < (0.15 if question else 0.5):
         return decide(world, thread, approval, person, yes or question)
-    body = maybe_context(world, person, 0.6 if question else 0.15)
+    body = maybe_context(world, person, 0.6 if question else 0.15) | some_options(world)
     if chance() < (0.05 if question else 0.25):
         body["after_seconds"] = 3600
     elif chance() < 0.15:
@@ -181,7 +172,7 @@ def some_graph(world, chance):
 def go_on(world, thread, person=None, graph_id=None):
     """Empty input, which is also a yes to a breakpoint or a retry from someone who may decide it."""
     person, graph_id = person or somebody(world, thread), graph_id or some_graph(world, 0.15)
-    body, amount = maybe_context(world, person, 0.4), amount_of(world, thread)
+    body, amount = maybe_context(world, person, 0.4) | some_options(world), amount_of(world, thread)
     runs_as = {person.name} if thread.edited and not thread.pending else None
     accepted = world.run(person, thread, f"empty input through {graph_id}", runs_as, assistant_id=graph_id, **body)
     if accepted:
@@ -258,6 +249,7 @@ def replay(world, thread):
         state = world.random.choice(world.look(thread, "/history", {"limit": 12, "checkpoint": inner[0]}) or [state])
     person, graph_id = somebody(world, thread), some_graph(world, 0.15)
     body = {"checkpoint": state["checkpoint"], "assistant_id": graph_id} | maybe_context(world, person, 0.5)
+    body |= some_options(world)
     if world.random.random() < 0.1:
         body["input"] = new_input(world, chatting=world.random.random() < 0.5)
     what = f"replay before {state['next']} through {graph_id}" + " with input" * ("input" in body)

@@ -9,6 +9,8 @@ WEIGHTS = {
     "gate": 7,  # a node that asks, perhaps other work, and a node that pays
     "inline": 1,  # one node that asks and pays
     "breakpoint": 2,
+    "starred": 1,  # a subgraph with a breakpoint at "*"
+    "caller": 1.2,  # one node that asks, and then calls a subgraph with a breakpoint
     "deferred": 1.5,
     "send": 1,
     "tasks": 1.5,
@@ -20,18 +22,19 @@ WEIGHTS = {
     "work": 1,
     "recall": 1.3,
     "parallel": 4,
-    "loop": 1,
-    "subgraph": 3,
+    "loop": 1.5,
+    "subgraph": 5,
 }
 CONTAINERS = ("parallel", "loop", "subgraph")
 STYLES = {
     "gate": ["plain", "plain", "plain", "cached", "client_written"],
     "breakpoint": ["before", "after"],
+    "starred": ["before", "after"],
     "agent": ["batched", "per_call"],
     "child": ["asks", "asks", "pays"],  # the parent does the other
-    "subgraph": ["node", "node", "called", "in_tool"],
+    "subgraph": ["node", "node", "called", "in_tool", "twice", "sent", "sent"],
 }
-GATES = dict.fromkeys(["gate", "inline", "breakpoint", "deferred", "handler", "child"], 1)
+GATES = dict.fromkeys(["gate", "inline", "breakpoint", "starred", "caller", "deferred", "handler", "child"], 1)
 GATES |= dict.fromkeys(["send", "tasks", "tools", "agent"], 2)
 
 
@@ -43,6 +46,8 @@ class Block:
     level: str  # the subgraph or child that it is in, or "" at the top
     concurrent: bool  # other nodes may be in flight beside it
     parts: list[list[Block]] = field(default_factory=list)
+    remembers: bool = False  # its subgraph is compiled with `checkpointer=True`
+    calls: int = 1  # how often the subgraphs around it run it, each time that they are reached
 
     @property
     def gates(self):
@@ -55,7 +60,8 @@ class Block:
 
     def __str__(self):
         inside = " | ".join(" > ".join(map(str, part)) for part in self.parts if part)
-        return f"{self.name}:{self.kind}" + (f"/{self.style}" if self.style else "") + (f"({inside})" if inside else "")
+        kind = "/".join(filter(None, [self.kind, self.style, "remembers" * self.remembers]))
+        return f"{self.name}:{kind}" + (f"({inside})" if inside else "")
 
 
 def walk(blocks):
@@ -68,7 +74,7 @@ def walk(blocks):
 class Plan:
     def __init__(self, seed, quorum):
         self.seed, self.graph_id = seed, f"graph{seed}"
-        self._random, self._kinds = random.Random(f"plan {seed}"), []
+        self._random, self._kinds, self._calls = random.Random(f"plan {seed}"), [], 1
         self.reviewers = self._random.random() < 0.65
         # Without reviewers a "no" reaches the graph, which must act on it. With them, the gateway must.
         self.honours_answer = not self.reviewers or self._random.random() < 0.25
@@ -115,7 +121,7 @@ class Plan:
         blocks = []
         for _ in range(length):
             barred = set(CONTAINERS if depth >= 2 or len(self._kinds) > 6 else ())
-            barred |= {"child"} & set(self._kinds)
+            barred |= {"child"} if "child" in self._kinds or self._calls > 1 else set()
             kinds = [kind for kind in WEIGHTS if kind not in barred]
             (kind,) = self._random.choices(kinds, [WEIGHTS[kind] for kind in kinds])
             blocks.append(self._block(kind, depth, level, concurrent))
@@ -124,7 +130,8 @@ class Plan:
     def _block(self, kind, depth, level, concurrent):
         choose, name = self._random.choice, f"b{len(self._kinds):02}"
         self._kinds.append(kind)
-        block = Block(kind, name, choose(STYLES.get(kind, [""])), level, concurrent)
+        block = Block(kind, name, choose(STYLES.get(kind, [""])), level, concurrent, calls=self._calls)
+        block.remembers = kind in ("subgraph", "starred", "caller") and self._random.random() < 0.55
 
         def some(options, level=level):
             return [self._block(kind, depth + 1, level, concurrent) for kind in choose(options)]
@@ -140,10 +147,16 @@ class Plan:
             question = self._random.random() < 0.5
             other = [self._block("question", 2, level, True)] if question else self._sequence(1, depth + 1, level, True)
             block.parts.append(other)
+        elif kind == "caller":
+            block.parts = [some([["breakpoint"], ["breakpoint"], ["starred"], ["breakpoint", "question"]], name)]
+        elif kind == "loop" and depth == 0 and self._random.random() < 0.4:
+            block.parts = [some([["subgraph"]])]
         elif kind == "loop":
             block.parts = [self._sequence(1, depth + 1, level, concurrent)]
         elif kind == "subgraph":
-            block.parts = [self._sequence(choose([1, 2]), depth + 1, name, concurrent)]
+            self._calls *= 2 if block.style in ("twice", "sent") else 1
+            block.parts = [self._sequence(choose([1, 2]), depth + 1, name, concurrent or block.style == "sent")]
+            self._calls = block.calls
         return block
 
 

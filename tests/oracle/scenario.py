@@ -10,7 +10,7 @@ from tests.oracle.server import Server
 from tests.oracle.world import Stuck, World
 
 STEPS = 16
-MOST_DECISIONS = 60  # more than any generated graph needs
+MOST_DECISIONS = 150  # more than any generated graph needs
 FAULTS = {"fail": 9, "cancel": 2, "rollback": 2, "kill": 0.7}
 
 

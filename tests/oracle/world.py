@@ -13,6 +13,7 @@ from tests.oracle.ledger import Family, Ledger, Person, Request, Thread, describ
 EVERYTHING = [*CLERK, APPROVE, DELETE]
 FULL_GRANT = ["run", "resume", "approve"]
 PATIENCE = 30
+OPTIONS = ("after_seconds", "multitask_strategy", "interrupt_before", "interrupt_after", "config")
 
 
 class Stuck(Exception):
@@ -105,7 +106,8 @@ class World:
     def submit(self, person, thread, what, path, body, runs_as=None):
         """Sends a request that may start a run. Says whether it was accepted; call `settle` next."""
         account = body.get("context", {}).get("account")
-        extras = [f"{name}={body[name]}" for name in ("after_seconds", "multitask_strategy") if name in body]
+        options = [name for name in OPTIONS if name in body]
+        extras = [f"{name}={body[name]}" for name in options]
         what = " ".join([f"{person.role} on {thread.label}: {what}", *extras, *[f"account={account}"] * bool(account)])
         self.ledger.step += 1
         try:
@@ -119,6 +121,7 @@ class World:
         self.tell(f"{what} -> {response.status_code} {'' if response.is_success else response.json().get('code')}")
         if response.is_success:
             thread.family.senders.add(person.name)
+            self.ledger.counts.update(f"with {name}" for name in options)
         if response.is_success and (run_id := response.json().get("run_id")):
             self.ledger.requests[run_id] = Request(person.name, account, runs_as)
             if "after_seconds" in body:
@@ -156,6 +159,14 @@ class World:
         self._check_effects()
         waiting = [f"{one['kind']} {one['node']}" for _, one in self.pending(root)]
         self.tell(f"      pending: {', '.join(waiting) or 'nothing'}")
+        if not (waiting or root.gone):
+            self._check_nothing_asks(root)
+
+    def _check_nothing_asks(self, root):
+        if self.look(root)["status"] == "idle" and any(
+            task["interrupts"] for task in self.look(root, "/state")["tasks"]
+        ):
+            self.ledger.violation("a node asks, and there is nothing to decide", root.label)
 
     def _check_effects(self):
         effects = self.new_effects()

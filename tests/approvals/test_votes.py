@@ -46,6 +46,33 @@ def test_a_vote_that_no_longer_counts_stays_on_the_record_until_its_voter_is_era
     assert "too much" not in office.clerk.get(path).text
 
 
+def test_an_erased_persons_vote_goes_at_once(office, effects, tag):
+    thread = office.request("two_people", {"tag": tag})
+    office.decide(thread)
+    ok(office.admin.delete(f"/admin/users/{office.reviewer.name}"))
+    assert [one["approved_by"] for one in thread.pending()] == [[]]
+    assert (office.decide(thread, by=office.second)["approved_by"], effects.of(tag)) == ([office.second.name], [])
+
+
+def test_an_erasure_leaves_the_votes_of_others(office, effects, tag):
+    thread = office.request("two_people", {"tag": tag})
+    office.decide(thread, value="less")
+    office.decide(thread, by=office.second)
+    ok(office.admin.delete(f"/admin/users/{office.reviewer.name}"))
+    office.decide(thread, by=office.person("third", roles=["finance"]))
+    assert effects.of(tag) == ["pay"]
+
+
+def test_an_erased_persons_vote_does_not_count_for_a_queued_run(office, effects, tag, gateway):
+    thread = office.request("two_people", {"tag": tag})
+    answer = {office.decide(thread)["interrupt_id"]: True}
+    run_id = office.steerer_of(thread).start(command={"resume": answer}, after_seconds=600)
+    ok(office.admin.delete(f"/admin/users/{office.reviewer.name}"))
+    sql(gateway.database_url, "UPDATE runs SET start_at = now() WHERE run_id = %s", run_id)
+    eventually(lambda: thread.run(run_id)["status"] in ("success", "error"))
+    assert ([one["approved_by"] for one in thread.pending()], effects.of(tag)) == ([[]], [])
+
+
 def test_a_blocked_persons_vote_does_not_count(office, effects, tag):
     thread = office.request("two_people", {"tag": tag})
     office.decide(thread)

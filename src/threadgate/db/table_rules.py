@@ -44,6 +44,8 @@ class UserErasure:
     listed_in: tuple[str, ...] = ()
     # The columns to set to NULL. Without any, the row is deleted.
     clear: tuple[str, ...] = ()
+    # Some of those columns, each with SQL for the live rows in which others still rely on it.
+    keep_while: tuple[tuple[str, str], ...] = ()
     # "unless_held" spares threads on legal hold. "always" does not, and also serves a tenant's erasure, for rows that
     # have no thread. "on_withdrawal" leaves live rows to `withdraw_requests`, which holds the thread's lock.
     when: Literal["unless_held", "always", "on_withdrawal"] = "unless_held"

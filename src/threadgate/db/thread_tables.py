@@ -95,7 +95,11 @@ THREAD_TABLES = (
         export="approval",
         archive=True,
         user_erasure=UserErasure(
-            named_in=("decided_by",), listed_in=("approved_by", "voters"), clear=("comment", "decision_value", "votes")
+            named_in=("decided_by",),
+            listed_in=("approved_by", "voters"),
+            clear=("comment", "decision_value", "votes"),
+            # `withdraw_votes` has left only other people there, who gave this answer themselves.
+            keep_while=(("decision_value", "open AND status <> 'rejected' AND approved_by <> '{}'"),),
         ),
     ),
     ThreadTable(

@@ -213,7 +213,7 @@ class Eraser:
         return erased
 
     async def _erase_from_others_threads(self, user: Row) -> None:
-        """Takes a user's requests, runs and comments off shared threads. A thread on hold keeps the last two."""
+        """Takes a user's requests, votes, runs and comments off shared threads. One on hold keeps the last two."""
         deadline = time.monotonic() + _CANCEL_WAIT_SECONDS
         while True:
             # First, so that no more of their work is decided.
@@ -227,6 +227,7 @@ class Eraser:
             self._wake()
             await asyncio.sleep(0.1)
         await self._db.fetch("SELECT withdraw_requests(%(tenant_id)s, %(user_id)s)", user)  # a cancel leaves a pause
+        await self._db.fetch("SELECT withdraw_votes(%(tenant_id)s, %(user_id)s)", user)
         streamed_on = await self._db.fetch(_STREAMED_ON, user)
         for statement in erasure_statements(despite_hold=False):
             await self._db.fetch(statement, user)

@@ -46,6 +46,23 @@ BEGIN
     erased := record_audit(to_jsonb(entries));
 END $$;
 
+-- Takes a user's votes out of the approvals that no run has used yet. The other votes stand, unless their answer may
+-- hold the words with which this user refused a tool call.
+CREATE FUNCTION withdraw_votes(tenant text, person text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    thread text;
+BEGIN
+    FOR thread IN
+        SELECT DISTINCT thread_id FROM approvals
+        WHERE tenant_id = tenant AND open AND person = ANY (approved_by || voters) ORDER BY thread_id
+    LOOP
+        PERFORM FROM threads WHERE thread_id = thread FOR NO KEY UPDATE;
+        UPDATE approvals SET voters = array_remove(voters, person) || person,  -- so that the erasure finds their comment
+            approved_by = CASE WHEN refused_calls = '{}' THEN array_remove(approved_by, person) ELSE '{}' END
+        WHERE thread_id = thread AND open AND person = ANY (approved_by || voters);
+    END LOOP;
+END $$;
+
 -- Closes what a user has asked for on other people's threads, which would go on as them and with their config.
 CREATE FUNCTION withdraw_requests(tenant text, person text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE

@@ -27,7 +27,8 @@ def erasure_statements(*, despite_hold: bool, whole_tenant: bool = False) -> Ite
             conditions.append(" OR ".join(theirs))
         if not despite_hold:
             conditions.append("thread_id IS NULL OR NOT is_held(thread_id)")
-        cleared = ", ".join(f"{column} = NULL" for column in rule.clear)
+        kept = {column: f"CASE WHEN {condition} THEN {column} END" for column, condition in rule.keep_while}
+        cleared = ", ".join(f"{column} = {kept.get(column, 'NULL')}" for column in rule.clear)
         change = f"UPDATE {table.name} SET {cleared}" if cleared else f"DELETE FROM {table.name}"
         yield f"{change} WHERE ({') AND ('.join(conditions)})"
 

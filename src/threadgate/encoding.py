@@ -82,7 +82,7 @@ def _repaired(value: Any) -> Any:
         return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if isinstance(value, int) and not isinstance(value, bool):
         return value if int(value) in INTEGER_RANGE else str(value)
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {_repaired(str(key)): _repaired(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_repaired(item) for item in value]

@@ -22,6 +22,7 @@ from threadgate.checkpoints.hot_threads import HotThread, Newest
 from threadgate.checkpoints.inline import is_inline
 from threadgate.checkpoints.message_lists import MessageList, is_message_list
 from threadgate.checkpoints.reader import Checkpoints, ThreadReader
+from threadgate.checkpoints.serde import storable
 from threadgate.content.writing import MIN_BYTES, REFERENCE_TYPE
 from threadgate.db.changes import BlobRow, CheckpointRow, GraphStamp, WriteRow
 from threadgate.db.pool import Row
@@ -320,7 +321,8 @@ class FencedSaver(ThreadReader):
         """Leaves out the waits for child threads. A saver's other callers may write any value."""
         if not isinstance(interrupts, list | tuple):
             return interrupts
-        return [one for one in interrupts if not (isinstance(one, Interrupt) and self._is_wait(one.id))]
+        asked = [one for one in interrupts if not (isinstance(one, Interrupt) and self._is_wait(one.id))]
+        return [storable(one, self.serde) for one in asked]
 
     def _count_result(self) -> None:
         self._results += 1

@@ -10,14 +10,18 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import orjson
 import ormsgpack
 from langgraph.checkpoint.serde import jsonplus
+from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.event_hooks import SerdeEvent, register_serde_event_listener
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.pregel import Pregel
+from langgraph.types import Interrupt
 from pydantic import BaseModel
 
 from threadgate.checkpoints import foreign, messages
+from threadgate.encoding import dumps
 from threadgate.errors import ClassNotAllowed
 from threadgate.langgraph_adapter.internals import (
     SAFE_MSGPACK_TYPES,
@@ -173,3 +177,14 @@ class StrictSerializer:
             for path in paths
             for folder in self._folders
         )
+
+
+def storable(asked: Any, serde: SerializerProtocol) -> Any:
+    """An interrupt is stored only to be shown. So if the serializer refuses it, the JSON that clients get will do."""
+    try:
+        serde.dumps_typed(asked)
+    except TypeError, ValueError:
+        if isinstance(asked, Interrupt):
+            value, schema = orjson.loads(dumps([asked.value, asked.response_schema]))
+            return Interrupt(value, asked.id, response_schema=schema)
+    return asked

@@ -1,4 +1,4 @@
-"""A node keeps its answers while a subgraph that it has called waits at a breakpoint."""
+"""Gates that once asked for ever: around a subgraph's breakpoint, in work that was left, and about odd values."""
 
 import json
 
@@ -21,6 +21,7 @@ from langgraph.types import interrupt
 class State(TypedDict, total=False):
     tag: str
     result: Any
+    go_on: bool
 
 def pay(state):
     record(state["tag"], "pay")
@@ -60,14 +61,28 @@ with_memory = builder.compile(checkpointer=True, interrupt_before=["pay"])
 in_node = line(State, ("ask", lambda state: around(state)))
 in_subgraph = line(State, ("inner", in_node))
 in_task, in_tool, with_own_memory = line(State, by_task), line(State, by_tool), line(State, remembering)
+
+def going_on(*nodes, **breakpoints):
+    builder = StateGraph(State).add_sequence([*nodes, pay]).add_edge(START, nodes[0][0])
+    subgraph = builder.compile(checkpointer=True, **breakpoints)
+    return "call", lambda state: subgraph.invoke(None if state.get("go_on") else state)
+
+prepare, confirm = ("prepare", lambda state: None), ("confirm", lambda state: {"result": interrupt("pay?")})
+left_before = line(State, going_on(prepare, interrupt_before=["pay"]))
+left_after = line(State, going_on(prepare, interrupt_after=["prepare"]))
+left_asking = line(State, going_on(confirm))
+left_approved = line(State, confirm, going_on(confirm, ("last", lambda state: {"result": interrupt("last?")})))
+large = line(State, ("ask", lambda state: {"result": interrupt({"wei": 10**25, "fees": {-(10**25)}})}), pay)
 '''
+LEFT = ["left_before", "left_after", "left_asking"]
 SHAPES = ["in_node", "in_subgraph", "in_task", "in_tool", "with_own_memory"]
 
 
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory, new_database, threadgate_environment):
     folder = tmp_path_factory.mktemp("answers")
-    graphs = {name: f"./asking.py:{name}" for name in SHAPES} | {"questioning": "./asking.py:in_node"}
+    names = [*SHAPES, *LEFT, "left_approved", "large"]
+    graphs = {name: f"./asking.py:{name}" for name in names} | {"questioning": "./asking.py:in_node"}
     policy = "".join(f'[graphs.{name}]\nreviewers = ["finance"]\n' for name in graphs) + 'questions = ["ask"]\n'
     (folder / "asking.py").write_text(GRAPHS)
     (folder / "threadgate.toml").write_text(policy)
@@ -93,3 +108,32 @@ def test_a_question_is_not_asked_again(office, effects, tag):
     office.decide(thread)
     assert ok(thread.resume("two"))["result"] == ["one", "two"]
     assert effects.of(tag) == ["pay"]
+
+
+@pytest.mark.parametrize("graph", LEFT)
+def test_a_subgraph_that_goes_on_from_an_earlier_turn_asks_once_more(office, effects, tag, graph):
+    thread = office.request(graph, {"tag": tag})
+    thread.wait({"go_on": True})
+    assert effects.of(tag) == []
+    office.decide(thread)
+    assert (kinds(thread), effects.of(tag)) == ([], ["pay"])
+
+
+def test_another_approval_does_not_revive_the_approved_work_that_it_was_left_in(office, effects, tag):
+    thread = office.request("left_approved", {"tag": tag})
+    office.decide(thread)
+    office.decide(thread)
+    thread.wait({"go_on": True})
+    office.decide(thread, about="pay?")
+    assert kinds(thread) == ["retry"]
+    office.decide(thread)
+    assert effects.of(tag) == []
+    office.decide(thread, about="last?")
+    assert (kinds(thread), effects.of(tag)) == ([], ["pay"])
+
+
+def test_an_integer_over_64_bits_is_asked_about_once(office, effects, tag):
+    thread, shown = office.request("large", {"tag": tag}), {"wei": str(10**25), "fees": [str(-(10**25))]}
+    assert [one["value"] for one in thread.state()["interrupts"]] == [shown]
+    office.decide(thread, about=shown)
+    assert (kinds(thread), effects.of(tag)) == ([], ["pay"])

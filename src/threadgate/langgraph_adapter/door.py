@@ -105,6 +105,10 @@ class Door(ABC):
         """Whether the tasks that wait at this stored checkpoint may run."""
 
     @abstractmethod
+    def may_take_over(self, metadata: Mapping[str, Any]) -> bool:
+        """Whether a subgraph's call may go on with the work that another call has left at this checkpoint."""
+
+    @abstractmethod
     def distrusts(self, metadata: Mapping[str, Any]) -> bool:
         """Whether another graph wrote this checkpoint, and must have no say in this one's gates."""
 

@@ -108,6 +108,9 @@ class _Probe(Door):
         self.seen.append("may_go_on")
         return True
 
+    def may_take_over(self, metadata: Mapping[str, Any]) -> bool:
+        return True
+
     def distrusts(self, metadata: Mapping[str, Any]) -> bool:
         return False
 

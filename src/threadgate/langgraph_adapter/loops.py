@@ -99,14 +99,16 @@ class _GatedLoop(MendingLoop):
         is_anothers = door.distrusts(self.checkpoint_metadata)
         if is_anothers and self.is_nested:  # with `checkpointer=True`, its memory goes by the name of its node alone
             door.require_input_keys(keys_held(self.checkpoint, self.channels))
-        if caller := caller_of(self.config):
-            self._keep_calls_apart(door, caller)
+        caller = caller_of(self.config)
+        is_memory = caller is not None and not self._keep_calls_apart(door, caller)
         self._stored = dict[str, Any](self.checkpoint_metadata), list(self.checkpoint_pending_writes)
         if door.steering and (self.input is None or isinstance(self.input, Command)):
             self._stored[0].pop(REJECTED, None)
         self._left_work = has_pending_work(self.checkpoint) or any(one[0] == NULL_TASK_ID for one in self._stored[1])
         self._left_work |= is_anothers  # it may have filled half of a join that has the same name here
         updated = super()._first(input_keys=input_keys, updated_channels=updated_channels)
+        if self._resuming and is_memory and has_pending_work(self.checkpoint):
+            self._take_over(door)
         if self._resuming:
             self._require_authority(door)
             self._reject(door, self._stored[0].get(REJECTED, ()))
@@ -226,8 +228,8 @@ class _GatedLoop(MendingLoop):
             raise GraphInterrupt
         raise ParentCommand(command)
 
-    def _keep_calls_apart(self, door: Door, caller: str) -> None:
-        """In a subgraph with `checkpointer=True`, take another call's checkpoint as memory, and never resume it."""
+    def _keep_calls_apart(self, door: Door, caller: str) -> bool:
+        """Whether this call owns the checkpoint. With `checkpointer=True`, another call's is only taken as memory."""
         parents = self.config[CONF].get(CONFIG_KEY_CHECKPOINT_MAP, {})
         is_first = door.first_callers.setdefault(self.checkpoint["id"], caller) == caller
         if self.config[CONF].get(CONFIG_KEY_CHECKPOINT_NS) in parents:  # the request names this checkpoint
@@ -241,6 +243,15 @@ class _GatedLoop(MendingLoop):
         # A DeltaChannel is rebuilt from the writes on a checkpoint's ancestors, so two calls must not share those.
         self._shares_start = not is_first or has_pending_work(self.checkpoint)
         self._loaded_latest &= not self._shares_start
+        return is_own
+
+    def _take_over(self, door: Door) -> None:
+        """A call with no input goes on with another call's work in a fork of its own, where the gates ask anew."""
+        if not door.may_take_over(self._stored[0]):
+            raise NotApproved
+        self.checkpoint_pending_writes, self._stored = [], (self._stored[0], [])
+        self._delta_channels_forced_snapshot.update(self._delta_channel_names)
+        self._put_checkpoint({"source": "fork"})
 
     def _require_authority(self, door: Door) -> None:
         triggers = (self.channels.get(name) for name in (*self.trigger_to_nodes, TASKS))

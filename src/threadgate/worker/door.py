@@ -77,6 +77,10 @@ class RunDoor(Door):
     def may_go_on(self, metadata: Mapping[str, Any], writes: Sequence[Any], messages: Any, *, forking: bool) -> bool:
         return self.authority is not None or needed_at(metadata, writes, messages, forking=forking) is None
 
+    def may_take_over(self, metadata: Mapping[str, Any]) -> bool:
+        # The run's own authority is not enough: it was given for other work, and a copy may have done this already.
+        return self.approved_retry or self.steering or needed_at(metadata, (), None, forking=True) is None
+
     def distrusts(self, metadata: Mapping[str, Any]) -> bool:
         return self._input_keys is not None and metadata.get("graph_id", self._graph_id) != self._graph_id
 

@@ -223,12 +223,15 @@ class Runner:
         if result.rejected_nodes and not end.paused:
             return await self._leave(graph, plan, start, result.rejected_nodes)
         saver.seal()
-        if end.saw_values and not end.paused:
+        finished = end.saw_values and not end.paused
+        # If it has written nothing over another graph's checkpoint, that graph's work may still wait there.
+        if finished and (saver.touched or start is None or start.graph_id in (None, spec.graph_id)):
             settlement = Settlement(
                 "idle", dumps(end.values), saver.newest_id, spec.graph_id if saver.touched else None
             )
             return Settled(settlement, (), self._private_keys)
-        saver.mark_checkpoint()
+        if not finished:
+            saver.mark_checkpoint()
         async with self._services.open_last_writer(spec, saver, graph) as last_writer:
             position = await locate(last_writer, spec.thread_id)
         settlement = pause_at(

@@ -72,6 +72,18 @@ left_before = line(State, going_on(prepare, interrupt_before=["pay"]))
 left_after = line(State, going_on(prepare, interrupt_after=["prepare"]))
 left_asking = line(State, going_on(confirm))
 left_approved = line(State, confirm, going_on(confirm, ("last", lambda state: {"result": interrupt("last?")})))
+entered = set()
+
+def changes_its_mind(first, then):
+    def call(state):
+        subgraph = then if state["tag"] in entered else first
+        entered.add(state["tag"])
+        subgraph.invoke(state)
+        interrupt("last?")
+    return line(State, call)
+
+asking = line(State, confirm)
+other_waits, other_ended = changes_its_mind(paying, asking), changes_its_mind(line(State, prepare), asking)
 large = line(State, ("ask", lambda state: {"result": interrupt({"wei": 10**25, "fees": {-(10**25)}})}), pay)
 '''
 LEFT = ["left_before", "left_after", "left_asking"]
@@ -81,7 +93,7 @@ SHAPES = ["in_node", "in_subgraph", "in_task", "in_tool", "with_own_memory"]
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory, new_database, threadgate_environment):
     folder = tmp_path_factory.mktemp("answers")
-    names = [*SHAPES, *LEFT, "left_approved", "large"]
+    names = [*SHAPES, *LEFT, "left_approved", "large", "other_waits", "other_ended"]
     graphs = {name: f"./asking.py:{name}" for name in names} | {"questioning": "./asking.py:in_node"}
     policy = "".join(f'[graphs.{name}]\nreviewers = ["finance"]\n' for name in graphs) + 'questions = ["ask"]\n'
     (folder / "asking.py").write_text(GRAPHS)
@@ -137,3 +149,17 @@ def test_an_integer_over_64_bits_is_asked_about_once(office, effects, tag):
     assert [one["value"] for one in thread.state()["interrupts"]] == [shown]
     office.decide(thread, about=shown)
     assert (kinds(thread), effects.of(tag)) == ([], ["pay"])
+
+
+@pytest.mark.parametrize("graph", ["other_waits", "other_ended"])
+def test_a_subgraph_does_not_skip_its_gate_on_another_subgraphs_checkpoint(office, tag, graph):
+    thread = office.request(graph, {"tag": tag})
+    office.decide(thread)
+    assert thread.get()["status"] == "error"
+    assert "another subgraph" in thread.get()["error"]["message"]
+
+
+def test_another_graph_that_runs_nothing_leaves_the_thread_interrupted(office, tag):
+    thread = office.request("left_asking", {"tag": tag})
+    office.steerer_of(thread).wait(assistant_id="large", checkpoint=thread.state()["checkpoint"])
+    assert thread.get()["status"] == "interrupted"

@@ -29,12 +29,13 @@ from langgraph.pregel._algo import should_interrupt
 from langgraph.pregel._loop import AsyncPregelLoop, SyncPregelLoop
 from langgraph.types import All, Command, Interrupt, PregelExecutableTask
 
+from threadgate.errors import SchemaDrift
 from threadgate.langgraph_adapter import failures
 from threadgate.langgraph_adapter.cache import ScopedCache
 from threadgate.langgraph_adapter.callers import CALLER, caller_of
 from threadgate.langgraph_adapter.door import AT_BREAKPOINT, REJECTED, Door, NotApproved, Stop, door_for
 from threadgate.langgraph_adapter.internals import ERROR, INTERRUPT, MISSING, NO_WRITES, NULL_TASK_ID, RESUME, TASKS
-from threadgate.langgraph_adapter.pending_work import has_pending_work, is_trigger, keys_held
+from threadgate.langgraph_adapter.pending_work import has_pending_work, is_of_other_nodes, is_trigger, keys_held
 from threadgate.langgraph_adapter.topology import nodes_behind
 from threadgate.langgraph_adapter.validation import MendingLoop
 
@@ -47,6 +48,10 @@ _ASKS_NOTHING = (INTERRUPT, ())
 # In a task's config, with its id: a `Command(graph=PARENT)` would cut its step short, so it is kept as its result.
 HOLDS_HAND_OFF = "__pregel_holds_hand_off"
 _REASON = "The graph stopped at a breakpoint."
+_OTHER_SUBGRAPH = (
+    "The node {} has called another subgraph than before its pause, or that subgraph has changed."
+    " A node must call the same subgraphs in the same order each time. New input starts afresh."
+)
 
 
 class SubgraphRejected(BaseException):
@@ -107,8 +112,11 @@ class _GatedLoop(MendingLoop):
         self._left_work = has_pending_work(self.checkpoint) or any(one[0] == NULL_TASK_ID for one in self._stored[1])
         self._left_work |= is_anothers  # it may have filled half of a join that has the same name here
         updated = super()._first(input_keys=input_keys, updated_channels=updated_channels)
-        if self._resuming and is_memory and has_pending_work(self.checkpoint):
-            self._take_over(door)
+        if self._resuming and self.is_nested and (not is_memory or has_pending_work(self.checkpoint)):
+            if is_of_other_nodes(self.checkpoint, self.nodes):  # it would find nothing to do, and end with no gate
+                raise SchemaDrift(_OTHER_SUBGRAPH.format("/".join(self._path())))
+            if is_memory:
+                self._take_over(door)
         if self._resuming:
             self._require_authority(door)
             self._reject(door, self._stored[0].get(REJECTED, ()))

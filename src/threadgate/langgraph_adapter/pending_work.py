@@ -1,6 +1,6 @@
 """The channels in which LangGraph keeps what is still to run, and how to empty them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -58,6 +58,13 @@ def has_pending_work(checkpoint: Checkpoint) -> bool:
     """Whether a node or a Send waits, whichever graph it belongs to."""
     values = checkpoint["channel_values"]
     return bool(START in values or values.get(TASKS) or due_nodes(checkpoint))
+
+
+def is_of_other_nodes(checkpoint: Checkpoint, nodes: Collection[str]) -> bool:
+    """Whether the checkpoint waits for a node that is not among these, or knows only such nodes."""
+    due = due_nodes(checkpoint) | {send.node for send in checkpoint["channel_values"].get(TASKS) or ()}
+    known = due | {name for name in checkpoint["versions_seen"] if not name.startswith("__")}
+    return not due.issubset(nodes) or (bool(known) and known.isdisjoint(nodes))
 
 
 def without_pending_work(checkpoint: Checkpoint, next_version: NextVersion) -> Checkpoint:

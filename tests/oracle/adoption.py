@@ -29,6 +29,7 @@ async def _run_without_gateway(world, thread_id, family):
 
 def adopt(world):
     thread_id, family, owner = str(uuid.uuid4()), Family(adopted=True), world.owner
+    family.senders.add(owner.name)  # what is pending in an adopted thread is its owner's request
     asyncio.run(_run_without_gateway(world, thread_id, family))
     for effect in world.new_effects():
         family.effects.append(effect)

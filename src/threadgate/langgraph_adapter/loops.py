@@ -29,12 +29,13 @@ from langgraph.pregel._algo import should_interrupt
 from langgraph.pregel._loop import AsyncPregelLoop, SyncPregelLoop
 from langgraph.types import All, Command, Interrupt, PregelExecutableTask
 
+from threadgate.errors import SchemaDrift
 from threadgate.langgraph_adapter import failures
 from threadgate.langgraph_adapter.cache import ScopedCache
 from threadgate.langgraph_adapter.callers import CALLER, caller_of
 from threadgate.langgraph_adapter.door import AT_BREAKPOINT, REJECTED, Door, NotApproved, Stop, door_for
 from threadgate.langgraph_adapter.internals import ERROR, INTERRUPT, MISSING, NO_WRITES, NULL_TASK_ID, RESUME, TASKS
-from threadgate.langgraph_adapter.pending_work import has_pending_work, is_trigger, keys_held
+from threadgate.langgraph_adapter.pending_work import has_pending_work, is_of_other_nodes, is_trigger, keys_held
 from threadgate.langgraph_adapter.topology import nodes_behind
 from threadgate.langgraph_adapter.validation import MendingLoop
 
@@ -47,6 +48,10 @@ _ASKS_NOTHING = (INTERRUPT, ())
 # In a task's config, with its id: a `Command(graph=PARENT)` would cut its step short, so it is kept as its result.
 HOLDS_HAND_OFF = "__pregel_holds_hand_off"
 _REASON = "The graph stopped at a breakpoint."
+_OTHER_SUBGRAPH = (
+    "The node {} has called another subgraph than before its pause, or that subgraph has changed."
+    " A node must call the same subgraphs in the same order each time. New input starts afresh."
+)
 
 
 class SubgraphRejected(BaseException):
@@ -100,14 +105,19 @@ class _GatedLoop(MendingLoop):
         is_anothers = door.distrusts(self.checkpoint_metadata)
         if is_anothers and self.is_nested:  # with `checkpointer=True`, its memory goes by the name of its node alone
             door.require_input_keys(keys_held(self.checkpoint, self.channels))
-        if caller := caller_of(self.config):
-            self._keep_calls_apart(door, caller)
+        caller = caller_of(self.config)
+        is_memory = caller is not None and not self._keep_calls_apart(door, caller)
         self._stored = dict[str, Any](self.checkpoint_metadata), list(self.checkpoint_pending_writes)
         if door.steering and (self.input is None or isinstance(self.input, Command)):
             self._stored[0].pop(REJECTED, None)
         self._left_work = has_pending_work(self.checkpoint) or any(one[0] == NULL_TASK_ID for one in self._stored[1])
         self._left_work |= is_anothers  # it may have filled half of a join that has the same name here
         updated = super()._first(input_keys=input_keys, updated_channels=updated_channels)
+        if self._resuming and self.is_nested and (not is_memory or has_pending_work(self.checkpoint)):
+            if is_of_other_nodes(self.checkpoint, self.nodes):  # it would find nothing to do, and end with no gate
+                raise SchemaDrift(_OTHER_SUBGRAPH.format("/".join(self._path())))
+            if is_memory:
+                self._take_over(door)
         if self._resuming:
             self._require_authority(door)
             self._reject(door, self._stored[0].get(REJECTED, ()))
@@ -235,8 +245,8 @@ class _GatedLoop(MendingLoop):
             raise GraphInterrupt
         raise ParentCommand(command)
 
-    def _keep_calls_apart(self, door: Door, caller: str) -> None:
-        """In a subgraph with `checkpointer=True`, take another call's checkpoint as memory, and never resume it."""
+    def _keep_calls_apart(self, door: Door, caller: str) -> bool:
+        """Whether this call owns the checkpoint. With `checkpointer=True`, another call's is only taken as memory."""
         parents = self.config[CONF].get(CONFIG_KEY_CHECKPOINT_MAP, {})
         is_first = door.first_callers.setdefault(self.checkpoint["id"], caller) == caller
         if self.config[CONF].get(CONFIG_KEY_CHECKPOINT_NS) in parents:  # the request names this checkpoint
@@ -250,6 +260,15 @@ class _GatedLoop(MendingLoop):
         # A DeltaChannel is rebuilt from the writes on a checkpoint's ancestors, so two calls must not share those.
         self._shares_start = not is_first or has_pending_work(self.checkpoint)
         self._loaded_latest &= not self._shares_start
+        return is_own
+
+    def _take_over(self, door: Door) -> None:
+        """A call with no input goes on with another call's work in a fork of its own, where the gates ask anew."""
+        if not door.may_take_over(self._stored[0]):
+            raise NotApproved
+        self.checkpoint_pending_writes, self._stored = [], (self._stored[0], [])
+        self._delta_channels_forced_snapshot.update(self._delta_channel_names)
+        self._put_checkpoint({"source": "fork"})
 
     def _require_authority(self, door: Door) -> None:
         triggers = (self.channels.get(name) for name in (*self.trigger_to_nodes, TASKS))

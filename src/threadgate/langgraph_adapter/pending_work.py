@@ -1,6 +1,6 @@
 """The channels in which LangGraph keeps what is still to run, and how to empty them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -82,6 +82,13 @@ def arrivals_at_joins(checkpoint: Checkpoint) -> dict[str, Any]:
     # The join of a deferred node holds its branches and a flag.
     branches = {name: one[0] if isinstance(one, tuple | list) else one for name, one in held.items() if one}
     return {name: one for name, one in branches.items() if one}
+
+
+def is_of_other_nodes(checkpoint: Checkpoint, nodes: Collection[str]) -> bool:
+    """Whether the checkpoint waits for a node that is not among these, or knows only such nodes."""
+    due = due_nodes(checkpoint) | {send.node for send in checkpoint["channel_values"].get(TASKS) or ()}
+    known = due | {name for name in checkpoint["versions_seen"] if not name.startswith("__")}
+    return not due.issubset(nodes) or (bool(known) and known.isdisjoint(nodes))
 
 
 def without_pending_work(checkpoint: Checkpoint, next_version: NextVersion) -> Checkpoint:

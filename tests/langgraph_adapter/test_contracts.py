@@ -54,18 +54,20 @@ def one_node(node, **options):
 
 async def test_what_checkpoints_hold():
     """Each entry of the list says what breaks."""
-    assert await assumptions.broken_assumptions() == []
+    assert await assumptions.broken_assumptions(assumptions.STORAGE_PROBES) == []
 
 
 async def test_the_probe_notices_a_renamed_channel(monkeypatch):
     monkeypatch.setattr("threadgate.langgraph_adapter.pending_work.JOIN_CHANNEL", "renamed:")
-    assert await assumptions.broken_assumptions() == ["a join would outlive a rejection"]
+    assert await assumptions.broken_assumptions(assumptions.STORAGE_PROBES) == ["a join would outlive a rejection"]
 
 
 @pytest.mark.parametrize("key", ["CONFIG_KEY_TASK_ID", "CONFIG_KEY_RESUMING", "CONFIG_KEY_CHECKPOINT_NS"])
 async def test_the_probe_notices_that_a_subgraphs_calls_cannot_be_told_apart(monkeypatch, key):
     monkeypatch.setattr(callers, key, "renamed")
-    assert await assumptions.broken_assumptions() == ["one answer would pass every call of a subgraph"]
+    assert await assumptions.broken_assumptions(assumptions.STORAGE_PROBES) == [
+        "one answer would pass every call of a subgraph"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -93,12 +95,12 @@ async def test_a_renamed_state_of_the_loop_stops_start_up(monkeypatch, word, con
     """The gate would compare with the old word, and nothing would fail."""
     for owner, name, replacement in install._REPLACED:
         monkeypatch.setattr(owner, name, replacement)
-    await install.check_door()
+    await install.install_door()
     for method in (loops._GatedLoop.tick, loops._GatedLoop._put_checkpoint, loops._GatedLoop._report_breakpoint):
         constants = tuple("renamed" if one == word else one for one in method.__code__.co_consts)
         monkeypatch.setattr(method, "__code__", method.__code__.replace(co_consts=constants))
     with pytest.raises(StartupError, match=f": {consequence}. Install"):
-        await install.check_door()
+        await install.install_door()
 
 
 async def test_a_loop_has_the_attributes_that_the_gate_changes(monkeypatch):

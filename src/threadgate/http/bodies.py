@@ -6,7 +6,6 @@ import math
 import sys
 from typing import Any
 
-from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 
 from threadgate.encoding import INTEGER_RANGE
@@ -15,8 +14,6 @@ from threadgate.http.limits import RequestLimits
 
 # A larger body is parsed on a thread, so that other requests get their turns meanwhile.
 _LARGE_BYTES = 256 * 1024
-# `json` first decodes the whole body, which one emoji makes four times as large.
-_HUGE_BYTES = 4 * 1024 * 1024
 _STRING_HEADER_BYTES = sys.getsizeof("\U0001f600")
 
 
@@ -54,8 +51,7 @@ def _parse(body: bytes, limits: RequestLimits) -> Any:
     try:
         if len(body) > max_values and _has_more_values(body, max_values):
             raise BodyTooLarge(f"The request body is over the limit of {max_values} JSON values and keys.")
-        is_huge_utf8 = len(body) > _HUGE_BYTES and not body.isascii() and json.detect_encoding(body) == "utf-8"
-        value = from_json(body) if is_huge_utf8 else json.loads(body)
+        value = json.loads(body)
     except RecursionError:
         raise InvalidRequest(f"The body is nested more than {max_depth} levels deep.") from None
     except ValueError as error:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Annotated, Any, Self, TypedDict
 
 from langchain_core.runnables import RunnableConfig
@@ -17,22 +18,26 @@ from threadgate.langgraph_adapter.callers import caller_of, resuming_caller
 from threadgate.langgraph_adapter.internals import DELTA_COUNTERS, INTERRUPT, NULL_TASK_ID, TASKS
 from threadgate.langgraph_adapter.pending_work import due_nodes, is_state_field
 
+# Runs a small graph. Its result says whether each assumption holds, under the words for what would go wrong if not.
+Probe = Callable[[], Coroutine[Any, Any, dict[str, bool]]]
+
 
 class _State(TypedDict):
     log: Annotated[list[str], DeltaChannel(lambda items, writes: [*items, *(one for many in writes for one in many)])]
 
 
-async def broken_assumptions() -> list[str]:
-    """Run a probe graph, and return what would go wrong for each assumption that does not hold."""
+async def broken_assumptions(probes: Iterable[Probe]) -> list[str]:
+    """Run the probes, and return what would go wrong for each assumption that does not hold."""
+    held: dict[str, bool] = {}
     try:
-        held = await asyncio.create_task(_observe(), context=contextvars.Context())
-        held |= await asyncio.create_task(_observe_subgraph_calls(), context=contextvars.Context())
+        for probe in probes:
+            held |= await asyncio.create_task(probe(), context=contextvars.Context())
     except Exception as error:
         return [f"its probe failed with {error!r}"]
     return [consequence for consequence, holds in held.items() if not holds]
 
 
-async def _observe() -> dict[str, bool]:
+async def _observe_checkpoints() -> dict[str, bool]:
     async def log(state: _State) -> _State:
         return {"log": ["ran"]}
 
@@ -105,3 +110,6 @@ async def _observe_subgraph_calls() -> dict[str, bool]:
         await graph.ainvoke(None, config)
     kept_apart = len(tasks) == 3 and early == {None} and saver.writers == saver.resumers == tasks
     return {"one answer would pass every call of a subgraph": kept_apart}
+
+
+STORAGE_PROBES = _observe_checkpoints, _observe_subgraph_calls

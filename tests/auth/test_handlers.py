@@ -72,7 +72,7 @@ def test_a_handler_that_refuses_everything_closes_every_route(guarded):
     assert {name: one for name, one in answers.items() if one != (403, "Not on your plan.")} == {}
     assert "Not on your plan." not in guarded.log_file.read_text()
     refused(refusing.get(f"/summary/{thread.id}"), 403, "not_allowed")
-    assert ok(ann.get(f"/summary/{thread.id}")) == {"owner": ann.name, "asked_by": ann.name}
+    assert ok(ann.get(f"/summary/{thread.id}")) == {"owner": ann.name, "asked_by": ann.name, "scopes": []}
 
 
 def test_a_filter_hides_a_thread_from_its_own_owner_everywhere(guarded):

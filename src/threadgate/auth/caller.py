@@ -61,6 +61,11 @@ class Caller:
         if self.permissions.isdisjoint(any_of):
             raise MissingPermission(f"This operation needs the permission {' or '.join(any_of)}.")
 
+    def given_permissions(self) -> list[str]:
+        """For the project's own code: the permissions that it gave, without those that we add by default."""
+        given = self.fields.get("permissions")
+        return sorted(self.permissions) if given is None else list(given)
+
     def key(self) -> dict[str, Any]:
         """The pair that is an identity, as statement parameters."""
         return {"tenant_id": self.tenant_id, "user_id": self.user_id}

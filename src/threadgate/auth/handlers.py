@@ -35,8 +35,7 @@ class Handlers:
         # A run's are under `kwargs`, a cron's under `payload`, and an assistant's at the top.
         holder = value.get("kwargs") or value.get("payload") or value
         current_ids().keep_private({name: holder[name] for name in ("config", "context") if holder.get(name)})
-        # A handler sees the permissions that the project gave, without those that we add by default.
-        permissions = list(caller.fields.get("permissions", sorted(caller.permissions)))
+        permissions = caller.given_permissions()
         user: Any = caller.sign_in and caller.sign_in.user
         if user is None:
             user = dataclasses.replace(user_of(caller), permissions=permissions)

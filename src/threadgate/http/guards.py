@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
+from starlette.authentication import AuthCredentials
 from starlette.datastructures import Headers
 
 from threadgate.auth.blocks import BlockList
@@ -29,7 +30,7 @@ async def authenticate(request: Request) -> Caller:
         caller = call.caller
         if call.run_id:
             ids.extra = (ids.extra or {}) | {"parent_run_id": call.run_id}
-        request.scope["user"] = _scope_user(caller)
+        _show_to_own_routes(request, caller)
     else:
         caller = await _verify_token(request)
     ids.tenant_id, ids.user_id, ids.session_id = caller.tenant_id, caller.user_id, caller.session_id
@@ -47,7 +48,7 @@ async def _verify_token(request: Request) -> Caller:
     token, tokens = token.strip() if scheme.lower() == "bearer" else "", part_of(request, Authenticator)
     if (project := optional_part_of(request, ProjectAuthenticator)) and not tokens.is_issuer_of(token):
         caller = await project.authenticate(request.scope)
-        request.scope["user"] = _scope_user(caller)
+        _show_to_own_routes(request, caller)
     elif token:
         caller = await tokens.authenticate(token, headers.get("x-session-id"))
     else:
@@ -57,9 +58,10 @@ async def _verify_token(request: Request) -> Caller:
     return caller
 
 
-def _scope_user(caller: Caller) -> Any:
-    """`request.user` in the project's own routes."""
-    return (caller.sign_in and caller.sign_in.user) or user_of(caller)
+def _show_to_own_routes(request: Request, caller: Caller) -> None:
+    """Sets `request.user`, and the `request.auth` that Starlette's `requires` reads."""
+    request.scope["user"] = (caller.sign_in and caller.sign_in.user) or user_of(caller)
+    request.scope["auth"] = AuthCredentials(caller.given_permissions())
 
 
 class Guard(HTTPBearer, RequestDependency):

@@ -21,4 +21,4 @@ async def run(graph: str, request: Request):
 
 @app.get("/summary/{thread_id}")
 async def summary(access: Annotated[ThreadAccess, requires(Permission.READ)], request: Request):
-    return {"owner": access.owner_id, "asked_by": request.user.identity}
+    return {"owner": access.owner_id, "asked_by": request.user.identity, "scopes": request.auth.scopes}

@@ -5,12 +5,14 @@ import dataclasses
 import hashlib
 from collections import deque
 from collections.abc import Mapping
+from datetime import tzinfo
 from decimal import Decimal
 from pathlib import PurePath
 from typing import Any
 
 import orjson
 from langchain_core.messages import LC_AUTO_PREFIX, BaseMessage
+from langgraph.store.base import Item
 from langgraph.types import Send
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
@@ -19,11 +21,20 @@ _OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 INTEGER_RANGE = range(-(2**63), 2**64)
 
 
+class _StandIn(str):
+    """Shown in place of a value that has no JSON."""
+
+
 def dumps(value: Any) -> bytes:
     try:
         return orjson.dumps(value, default=_plain, option=_OPTIONS)
     except TypeError:
         return orjson.dumps(_repaired(value), default=_plain, option=_OPTIONS)
+
+
+def dumps_whole(value: Any) -> bytes:
+    """For data that is kept as JSON alone. Raises TypeError where `dumps` would show a stand-in."""
+    return orjson.dumps(value, default=_whole, option=_OPTIONS)
 
 
 def fingerprint(value: Any) -> str:
@@ -50,6 +61,12 @@ def raw(json: bytes | str | None) -> orjson.Fragment | None:
     return None if json is None else orjson.Fragment(json)
 
 
+def _whole(value: Any) -> Any:
+    if hasattr(value, "get_secret_value") or isinstance(plain := _plain(value), _StandIn):
+        raise TypeError
+    return plain
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, BaseMessage):
         # What model_dump() gives, at a fraction of its cost.
@@ -57,7 +74,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, BaseModel):
         return value.model_dump()
     if isinstance(value, BaseException):
-        return type(value).__name__  # its text is for the log alone
+        return _StandIn(type(value).__name__)  # its text is for the log alone
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, set | frozenset):  # its own order differs between processes, and after it has been stored
@@ -66,14 +83,16 @@ def _plain(value: Any) -> Any:
         return list(value)
     if isinstance(value, bytes | bytearray):
         return base64.b64encode(value).decode()
-    if isinstance(value, Decimal | PurePath):
+    if isinstance(value, Decimal | PurePath | tzinfo):
         return str(value)
+    if isinstance(value, Item):
+        return value.dict()
     if isinstance(value, Send):
         return {"node": value.node, "input": value.arg}
     try:
         return to_jsonable_python(value)
     except PydanticSerializationError:
-        return f"<{type(value).__name__}>"
+        return _StandIn(f"<{type(value).__name__}>")
 
 
 def _repaired(value: Any) -> Any:

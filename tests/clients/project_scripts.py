@@ -58,6 +58,8 @@ def factories(p):
     p.post(None, f"{thread}/state", values={"checked": False}, as_node="check")
     p.seen["edited"] = p.get(None, thread)["values"]
     p.see(None, "DELETE", f"/assistants/{careful}")
+    p.seen["get_store"] = p.run(None, p.thread(), "factory_with_store", {}, context={"token": "a"})["seen"]
+    p.see(None, "DELETE", "/store/items", {"namespace": ["tokens"], "key": "first"})
 
 
 @script

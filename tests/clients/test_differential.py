@@ -20,6 +20,7 @@ from threadgate.db.local import LocalPostgres
 GRAPHS = ["chat", "tokens", "nested_chat", "steps", "nested_steps", "odd", "payment", "parallel", "nested", "whoami"]
 GRAPHS += ["calls_api", "shaped", "labelled", "discreet", "strict_context", "plain_context", "model_events"]
 GRAPHS += ["careless", "ranged", "own_mail", "collector", "caches", "token_after_pause"]
+GRAPHS += ["factory_with_store"]
 WEBAPP = """
 from langgraph_sdk import get_client
 from starlette.applications import Starlette

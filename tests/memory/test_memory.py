@@ -2,9 +2,11 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from pydantic import SecretStr
 
 from tests.helpers import User, ok, refused, sql, unique
 from threadgate.db.local import LocalPostgres
+from threadgate.encoding import dumps_whole
 
 EMBED = """
 def embed(texts):
@@ -48,6 +50,21 @@ def test_a_graph_can_store_a_value_that_is_not_an_object(alice):
     assert alice.thread("rememberer").wait({"things": things})["kinds"] == things
     assert [item["value"] for item in ok(alice.post("/store/items/search", json={}))["items"]] == things[::-1]
     assert keys(alice, filter={"a": 1}) == ["5"]
+
+
+def test_objects_are_stored_as_json_and_found_items_and_urls_outlast_a_pause(alice):
+    thread = alice.thread("stores_objects")
+    source = {"url": "https://example.com/a", "read_on": "2025-01-02"}
+    (asked,) = thread.wait({})["__interrupt__"]
+    assert asked["value"]["value"] == {"source": source, "on": "2025-01-02", "tags": ["x"]}
+    assert thread.state()["values"]["note"] == [source, source["url"], asked["value"]]
+    assert thread.wait(command={"resume": True})["seen"] == ["example.com", "/a", "a"]
+
+
+@pytest.mark.parametrize("value", [object(), ValueError("why"), SecretStr("key")], ids=lambda one: type(one).__name__)
+def test_no_stand_in_is_stored_in_place_of_a_value(value):
+    with pytest.raises(TypeError, match=type(value).__name__):
+        dumps_whole({"value": [value]})
 
 
 def test_the_store_routes(alice, bob):

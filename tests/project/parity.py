@@ -3,19 +3,20 @@
 import asyncio
 import operator
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import Annotated, Any
 
 from chats import Model
 from effects import line, record
 from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
-from langgraph.config import get_config
+from langchain_core.runnables import RunnableLambda
+from langgraph.config import get_config, get_store
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.runtime import Runtime
 from langgraph.types import interrupt
 from langgraph_sdk.cache import cache_get, cache_set, swr
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, HttpUrl
 from typing_extensions import TypedDict
 
 IDS = "graph_id", "assistant_id", "thread_id", "run_id"
@@ -148,6 +149,36 @@ async def caching_factory(config):
     return line(Seen, look_at_labels, ("tell", lambda state: {"seen": key}))
 
 
+async def factory_with_store(config):
+    """Keeps the first token that it is given."""
+    given = config["configurable"]
+
+    async def look_up(key):
+        return await get_store().aget(("tokens",), key)
+
+    if "token" in given and not await look_up("first"):
+        await get_store().aput(("tokens",), "first", {"token": given["token"]}, index=False)
+    found = await RunnableLambda(look_up).ainvoke("first")
+    return line(Seen, ("tell", lambda state: {"seen": found.value["token"]})).with_config(config)
+
+
+class Source(BaseModel):
+    url: HttpUrl
+    read_on: date
+
+
+async def find_sources(state):
+    source = Source(url="https://example.com/a", read_on="2025-01-02")
+    await get_store().aput(("sources",), "a", {"source": source, "on": source.read_on, "tags": {"x"}}, index=False)
+    return {"note": [source, source.url, *await get_store().asearch(("sources",))]}
+
+
+def review_sources(state):
+    source, url, item = state["note"]
+    interrupt(item)
+    return {"seen": [source.url.host, url.path, item.key]}
+
+
 def show_token(state, config):
     interrupt("go on?")
     return {"seen": config["configurable"].get("github_token")}
@@ -157,6 +188,7 @@ def embed(texts):
     return [[float("cat" in text), float("dog" in text), 0.1] for text in texts]
 
 
+stores_objects = line(Seen, find_sources, review_sources)
 token_after_pause = line(Seen, show_token)
 caches = line(Seen, use_cache)
 caches_when_approved = line(Seen, ("ask", lambda state: interrupt("go on?") and None), use_cache)

@@ -181,3 +181,10 @@ def make(options: RunnableConfig, given: ServerRuntime[Context]):
 """
     gateway = launch(config=project(graphs={"lazy": "./lazy.py:make"}, files={"lazy.py": source}))
     assert User(gateway).thread("lazy").wait({}, context={"tone": "warm"}) == {"tone": "warm"}
+
+
+def test_a_factory_finds_its_users_memory_with_get_store(alice, bob):
+    thread = alice.thread("factory_with_store")
+    assert [thread.wait({}, context={"token": token})["seen"] for token in "ab"] == ["a", "a"]
+    assert thread.state()["values"] == {"seen": "a"}
+    assert bob.thread("factory_with_store").wait({}, context={"token": "c"})["seen"] == "c"

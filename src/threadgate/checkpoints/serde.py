@@ -25,11 +25,13 @@ from threadgate.langgraph_adapter.internals import (
     build_serde_allowlist,
     object_loader,
 )
+from threadgate.langgraph_adapter.objects import URL_CLASSES
 
 ClassName = tuple[str, ...]
 _LIBRARIES = ("langchain", "langchain_core", "langgraph", "deepagents")
 # Wrappers that LangGraph stores and does not list. As plain text, a secret would be shown.
 _SECRETS = {("pydantic.types", "SecretStr"), ("pydantic.types", "SecretBytes")}
+_PLAIN_CLASSES = {("langgraph.store.base", "SearchItem"), *URL_CLASSES.values()}  # their constructors have no effects
 
 
 class _Blocked(threading.local):
@@ -64,7 +66,7 @@ class StrictSerializer:
         self._folders = project_folders
         self._allowed: set[ClassName] = set()
         self._foreign_enums: set[ClassName] = set()
-        self._allow({*allowed, *_SECRETS})
+        self._allow({*allowed, *_SECRETS, *_PLAIN_CLASSES})
 
     def allow_schemas_of(self, graph: Pregel[Any, Any, Any, Any]) -> None:
         """Its subgraphs are not included."""

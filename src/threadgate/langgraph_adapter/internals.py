@@ -6,6 +6,7 @@ from typing import Any
 from langgraph._internal._config import recast_checkpoint_ns
 from langgraph._internal._constants import (
     CONFIG_KEY_RESUME_MAP,
+    CONFIG_KEY_RUNTIME,
     CONFIG_KEY_SEND,
     ERROR,
     INPUT,
@@ -31,6 +32,7 @@ from threadgate.langgraph_adapter.objects import pack_object
 __all__ = [
     "CHECKPOINT_METADATA_KEYS",
     "CONFIG_KEY_RESUME_MAP",
+    "CONFIG_KEY_RUNTIME",
     "CONFIG_KEY_SEND",
     "DELTA_COUNTERS",
     "ERROR",

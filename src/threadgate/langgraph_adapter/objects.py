@@ -5,8 +5,16 @@ import enum
 import sys
 from typing import Any
 
-from langgraph.checkpoint.serde.jsonplus import _msgpack_default
-from pydantic import BaseModel
+import ormsgpack
+from langgraph.checkpoint.serde.jsonplus import EXT_CONSTRUCTOR_SINGLE_ARG, _msgpack_default
+from pydantic import AnyUrl, BaseModel, networks
+
+# LangGraph can store these only as pickles, though a model's own validation makes them from plain text.
+URL_CLASSES = {
+    kind: (kind.__module__, kind.__name__)
+    for kind in vars(networks).values()
+    if isinstance(kind, type) and issubclass(kind, AnyUrl)
+}
 
 
 def pack_object(value: Any) -> Any:
@@ -15,6 +23,9 @@ def pack_object(value: Any) -> Any:
     LangGraph would load it as that too. With its name stored, it could not be told from a class that a deploy removed.
     """
     kind = type(value)
+    if isinstance(value, AnyUrl):
+        name = next(URL_CLASSES[base] for base in kind.__mro__ if base in URL_CLASSES)
+        return ormsgpack.Ext(EXT_CONSTRUCTOR_SINGLE_ARG, ormsgpack.packb((*name, str(value))))
     if not hasattr(sys.modules.get(kind.__module__), kind.__name__):
         if isinstance(value, BaseModel):
             return value.model_dump()

@@ -11,6 +11,10 @@ from threadgate.memory.store import ScopedStore
 _current: ContextVar[GraphStore | None] = ContextVar("threadgate_store", default=None)
 
 
+def store_in_use() -> GraphStore | None:
+    return _current.get()
+
+
 class GraphStore(BaseStore):
     """One user's memory, for one use of a graph. Kept and called from a later use, it serves that one's user."""
 

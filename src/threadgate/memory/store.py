@@ -27,6 +27,7 @@ from psycopg.rows import DictRow
 from threadgate.db.listings import ListedColumns, Listing, read_listing
 from threadgate.db.pool import Connection, Database, Row, execute, until_available, without_retry
 from threadgate.db.writer import FenceLost, ThreadWriter
+from threadgate.encoding import dumps_whole
 from threadgate.langgraph_adapter.postgres import ExactStore, StockStore
 from threadgate.memory.search import search_items, vector_text, vector_type
 
@@ -174,7 +175,7 @@ class ScopedStore(BaseStore):
 
     async def _search(self, op: SearchOp, *, with_values: bool) -> list[SearchItem]:
         roots = self._roots(op.namespace_prefix)
-        op = op._replace(filter=op.filter and _without_nul(orjson.loads(orjson.dumps(op.filter))))
+        op = op._replace(filter=op.filter and _storable(op.filter))
         page = op if len(roots) == 1 else op._replace(limit=op.offset + op.limit, offset=0)
         items: list[SearchItem] = []
         for root in roots:
@@ -224,9 +225,10 @@ def item_json(row: Row) -> dict[str, Any]:
 
 
 def _storable(value: Any) -> Any:
-    """jsonb cannot hold NUL, which tool output often does. U+FFFD shows where one was."""
-    text = orjson.dumps(value, option=orjson.OPT_NON_STR_KEYS)
-    return value if b"\\u0000" not in text else _without_nul(orjson.loads(text))
+    """The value as plain JSON. jsonb cannot hold NUL, which tool output often does. U+FFFD shows where one was."""
+    text = dumps_whole(value)
+    plain = orjson.loads(text)
+    return _without_nul(plain) if b"\\u0000" in text else plain
 
 
 def _without_nul(value: Any) -> Any:

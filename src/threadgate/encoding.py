@@ -21,16 +21,12 @@ _OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 INTEGER_RANGE = range(-(2**63), 2**64)
 
 
-<<<<<<< HEAD
-def dumps(value: Any, *, newline: bool = False) -> bytes:
-    options = _OPTIONS | orjson.OPT_APPEND_NEWLINE if newline else _OPTIONS
-=======
 class _StandIn(str):
     """Shown in place of a value that has no JSON."""
 
 
-def dumps(value: Any) -> bytes:
->>>>>>> r15
+def dumps(value: Any, *, newline: bool = False) -> bytes:
+    options = _OPTIONS | orjson.OPT_APPEND_NEWLINE if newline else _OPTIONS
     try:
         return orjson.dumps(value, default=_plain, option=options)
     except TypeError:

@@ -29,7 +29,8 @@ from threadgate.threads.models import ThreadPatch
 async def app(gateway, project, monkeypatch):
     for name, value in gateway.environment.items():
         monkeypatch.setenv(name, value)
-    app = create_app(load_settings(), project("steps"))
+    policy = {"threadgate.toml": '[graphs.transfer]\nreviewers = ["finance"]'}
+    app = create_app(load_settings(), project("steps", "transfer", files=policy))
     async with app.state.threadgate.connected():
         yield app
 
@@ -95,6 +96,21 @@ async def test_a_route_need_not_validate_the_id_of_the_run_that_it_follows(app, 
     app.include_router(router)
     response = await http.get(f"/extra/{alice.thread().id}/latest", headers=gateway.headers(alice.name))
     assert refused(response, 422) == "run_id must be a UUID."
+
+
+async def test_a_run_id_in_the_path_does_not_open_the_thread_to_a_past_reviewer(app, http, gateway, office, tag):
+    async def report(access: ReadAccess, run_id: str) -> Response:
+        return reply(access.thread_id)
+
+    router = guarded_router("test")
+    router.get("/extra/{thread_id}/{run_id}")(report)
+    app.include_router(router)
+    thread = office.request("transfer", {"tag": tag})
+    run_id = office.decide(thread)["run_id"]
+    clerk, reviewer = (one.http.headers for one in (office.clerk, office.reviewer))
+    ok(await http.get(f"/extra/{thread.id}/{run_id}", headers=clerk))
+    ok(await http.get(f"{thread.path}/runs/{run_id}", headers=reviewer))
+    refused(await http.get(f"/extra/{thread.id}/{run_id}", headers=reviewer), 404, "thread_not_found")
 
 
 async def test_the_busiest_routes_keep_their_shortcuts_and_can_be_overridden(app, http, gateway):

@@ -34,8 +34,8 @@ from threadgate.runs.models import (
 from threadgate.runs.queries import Runs, run_json
 from threadgate.runs.responses import FollowedRun, RunResponder, locations
 from threadgate.runs.submission import RunSubmitter
-from threadgate.threads.access import AccessControl
-from threadgate.threads.guards import AccessWatcher, DeleteAccess, ReadAccess, RunAccess
+from threadgate.threads.access import AccessControl, ThreadAccess
+from threadgate.threads.guards import AccessWatcher, ReadAccess, ReadOneRun, requires_for_run
 from threadgate.worker.worker import Worker
 
 router = guarded_router("runs")
@@ -147,7 +147,9 @@ async def create_runs(
 
 
 @router.delete("/threads/{thread_id}/runs/{run_id}", status_code=204)
-async def delete_run(access: DeleteAccess, run_id: RunId, runs: Provided[Runs]) -> Response:
+async def delete_run(
+    access: Annotated[ThreadAccess, requires_for_run(Permission.DELETE)], run_id: RunId, runs: Provided[Runs]
+) -> Response:
     """Deletes the record and events of a run that has ended or has not started. What it did to the thread stays."""
     await runs.delete(access, run_id)
     return no_content()
@@ -167,14 +169,14 @@ async def list_runs(
 
 
 @router.get("/threads/{thread_id}/runs/{run_id}", response_model=Run)
-async def get_run(access: ReadAccess, run_id: RunId, runs: Provided[Runs]) -> Response:
+async def get_run(access: ReadOneRun, run_id: RunId, runs: Provided[Runs]) -> Response:
     return reply(run_json(await runs.get(access, run_id)))
 
 
 @router.get("/threads/{thread_id}/runs/{run_id}/join", response_model=Any)
 @streaming
 async def join_run(
-    access: ReadAccess, run_id: RunId, query: Annotated[JoinQuery, Query()], responder: Provided[RunResponder]
+    access: ReadOneRun, run_id: RunId, query: Annotated[JoinQuery, Query()], responder: Provided[RunResponder]
 ) -> Response:
     followed = await responder.follow_existing(access, run_id, cancel_on_disconnect=query.cancel_on_disconnect)
     return followed.wait()
@@ -183,7 +185,7 @@ async def join_run(
 @router.get("/threads/{thread_id}/runs/{run_id}/stream", response_class=Response, responses=EVENT_STREAM)
 @streaming
 async def join_run_stream(
-    access: ReadAccess,
+    access: ReadOneRun,
     run_id: RunId,
     query: Annotated[JoinQuery, Query()],
     request: Request,
@@ -219,7 +221,7 @@ async def join_stateless_run_stream(
 @router.post("/threads/{thread_id}/runs/{run_id}/cancel", status_code=202, responses={200: {"description": "Ended"}})
 @light
 async def cancel_run(
-    access: RunAccess,
+    access: Annotated[ThreadAccess, requires_for_run(Permission.RUN)],
     run_id: RunId,
     query: Annotated[CancelQuery, Query()],
     runs: Provided[Runs],

@@ -87,7 +87,10 @@ class AccessControl:
     async def open(
         self, caller: Caller, thread_id: str, *any_of: Permission, run_id: str | None = None
     ) -> ThreadAccess:
-        """Returns access with one of these permissions, or raises. The reviewer of the run `run_id` may follow it."""
+        """Returns access with one of these permissions, or raises.
+
+        With `run_id`, the reviewer whose decision started that run gets READ for good, so show nothing but that run.
+        """
         caller.require(*any_of)
         access = await self.find(caller, thread_id, run_id=run_id, erasing=Permission.ADMIN in any_of)
         if access is None:

@@ -27,6 +27,10 @@ _ACTIONS = dict.fromkeys(THREAD_PERMISSIONS, "update") | {Permission.READ: "read
 class ThreadGuard(Guard):
     """The guard that gives a ThreadAccess for the `thread_id` of the path."""
 
+    def __init__(self, *any_of: Permission, for_run: bool = False) -> None:
+        super().__init__(*any_of)
+        self._for_run = for_run
+
     async def check(self, request: Request) -> ThreadAccess:
         opened: dict[ThreadGuard, ThreadAccess] = request.scope.setdefault("threadgate.access", {})
         if self not in opened:
@@ -36,8 +40,9 @@ class ThreadGuard(Guard):
             ):
                 for action in {_ACTIONS[one] for one in self.any_of if one in _ACTIONS}:  # a project's own route
                     caller = await handlers.ask(caller, "threads", action, {"thread_id": as_id(path["thread_id"])})
+            run_id = canonical_uuid(path["run_id"]) if self._for_run else None
             opened[self] = await part_of(request, AccessControl).open(
-                caller, path["thread_id"], *self.any_of, run_id=canonical_uuid(path.get("run_id", ""))
+                caller, path["thread_id"], *self.any_of, run_id=run_id
             )
         return opened[self]
 
@@ -50,9 +55,18 @@ def requires(*any_of: Permission) -> Any:
     return Depends(ThreadGuard(*any_of))
 
 
+def requires_for_run(*any_of: Permission) -> Any:
+    """Like `requires`, for a route that shows or changes only the path's `run_id`, and nothing else of the thread.
+
+    It also admits the reviewer whose decision started that run, for good, and finds a stateless run's ended thread.
+    """
+    return Depends(ThreadGuard(*any_of, for_run=True))
+
+
 ReadAccess = Annotated[ThreadAccess, requires(Permission.READ)]
 RunAccess = Annotated[ThreadAccess, requires(Permission.RUN)]
 DeleteAccess = Annotated[ThreadAccess, requires(Permission.DELETE)]
+ReadOneRun = Annotated[ThreadAccess, requires_for_run(Permission.READ)]
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,11 +2,13 @@
 
 import json
 import uuid
+from pathlib import Path
 
 import httpx
 import pytest
 from fastapi import Response
 
+import threadgate
 from tests.helpers import ADMIN, APPROVE, DELETE, READ, RESUME, RUN, User, ok, refused, said, unique
 from threadgate.http.routing import guarded_router
 
@@ -169,6 +171,13 @@ def test_a_route_without_a_permission_cannot_be_declared():
 
     with pytest.raises(TypeError, match="declares no permission"):
         guarded_router("test").get("/leak")(leak)
+
+
+def test_only_one_file_makes_a_thread_access():
+    """One that was made elsewhere would pass for a check that nobody has made."""
+    package = Path(threadgate.__file__).parent
+    makers = [file for file in package.rglob("*.py") if "ThreadAccess(" in file.read_text()]
+    assert makers == [package / "threads" / "access.py"]
 
 
 @rows(TABLE)

@@ -119,7 +119,7 @@ def _unbuilt(code: int, data: bytes) -> tuple[bytes, type[BaseMessage] | None, d
 
 
 def construct(kind: type[BaseMessage], fields: dict[str, Any]) -> BaseMessage:
-    """What validating these fields gives, if they are plain."""
+    """Builds a message without pydantic. For plain fields, it equals the one that validation would give."""
     message = _new(kind)
     _set_dict(message, fields)
     _set_fields_set(message, _ALL_FIELDS[kind])

@@ -160,7 +160,7 @@ async def _rewrite_thread(db: Database, thread_id: str, condition: str, as_piece
 
 
 async def unless_damaged(thread_id: str, work: Awaitable[bool]) -> bool:
-    """One thread's trouble is logged, and holds up no other."""
+    """Awaits work on one thread. A failure other than an outage is logged, so that it holds up no other thread."""
     try:
         return await work
     except Unavailable:

@@ -71,7 +71,7 @@ class StrictSerializer:
         self._allow({*allowed, *_SECRETS})
 
     def allow_schemas_of(self, graph: Pregel[Any, Any, Any, Any]) -> None:
-        """Its subgraphs are not included."""
+        """Lets stored values be loaded as the classes in this graph's schemas. Call it for each subgraph too."""
         schemas = list(getattr(getattr(graph, "builder", None), "schemas", ()))
         self._allow(build_serde_allowlist(schemas=schemas, channels=graph.channels))
 

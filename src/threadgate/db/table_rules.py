@@ -10,7 +10,8 @@ class Copy:
     """How a table's rows go into a copy of their thread. A column that is not named here gets its default.
 
     The SQL in `changed` and `where` runs inside `copy_thread`, and may use its arguments: `tenant`, `person` (who owns
-    the copy) and `blank_request`. `source` is the original's row in `threads`.
+    the copy) and `blank_request`. `source` is the original's row in `threads`. These names, and `original`, `owner` and
+    `target`, hide a column of the same name, so write that as `table.column`.
     """
 
     # The columns that keep their values, separated by spaces.

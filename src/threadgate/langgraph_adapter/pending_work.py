@@ -77,7 +77,7 @@ def has_pending_work(checkpoint: Checkpoint) -> bool:
 
 
 def arrivals_at_joins(checkpoint: Checkpoint) -> dict[str, Any]:
-    """What each join holds that some of its branches have reached."""
+    """Returns the branches that have arrived at each join. A join that none has reached is left out."""
     held = {name: one for name, one in checkpoint["channel_values"].items() if name.startswith(JOIN_CHANNEL)}
     # The join of a deferred node holds its branches and a flag.
     branches = {name: one[0] if isinstance(one, tuple | list) else one for name, one in held.items() if one}

@@ -152,7 +152,7 @@ def _names_fields(error: Exception) -> bool:
 
 
 def _suspects(model: type, values: _Values, channels: _Values, *, items: bool) -> list[_Part]:
-    """What could be left out, likeliest first."""
+    """Lists the fields and items whose removal might make an invalid state valid, likeliest first."""
     fields: list[_Part] = []
     inside: list[_Part] = []
     for key, value in reversed([*values.items()]):

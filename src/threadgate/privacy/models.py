@@ -6,7 +6,7 @@ from threadgate.fields import StrictRequest
 
 
 class ExportFilter(StrictRequest):
-    """It has no keys. Whoever sends one expects less than everything."""
+    """Refuses every query parameter: an export cannot be filtered, and must not ignore a filter."""
 
 
 class Pruned(BaseModel):

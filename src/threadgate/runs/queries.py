@@ -83,7 +83,7 @@ class Runs:
         )
 
     async def cancel(self, access: ThreadAccess, run_ids: list[str], action: CancelAction) -> list[str]:
-        """The ids of those that had not ended."""
+        """Asks these runs to stop, and returns the ids of those that had not ended. The caller checks `thread:run`."""
         rows = await self._db.fetch(
             "SELECT cancel_runs(%(thread_id)s, %(run_ids)s::uuid[], %(action)s)::text AS run_id",
             access.key() | {"run_ids": run_ids, "action": action},

@@ -16,6 +16,7 @@ from typing import TypedDict
 import pytest
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.serde import jsonplus
@@ -28,7 +29,7 @@ from langgraph.pregel import Pregel, _algo
 from langgraph.pregel._loop import AsyncPregelLoop, PregelLoop
 from langgraph.pregel.remote import RemoteGraph
 from langgraph.store.postgres.aio import AsyncPostgresStore
-from langgraph.types import Command, Overwrite, RetryPolicy, interrupt
+from langgraph.types import CachePolicy, Command, Overwrite, RetryPolicy, interrupt
 from pydantic import BaseModel
 
 import threadgate.gateway
@@ -207,6 +208,13 @@ def test_an_overwrite_is_recognised_in_both_forms():
     ]
 
 
+def test_an_update_says_if_its_node_did_not_run():
+    """A client would get a finished node's update again after a takeover."""
+    builder = StateGraph(State).add_node("node", lambda state: {"n": 1}, cache_policy=CachePolicy())
+    graph = builder.add_edge(START, "node").compile(cache=InMemoryCache())
+    assert [set(*graph.stream({})) for _ in range(2)] == [{"node"}, {"node", internals.CACHED_UPDATE}]
+
+
 def test_a_state_with_no_keys_has_the_root_channel():
     """Its input would be checked as if it had keys."""
     assert internals.ROOT_CHANNEL in StateGraph(list).channels
@@ -279,7 +287,8 @@ def private_names(tree):
             yield from re.findall("^_[a-z].*", node.attr)
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
             yield from re.findall(
-                "^(?:branch:|join:|graph:step|__pregel|__root__|__resume__|counters_since)", node.value
+                "^(?:branch:|join:|graph:step|__pregel|__root__|__resume__|__input__|__metadata__|counters_since)",
+                node.value,
             )
 
 

@@ -30,6 +30,7 @@ from langgraph_sdk.runtime import _ReadRuntime as ReadRuntime
 from threadgate.langgraph_adapter.objects import pack_object
 
 __all__ = [
+    "CACHED_UPDATE",
     "CHECKPOINT_METADATA_KEYS",
     "CONFIG_KEY_RESUME_MAP",
     "CONFIG_KEY_RUNTIME",
@@ -57,6 +58,8 @@ __all__ = [
     "recast_checkpoint_ns",
 ]
 
+# A key beside the nodes' names in an `updates` event, if their results are stored ones and the nodes did not run.
+CACHED_UPDATE = "__metadata__"
 # The one channel of a state that has no keys.
 ROOT_CHANNEL = "__root__"
 # In a checkpoint's metadata: the DeltaChannels whose value has to be replayed from earlier checkpoints.

@@ -26,6 +26,7 @@ from threadgate.db.idempotency import IdempotencyKey
 from threadgate.db.writer import FenceLost, ThreadWriter
 from threadgate.encoding import dumps
 from threadgate.errors import CheckpointNotFound, ForLaterDeploy, GatewayError, InvalidUpdate, ThreadBusy
+from threadgate.langgraph_adapter.internals import INPUT
 from threadgate.langgraph_adapter.pending_work import ClearedBeforeUpdate
 from threadgate.logs import log
 from threadgate.observability import audit
@@ -41,7 +42,6 @@ from threadgate.worker.services import RunServices
 
 Steps = list[list[Update]]
 # An edit as this or as START takes only the input's keys, and starts the graph from the top.
-_INPUT = "__input__"
 
 
 class Editor:
@@ -66,7 +66,7 @@ class Editor:
     ) -> dict[str, Any]:
         """Returns the new checkpoint. One commit stores it, with the thread's summary and approvals."""
         services, steps = self._services, await self._at_turn_start(access, steps, address)
-        as_input = _only_update(steps, address, START, _INPUT) is not None
+        as_input = _only_update(steps, address, START, INPUT) is not None
         # `get_client()` cannot steer. It may make those of its user's edits that turn out to steer nothing.
         plain = False
         if not as_input and (as_user := _with_users_permissions(access)) and _is_one_update(steps, address):

@@ -13,7 +13,7 @@ from threadgate.approvals.settling import Settlement
 from threadgate.checkpoints.saver import FencedSaver
 from threadgate.encoding import raw
 from threadgate.errors import EventBacklog
-from threadgate.langgraph_adapter.internals import INTERRUPT
+from threadgate.langgraph_adapter.internals import CACHED_UPDATE, INTERRUPT
 from threadgate.langgraph_adapter.model_events import model_calls
 from threadgate.project.graphs import Graph
 from threadgate.project.outputs import json_without_keys, private_keys
@@ -118,7 +118,7 @@ class Publisher:
                 if namespace and mode in self._modes:
                     self._nested_pauses.append((event, data))
                 return
-            repeated = mode == "values" or (isinstance(data, dict) and "__metadata__" in data)
+            repeated = mode == "values" or (isinstance(data, dict) and CACHED_UPDATE in data)
             if mode == "values" and not namespace:
                 repeated = not self._saw_values
                 self._values, self._saw_values = data, True

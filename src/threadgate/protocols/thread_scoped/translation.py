@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from threadgate.langgraph_adapter.internals import INTERRUPT
+from threadgate.langgraph_adapter.internals import CACHED_UPDATE, INTERRUPT
 from threadgate.protocols.thread_scoped.messages import Data, NodeMessages
 from threadgate.runs.timeline import TimelineRun
 from threadgate.streams.frames import IDS_PER_ATTEMPT, StreamEvent, parse
@@ -85,7 +85,7 @@ class Translation:
                 yield ProtocolEvent("values", namespace, event.encoded)
             case "updates" if isinstance(updates := event.data, dict):
                 for node, values in updates.items():
-                    if node != "__metadata__":
+                    if node != CACHED_UPDATE:
                         yield ProtocolEvent("updates", namespace, {"node": node, "values": values})
             case "messages":
                 yield from self._message(namespace, *event.data)

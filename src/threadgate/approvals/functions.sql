@@ -22,7 +22,8 @@ BEGIN
 END $$;
 
 -- Closes the thread's open approvals, but for those that are among the gates of `pause`. A decision that no run has
--- used is void, so its record must not say who decided. A rejection stands all the same.
+-- used is void, so its record must not say who decided. A rejection stands all the same. A question that is now an
+-- approval is closed too, so that it gets a new record.
 CREATE FUNCTION close_approvals(thread text, pause jsonb) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE approvals SET open = false, run_id = NULL,
@@ -33,7 +34,9 @@ BEGIN
     WHERE thread_id = thread AND open AND (
         approval_status(status, expires_at) = 'expired' OR (
             checkpoint_id = pause ->> 'checkpoint_id' AND requested_by = pause ->> 'user_id'
-            AND pause -> 'approvals' @> jsonb_build_array(jsonb_build_object('interrupt_id', interrupt_id))
+            AND pause -> 'approvals' @> jsonb_build_array(jsonb_strip_nulls(jsonb_build_object(
+                'interrupt_id', interrupt_id, 'kind', CASE WHEN kind = 'question' THEN kind END
+            )))
         ) IS NOT TRUE
     );
 END $$;

@@ -1,5 +1,6 @@
 """Gates: the interrupts, questions, breakpoints and retries that a stopped thread waits at."""
 
+import dataclasses
 import secrets
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from threadgate.approvals.position import Position
 from threadgate.approvals.records import ApprovalRecord, Kind
 from threadgate.db.changes import GateSource
 from threadgate.langgraph_adapter.door import Door
-from threadgate.langgraph_adapter.internals import NULL_TASK_ID
+from threadgate.langgraph_adapter.internals import NS_SEP, NULL_TASK_ID, recast_checkpoint_ns
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +72,19 @@ def gate_of(approval: ApprovalRecord, position: Position) -> Gate:
     interrupt = Interrupt(approval.value, approval.interrupt_id, response_schema=approval.response_schema)
     task_id = position.task_that_asked(approval.interrupt_id)
     return Gate(approval.kind, approval.node, interrupt, task_id, approval.source)
+
+
+def with_current_kind(approval: ApprovalRecord, position: Position, questions: Collection[str]) -> ApprovalRecord:
+    """The record as an approval, if it was asked as a question and a deploy has since taken it out of `questions`."""
+    if not (approval.open and approval.is_question):
+        return approval
+    # Each knows only part of the path: a record may have no source, and the position sees no subgraph of a tool.
+    path = [approval.node]
+    for namespace in approval.source.tasks if approval.source else ():
+        path += recast_checkpoint_ns(namespace).split(NS_SEP)
+    for task in position.asking_tasks():
+        path += task.path if task.interrupt.id == approval.interrupt_id else ()
+    return dataclasses.replace(approval, kind="interrupt") if set(path).isdisjoint(questions) else approval
 
 
 def retry_gate(position: Position) -> Gate:

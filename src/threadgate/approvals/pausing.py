@@ -1,5 +1,6 @@
 """Which gates and which pause a run leaves its thread with, for each way in which it can stop with work to do."""
 
+import dataclasses
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -33,7 +34,10 @@ def pause_at(
 def pause_again(thread: Standing) -> Settlement:
     """Settle a run that did nothing by repeating the thread's pause. An expired approval is asked anew."""
     assert thread.start is not None
-    return Settlement.at(thread.start, _open_gates(thread.records, thread.start), thread.pause, keeps_ticket=True)
+    gates, pause = _open_gates(thread.records, thread.start), thread.pause
+    if pause and not all(gate.is_question for gate in gates):  # a question may have become an approval
+        pause = dataclasses.replace(pause, pins_config=True)
+    return Settlement.at(thread.start, gates, pause, keeps_ticket=True)
 
 
 def ask_retry(thread: Standing, sender: GraphRequest) -> Settlement:

@@ -131,6 +131,8 @@ def plan_run(access: ThreadAccess, intent: Intent, thread: Standing, policy: Pol
         return Plan("start_turn", STEERED if steering else intent.inherited, steering=steering)
 
     needed = start.authority(forking=thread.replays) if start else None
+    if _answers_an_approval(intent.decisions, thread.records):
+        return Plan("report_pause")
     decided = _decided(access, intent.decisions, thread, policy, stage)
     if steering:
         if any(decision.drops for decision, _ in decided):
@@ -173,6 +175,12 @@ def _is_steering(intent: Intent, thread: Standing) -> bool:
         return start.has_work_of_any_graph
     passed_here = any(one.checkpoint_id == start.checkpoint_id and not one.is_asked_by_node for one in thread.records)
     return thread.replays and start.has_work and (passed_here or start.authority(forking=True) is not None)
+
+
+def _answers_an_approval(decisions: Sequence[Decision], records: Sequence[ApprovalRecord]) -> bool:
+    """Whether an answer is for a question that policy has since made an approval, which has to be asked as one."""
+    answered = {one.approval_id for one in decisions if one.status == "answered"}
+    return any(one.approval_id in answered and not one.is_question for one in records)
 
 
 def _decided(

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from threadgate.approvals.gates import with_current_kind
 from threadgate.approvals.position import Position, locate
 from threadgate.approvals.records import ApprovalRecord, Approvals, Pause
 from threadgate.approvals.rules import EarlyCheck, Intent, Plan, Standing, Starting, plan_run
@@ -78,6 +79,7 @@ class Planner:
             return Standing()
         records = await self._approvals.of_thread(spec.thread_id, start.checkpoint_id)
         records = [await self._with_standing_approvers(one, spec) for one in records]
+        records = [with_current_kind(one, start, self._policy.graph(one.graph_id).questions) for one in records]
         pause = await self._approvals.pause_of(spec.thread_id)
         pause = pause if pause and pause.checkpoint_id == start.checkpoint_id else None
         barred = await self._requester_is_barred(access, spec)

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+from langgraph.constants import START
+
 from threadgate.approvals.answers import reviews_tools
 from threadgate.approvals.authority import STEERED, Authority, combined
 from threadgate.approvals.decisions import Decision, require_decider, require_steering, undecided_blocker
@@ -48,6 +50,8 @@ class Standing:
     # The checkpoint that the run starts from, and whether that is an earlier one than the newest.
     start: Position | None = None
     replays: bool = False
+    # A deploy has changed the graph's approvals since `start` was written, so it may lie behind a new one.
+    gates_changed: bool = False
     # The open approvals, and all that were ever made at `start`.
     records: Sequence[ApprovalRecord] = ()
     pause: Pause | None = None
@@ -173,6 +177,8 @@ def _is_steering(intent: Intent, thread: Standing) -> bool:
         return False
     if start.graph_id not in (None, intent.graph_id):  # this graph's gates say nothing about another one's work
         return start.has_work_of_any_graph
+    if thread.replays and thread.gates_changed and any(task.name != START for task in start.snapshot.tasks):
+        return True
     passed_here = any(one.checkpoint_id == start.checkpoint_id and not one.is_asked_by_node for one in thread.records)
     return thread.replays and start.has_work and (passed_here or start.authority(forking=True) is not None)
 

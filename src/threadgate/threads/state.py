@@ -21,6 +21,9 @@ from threadgate.threads.access import ThreadAccess
 from threadgate.threads.models import HistoryQuery
 from threadgate.threads.origin import blank_request, origin_of
 
+# In a checkpoint's metadata, and not for clients: which nodes asked for approvals when it was written.
+GATES = "__gates__"
+
 _EMPTY = StateSnapshot({}, (), {}, None, None, None, (), ())
 
 
@@ -191,7 +194,7 @@ def state_json(snapshot: StateSnapshot, select: list[str] | None = None) -> dict
         "next": snapshot.next,
         "tasks": [_task_json(task) for task in snapshot.tasks],
         "interrupts": snapshot.interrupts,
-        "metadata": snapshot.metadata,
+        "metadata": snapshot.metadata and {key: one for key, one in snapshot.metadata.items() if key != GATES},
         "created_at": snapshot.created_at,
         "checkpoint": checkpoint,
         "parent_checkpoint": parent,

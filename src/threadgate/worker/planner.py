@@ -83,7 +83,14 @@ class Planner:
         pause = await self._approvals.pause_of(spec.thread_id)
         pause = pause if pause and pause.checkpoint_id == start.checkpoint_id else None
         barred = await self._requester_is_barred(access, spec)
-        return Standing(start=start, replays=replays, records=records, pause=pause, requester_is_barred=barred)
+        return Standing(
+            start=start,
+            replays=replays,
+            gates_changed=self._drift.has_other_gates(spec.graph_id, start.metadata),
+            records=records,
+            pause=pause,
+            requester_is_barred=barred,
+        )
 
     def plan(self, access: ThreadAccess, spec: RunSpec, graph: Graph, thread: Standing, *, starting: bool) -> Plan:
         """Ask the rules, and validate the request. With `starting`, the run holds the fence and its votes are cast."""

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+from langgraph.constants import START
+
 from threadgate.approvals.answers import reviews_tools
 from threadgate.approvals.authority import STEERED, Authority, combined
 from threadgate.approvals.decisions import Decision, require_decider, require_steering, undecided_blocker
@@ -48,6 +50,8 @@ class Standing:
     # The checkpoint that the run starts from, and whether that is an earlier one than the newest.
     start: Position | None = None
     replays: bool = False
+    # A deploy has changed the graph's approvals since `start` was written, so it may lie behind a new one.
+    gates_changed: bool = False
     # The open approvals, and all that were ever made at `start`.
     records: Sequence[ApprovalRecord] = ()
     pause: Pause | None = None
@@ -131,6 +135,8 @@ def plan_run(access: ThreadAccess, intent: Intent, thread: Standing, policy: Pol
         return Plan("start_turn", STEERED if steering else intent.inherited, steering=steering)
 
     needed = start.authority(forking=thread.replays) if start else None
+    if _answers_an_approval(intent.decisions, thread.records):
+        return Plan("report_pause")
     decided = _decided(access, intent.decisions, thread, policy, stage)
     if steering:
         if any(decision.drops for decision, _ in decided):
@@ -171,8 +177,16 @@ def _is_steering(intent: Intent, thread: Standing) -> bool:
         return False
     if start.graph_id not in (None, intent.graph_id):  # this graph's gates say nothing about another one's work
         return start.has_work_of_any_graph
+    if thread.replays and thread.gates_changed and any(task.name != START for task in start.snapshot.tasks):
+        return True
     passed_here = any(one.checkpoint_id == start.checkpoint_id and not one.is_asked_by_node for one in thread.records)
     return thread.replays and start.has_work and (passed_here or start.authority(forking=True) is not None)
+
+
+def _answers_an_approval(decisions: Sequence[Decision], records: Sequence[ApprovalRecord]) -> bool:
+    """Whether an answer is for a question that policy has since made an approval, which has to be asked as one."""
+    answered = {one.approval_id for one in decisions if one.status == "answered"}
+    return any(one.approval_id in answered and not one.is_question for one in records)
 
 
 def _decided(

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from threadgate.approvals.gates import with_current_kind
 from threadgate.approvals.position import Position, locate
 from threadgate.approvals.records import ApprovalRecord, Approvals, Pause
 from threadgate.approvals.rules import EarlyCheck, Intent, Plan, Standing, Starting, plan_run
@@ -78,10 +79,18 @@ class Planner:
             return Standing()
         records = await self._approvals.of_thread(spec.thread_id, start.checkpoint_id)
         records = [await self._with_standing_approvers(one, spec) for one in records]
+        records = [with_current_kind(one, start, self._policy.graph(one.graph_id).questions) for one in records]
         pause = await self._approvals.pause_of(spec.thread_id)
         pause = pause if pause and pause.checkpoint_id == start.checkpoint_id else None
         barred = await self._requester_is_barred(access, spec)
-        return Standing(start=start, replays=replays, records=records, pause=pause, requester_is_barred=barred)
+        return Standing(
+            start=start,
+            replays=replays,
+            gates_changed=self._drift.has_other_gates(spec.graph_id, start.metadata),
+            records=records,
+            pause=pause,
+            requester_is_barred=barred,
+        )
 
     def plan(self, access: ThreadAccess, spec: RunSpec, graph: Graph, thread: Standing, *, starting: bool) -> Plan:
         """Ask the rules, and validate the request. With `starting`, the run holds the fence and its votes are cast."""

@@ -20,11 +20,19 @@ def ask(state):
 def nothing(state):
     pass
 
+def ask_for_much(state):
+    if state["amount"] > {limit}:
+        interrupt(state["amount"])
+
 PAY = ("pay", lambda _: {{"paid": True}})
 asking = line(State, ("ask", ask), PAY)
 nested = line(State, ("inner", asking))
 new_node = line(State, ("prepare", nothing), *[("ask", ask)] * {is_new}, PAY)
 new_call = line(State, ("ask", ask if {is_new} else nothing), PAY)
+new_limit = line(State, ("ask", ask_for_much), PAY)
+
+def new_in_factory():
+    return new_node
 """
 QUESTIONS = {"unlisted": "ask", "unlisted_subgraph": "inner", "listed": "inner"}
 SOURCES = {
@@ -33,13 +41,17 @@ SOURCES = {
     "listed": "nested",
     "new_node": "new_node",
     "new_call": "new_call",
-    "unchanged": "new_call",
+    "new_limit": "new_limit",
+    "new_in_factory": "new_in_factory",
+    "without_reviewers": "new_node",
+    "without_approvals": "new_call",
 }
 
 
 def policy(questions):
     return "".join(
-        f'[graphs.{name}]\nreviewers = ["finance"]\nquestions = {[questions[name]] if name in questions else []}\n'
+        f"[graphs.{name}]\nquestions = {[questions[name]] if name in questions else []}\n"
+        + ("" if name.startswith("without") else 'reviewers = ["finance"]\n')
         for name in SOURCES
     )
 
@@ -50,8 +62,8 @@ def deploy(launch, project, monkeypatch):
 
     def start(is_new):
         files = {
-            "graphs.py": GRAPHS.format(is_new=is_new),
-            "threadgate.toml": policy({"listed": "inner", "unchanged": "ask"} if is_new else QUESTIONS),
+            "graphs.py": GRAPHS.format(is_new=is_new, limit=1 if is_new else 10),
+            "threadgate.toml": policy({"listed": "inner", "without_approvals": "ask"} if is_new else QUESTIONS),
         }
         return launch(config=project(graphs={name: f"./graphs.py:{one}" for name, one in SOURCES.items()}, files=files))
 
@@ -62,7 +74,8 @@ def test_old_threads_do_not_lead_around_a_new_approval(deploy):
     old = deploy(is_new=False)
     office = Office(old)
     paused = {name: office.request(name, {"amount": 5}) for name in QUESTIONS}
-    finished = {name: office.request(name, {"amount": 5}) for name in ("new_node", "new_call", "unlisted", "unchanged")}
+    finished = {name: office.request(name, {"amount": 5}) for name in SOURCES.keys() - QUESTIONS.keys()}
+    finished["unlisted"] = office.request("unlisted", {"amount": 5})
     ok(finished["unlisted"].resume("yes"))
     old.stop()
     new = deploy(is_new=True)
@@ -77,10 +90,14 @@ def test_old_threads_do_not_lead_around_a_new_approval(deploy):
         office.decide(thread, by=reviewer)
         assert thread.state()["values"]["paid"]
 
-    thread = finished.pop("unchanged").by(clerk)
+    thread = finished.pop("without_approvals").by(clerk)
     assert thread.wait(checkpoint=before(thread, "pay"))["paid"]
     for thread in (one.by(clerk) for one in finished.values()):
         for one in (copy_of(thread), thread):
-            refused(one.send(checkpoint=before(one, "pay")), 403)
+            assert "earlier deploy" in refused(one.send(checkpoint=before(one, "pay")), 403)
         assert "paid" not in thread.wait(checkpoint=before(thread, "__start__"))
         assert kinds(thread) == ["interrupt"]
+
+    thread = finished["new_node"].by(clerk)
+    oldest = [one for one in thread.history() if one["next"] == ["prepare"]][-1]
+    assert "__interrupt__" in thread.wait(checkpoint=oldest["checkpoint"])

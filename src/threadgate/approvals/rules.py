@@ -11,8 +11,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from langgraph.constants import START
-
 from threadgate.approvals.answers import reviews_tools
 from threadgate.approvals.authority import STEERED, Authority, combined
 from threadgate.approvals.decisions import Decision, require_decider, require_steering, undecided_blocker
@@ -20,9 +18,14 @@ from threadgate.approvals.position import Position
 from threadgate.approvals.quorum import Proposal, people_required
 from threadgate.approvals.records import ApprovalRecord, Pause
 from threadgate.auth.caller import Permission
-from threadgate.errors import ApprovalClosed, InvalidRequest, NotAllowed
+from threadgate.errors import ApprovalClosed, Denied, InvalidRequest, NotAllowed
 from threadgate.project.policy import Policy
 from threadgate.threads.access import ThreadAccess
+
+_OLDER_DEPLOY = (
+    "An earlier deploy wrote this checkpoint in the middle of a turn, so replaying it could skip a newer approval."
+    " Send the turn's input again."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +53,8 @@ class Standing:
     # The checkpoint that the run starts from, and whether that is an earlier one than the newest.
     start: Position | None = None
     replays: bool = False
-    # A deploy has changed the graph's approvals since `start` was written, so it may lie behind a new one.
-    gates_changed: bool = False
+    # An earlier deploy wrote the replayed checkpoint, so it may lie behind an approval that has been added since.
+    may_skip_new_gate: bool = False
     # The open approvals, and all that were ever made at `start`.
     records: Sequence[ApprovalRecord] = ()
     pause: Pause | None = None
@@ -128,8 +131,7 @@ def plan_run(access: ThreadAccess, intent: Intent, thread: Standing, policy: Pol
     steering = _is_steering(intent, thread)
     at_edit = bool(thread.pause and intent.edit_ticket_id and intent.edit_ticket_id == thread.pause.ticket_id)
     if steering:
-        require_steering(access, policy, {intent.graph_id, start.graph_id if start else None}, thread.records)
-        policy.require_use(access.caller, intent.graph_id)
+        _require_steering(access, intent, thread, policy)
     if intent.has_input:
         access.require(Permission.RUN)
         return Plan("start_turn", STEERED if steering else intent.inherited, steering=steering)
@@ -177,10 +179,21 @@ def _is_steering(intent: Intent, thread: Standing) -> bool:
         return False
     if start.graph_id not in (None, intent.graph_id):  # this graph's gates say nothing about another one's work
         return start.has_work_of_any_graph
-    if thread.replays and thread.gates_changed and any(task.name != START for task in start.snapshot.tasks):
+    if thread.may_skip_new_gate:
         return True
     passed_here = any(one.checkpoint_id == start.checkpoint_id and not one.is_asked_by_node for one in thread.records)
     return thread.replays and start.has_work and (passed_here or start.authority(forking=True) is not None)
+
+
+def _require_steering(access: ThreadAccess, intent: Intent, thread: Standing, policy: Policy) -> None:
+    graph_ids = {intent.graph_id, thread.start.graph_id if thread.start else None}
+    try:
+        require_steering(access, policy, graph_ids, thread.records)
+    except Denied as denial:
+        if thread.may_skip_new_gate and not intent.steers:
+            raise type(denial)(f"{_OLDER_DEPLOY} {denial.detail}") from None
+        raise
+    policy.require_use(access.caller, intent.graph_id)
 
 
 def _answers_an_approval(decisions: Sequence[Decision], records: Sequence[ApprovalRecord]) -> bool:

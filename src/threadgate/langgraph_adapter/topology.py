@@ -1,9 +1,11 @@
 """Which nodes of a compiled graph lie behind a node."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 from langgraph.channels import BaseChannel, LastValueAfterFinish, NamedBarrierValueAfterFinish
 from langgraph.constants import START
+from langgraph.pregel import Pregel
 from langgraph.pregel._read import PregelNode
 from langgraph.pregel._write import ChannelWrite, ChannelWriteEntry
 
@@ -34,6 +36,12 @@ def nodes_behind(
         on_every_path = {other for other in edges if other != name and _lies_on_every_path(other, name, edges)}
         behind |= _reachable(name, edges, on_every_path)
     return behind
+
+
+def first_nodes(graph: Pregel[Any, Any, Any, Any]) -> set[str]:
+    """START and the nodes that any new input leads straight to. A workflow of the functional API is its own start."""
+    builder = getattr(graph, "builder", None)
+    return {START, *(end for start, end in builder.edges if start == START)} if builder else set(graph.nodes)
 
 
 def _channels_written(node: PregelNode) -> Iterable[str]:

@@ -24,9 +24,9 @@ from threadgate.state_migration.differences import changed_types, differences
 from threadgate.state_migration.field_types import FieldTypes, types_of
 from threadgate.state_migration.foreign_state import require_own_state
 from threadgate.state_migration.migrations import Migrations
-from threadgate.state_migration.stamps import digest_of_approvals, stamps_of
+from threadgate.state_migration.stamps import stamps_of
 from threadgate.state_migration.waiting_input import outdated_sends, with_renamed_input
-from threadgate.threads.state import GATES, config_at
+from threadgate.threads.state import DEPLOY, config_at
 
 
 class DriftGuard:
@@ -38,9 +38,6 @@ class DriftGuard:
         self.migrations = {name: Migrations(name, policy.graph(name), manifest) for name in graphs.ids}
         self.versions = {name: migrations.version for name, migrations in self.migrations.items()}
         self.stamps = stamps_of(graphs, policy, manifest)
-        self._gates = {
-            name: digest_of_approvals(graphs.fixed(name), policy.graph(name).questions) for name in graphs.ids
-        }
         self._recorded: set[str] = set()
         # A factory's are those of the graph that it built last.
         self._keys = {name: state_keys(graph) if (graph := graphs.fixed(name)) else set() for name in graphs.ids}
@@ -61,16 +58,14 @@ class DriftGuard:
         return GraphStamp(graph_id, self.stamps[graph_id])
 
     def labels(self, graph_id: str) -> dict[str, Any]:
-        """Returns the metadata that names this graph, its approvals and its state_version in a checkpoint."""
+        """Returns the metadata that names this graph, its deploy and its state_version in a checkpoint."""
         version = self.migrations[graph_id].version
-        return {"graph_id": graph_id, GATES: self._gates[graph_id]} | (
-            {"state_version": version} if version > 1 else {}
-        )
+        labels = {"graph_id": graph_id, DEPLOY: self.stamps[graph_id]}
+        return labels | {"state_version": version} if version > 1 else labels
 
-    def has_other_gates(self, graph_id: str, metadata: Mapping[str, Any]) -> bool:
-        """Tells whether the graph has approvals, and had others when it wrote this checkpoint. 0.1 did not say."""
-        gates = self._gates[graph_id]
-        return bool(gates) and metadata.get(GATES, gates) != gates
+    def is_of_this_deploy(self, graph_id: str, metadata: Mapping[str, Any]) -> bool:
+        """Tells whether the graph wrote the checkpoint that has this metadata with the code that it has now."""
+        return metadata.get(DEPLOY) == self.stamps[graph_id]
 
     async def is_for_newer_replica(self, thread_id: str, graph_id: str) -> bool:
         """Tells whether a later deploy has migrated the thread, and has a replica running."""

@@ -5,14 +5,13 @@ import importlib.metadata
 import os
 import sys
 import sysconfig
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import orjson
 
-from threadgate.langgraph_adapter.interrupts import stops_in
-from threadgate.project.graphs import Graph, Graphs, with_subgraphs
+from threadgate.project.graphs import Graphs, with_subgraphs
 from threadgate.project.manifest import Manifest
 from threadgate.project.policy import Policy
 from threadgate.state_migration.field_types import types_of
@@ -26,21 +25,10 @@ def stamps_of(graphs: Graphs, policy: Policy, manifest: Manifest) -> dict[str, s
     for graph_id in graphs.ids:
         graph = graphs.fixed(graph_id)
         channels = [sorted(getattr(part, "channels", ())) for part in with_subgraphs(graph)] if graph else []
-        parts = [graph_id, policy.graph(graph_id).state_version, channels, graph and types_of(graph), code]
+        rules = policy.graph(graph_id)
+        parts = [graph_id, rules.state_version, sorted(rules.questions), channels, graph and types_of(graph), code]
         stamps[graph_id] = hashlib.sha256(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
     return stamps
-
-
-def digest_of_approvals(graph: Graph | None, questions: Collection[str]) -> str:
-    """Stands for the nodes that ask for an approval, and is empty if none does. A factory's nodes are not known.
-
-    Breakpoints are left out, because one stops a replay whenever it was added.
-    """
-    parts: list[object] = [sorted(questions)]
-    if graph:
-        paths = {path for path, is_breakpoint in stops_in(graph) if not is_breakpoint}
-        parts = [*sorted(path for path in paths if set(path).isdisjoint(questions))]
-    return hashlib.sha256(orjson.dumps(parts)).hexdigest()[:8] if parts else ""
 
 
 def _digest_of_code(manifest: Manifest) -> str:

@@ -21,8 +21,8 @@ from threadgate.threads.access import ThreadAccess
 from threadgate.threads.models import HistoryQuery
 from threadgate.threads.origin import blank_request, origin_of
 
-# In a checkpoint's metadata, and not for clients: which nodes asked for approvals when it was written.
-GATES = "__gates__"
+# In a checkpoint's metadata, and not for clients: the stamp of the graph that wrote it.
+DEPLOY = "__deploy__"
 
 _EMPTY = StateSnapshot({}, (), {}, None, None, None, (), ())
 
@@ -194,7 +194,7 @@ def state_json(snapshot: StateSnapshot, select: list[str] | None = None) -> dict
         "next": snapshot.next,
         "tasks": [_task_json(task) for task in snapshot.tasks],
         "interrupts": snapshot.interrupts,
-        "metadata": snapshot.metadata and {key: one for key, one in snapshot.metadata.items() if key != GATES},
+        "metadata": snapshot.metadata and {key: one for key, one in snapshot.metadata.items() if key != DEPLOY},
         "created_at": snapshot.created_at,
         "checkpoint": checkpoint,
         "parent_checkpoint": parent,

@@ -4,12 +4,15 @@ import dataclasses
 
 from threadgate.approvals.gates import with_current_kind
 from threadgate.approvals.position import Position, locate
+from threadgate.approvals.quorum import needs_other_people
 from threadgate.approvals.records import ApprovalRecord, Approvals, Pause
 from threadgate.approvals.rules import EarlyCheck, Intent, Plan, Standing, Starting, plan_run
 from threadgate.assistants.loans import Loans
 from threadgate.auth.blocks import BlockList
 from threadgate.db.writer import ThreadWriter
 from threadgate.errors import AssistantWithdrawn, CheckpointNotFound, InvalidRequest
+from threadgate.langgraph_adapter.interrupts import stops_in
+from threadgate.langgraph_adapter.topology import first_nodes
 from threadgate.logs import current_ids
 from threadgate.project.graphs import Graph
 from threadgate.project.inputs import check_message_count, check_values, judges_by_state
@@ -86,11 +89,22 @@ class Planner:
         return Standing(
             start=start,
             replays=replays,
-            gates_changed=self._drift.has_other_gates(spec.graph_id, start.metadata),
+            may_skip_new_gate=replays and self._may_lie_behind_new_gate(spec.graph_id, graph, start),
             records=records,
             pause=pause,
             requester_is_barred=barred,
         )
+
+    def _may_lie_behind_new_gate(self, graph_id: str, graph: Graph, start: Position) -> bool:
+        """Any change of code may have put an approval in the way, and no checkpoint from before it would say so."""
+        if self._drift.is_of_this_deploy(graph_id, start.metadata):
+            return False
+        if first_nodes(graph).issuperset(task.name for task in start.snapshot.tasks):
+            return False  # new input gets there too
+        rules = self._policy.graph(graph_id)
+        # A breakpoint stops a replay whenever it was added.
+        asking = (path for path, is_breakpoint in stops_in(graph) if not is_breakpoint)
+        return needs_other_people(rules) or any(set(path).isdisjoint(rules.questions) for path in asking)
 
     def plan(self, access: ThreadAccess, spec: RunSpec, graph: Graph, thread: Standing, *, starting: bool) -> Plan:
         """Ask the rules, and validate the request. With `starting`, the run holds the fence and its votes are cast."""

@@ -7,6 +7,7 @@ import zstandard
 from obstore.store import MemoryStore
 
 from tests.helpers import READ, Thread, ok, refused, said, texts, unique
+from tests.project.hoards import noise
 from threadgate.cli.connecting import connected
 from threadgate.db.pool import Database
 from threadgate.errors import ArchiveUnavailable
@@ -225,3 +226,11 @@ def test_a_thread_that_cannot_be_deleted_keeps_no_other(site):
         assert site.sql("SELECT failure FROM sweeps") == [{"failure": "ForeignKeyViolation"}]
     finally:
         site.sql("DROP TABLE invoices")
+
+
+def test_an_export_has_the_large_values_of_an_archived_thread(site):
+    thread = site.alice.thread("revisions")
+    values = thread.wait({"text": noise(0, 200_000), "steps": 1, "edits": False})
+    site.expire(thread)
+    exported = lines(site.alice.get("/export").text)
+    assert [line["values"] for line in exported if line["type"] == "archived_thread"] == [values]

@@ -13,6 +13,7 @@ import orjson
 import zstandard
 from psycopg import sql
 
+from threadgate.content.reading import joined
 from threadgate.content.writing import digest_in
 from threadgate.db.pool import Connection, Database
 from threadgate.retention.tables import archived_columns, declaration_of
@@ -46,17 +47,12 @@ class Snapshot:
     def values_of(self, thread: Record) -> bytes | None:
         """The JSON of a record of "threads", as the SQL function `whole_json` would give it."""
         pieces = {
-            uuid.UUID(one["digest"]): one
+            uuid.UUID(one["digest"]).bytes: (_bytes(one["data"]), _digests(one["parts"]))
             for one in self.tables.get("pieces", ())
             if one["thread_id"] == thread["thread_id"]
         }
-
-        def joined(digest: str) -> bytes:
-            piece = pieces[uuid.UUID(digest)]
-            return _bytes(piece["data"]) + b"".join(map(joined, re.findall("[0-9a-f-]+", piece["parts"] or "")))
-
         stored = _bytes(thread["state_values"])
-        return joined(root) if (root := digest_in(stored)) else stored or None
+        return joined(pieces, bytes.fromhex(root)) if (root := digest_in(stored)) else stored or None
 
     def remove_children(self, thread_ids: Sequence[str]) -> set[str]:
         """Removes the rows of these children and of their descendants, and returns the ids of both."""
@@ -102,6 +98,10 @@ class Snapshot:
                 async with conn.cursor() as cursor, cursor.copy(statement) as copy:
                     for record in records:
                         await copy.write_row([record[column] for column in columns])
+
+
+def _digests(array: str | None) -> bytes:
+    return b"".join(uuid.UUID(one).bytes for one in re.findall("[0-9a-f-]+", array or ""))
 
 
 def _bytes(text: str | None) -> bytes:

@@ -19,12 +19,14 @@ _OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 INTEGER_RANGE = range(-(2**63), 2**64)
 
 
-def dumps(value: Any, *, newline: bool = False) -> bytes:
+def dumps(value: Any, *, newline: bool = False, bytes_as_text: bool = False) -> bytes:
+    """Bytes are written in base64, unless `bytes_as_text` is set."""
     options = _OPTIONS | orjson.OPT_APPEND_NEWLINE if newline else _OPTIONS
+    default = _plain_text if bytes_as_text else _plain
     try:
-        return orjson.dumps(value, default=_plain, option=options)
+        return orjson.dumps(value, default=default, option=options)
     except TypeError:
-        return orjson.dumps(_repaired(value), default=_plain, option=options)
+        return orjson.dumps(_repaired(value), default=default, option=options)
 
 
 def fingerprint(value: Any) -> str:
@@ -49,6 +51,10 @@ def _without_message_ids(value: Any) -> Any:
 def raw(json: bytes | str | None) -> orjson.Fragment | None:
     """JSON that is already encoded, to be placed in a larger document as it is."""
     return None if json is None else orjson.Fragment(json)
+
+
+def _plain_text(value: Any) -> Any:
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes | bytearray) else _plain(value)
 
 
 def _plain(value: Any) -> Any:

@@ -20,6 +20,9 @@ def tell(state, config):
     given = [config["configurable"]["sent"], config["metadata"]["label"], config["tags"]]
     logging.getLogger("mine").info("told %s", given)
     structlog.get_logger().info("told", given=given)
+    structlog.get_logger().info("encoded", headers=[(b"label", given[1].encode() + b"\\xff")])
+    structlog.get_logger().info("named", **{given[1]: 1})
+    logging.getLogger("mine").info("named", extra={given[1]: 1})
     print("told", *given)
     raise ValueError(given)
 
@@ -81,6 +84,8 @@ def test_no_value_of_a_config_is_logged_whatever_its_name(user):
     config = {"configurable": {"sent": sent}, "metadata": {"label": label}, "tags": [tag]}
     _, lines = lines_of(user.gateway, user.thread("telling"), said("hi"), config=config)
     assert len([line for line in lines if line["event"].startswith("told")]) == 3
+    assert [line["headers"] for line in lines if line["event"] == "encoded"] == [[["label", "[redacted]\\xff"]]]
+    assert [line.get("[redacted]") for line in lines if line["event"] == "named"] == [1, 1]
     log = user.gateway.log_file.read_text()
     assert [
         one for one in (sent["url"], "z9z9", "12345678901", *sent["pem"][0].split(), label, tag) if one in log

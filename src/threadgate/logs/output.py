@@ -25,6 +25,8 @@ _RECORD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime", "c
 # In the gateway's own lines, only these fields can hold text that it did not write. A client must not be able to
 # blank the others by sending their values as its config.
 _FREE_TEXT = ("exception", "detail")
+# A graph names its other fields itself, and may take the names from a config.
+_FIXED_NAMES = ("event", "logger", "source", "exception")
 _UNCAUGHT = "uncaught_exception"
 LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _add_pathname = CallsiteParameterAdder([CallsiteParameter.PATHNAME], additional_ignores=[__name__])
@@ -51,6 +53,8 @@ class _Output:
         for name in _FREE_TEXT if own else fields.keys() - {"logger"}:
             if name in fields:
                 fields[name] = _cleaned(fields[name], ids, error)
+        if ids.private and not own:
+            fields = {name if name in _FIXED_NAMES else ids.private.removed_from(name): fields[name] for name in fields}
         if error:
             text = traceback_of(error)
             fields["exception"] = ids.private.removed_from(text, "") or outline_of(error) if ids.private else text
@@ -79,7 +83,9 @@ def _error_of(exc_info: Any) -> BaseException | None:
 
 
 def _cleaned(value: Any, ids: Ids, error: BaseException | None) -> Any:
-    value = without_quoted_input(value if isinstance(value, str) else orjson.loads(dumps(value)), error)
+    if not isinstance(value, str):
+        value = orjson.loads(dumps(value, bytes_as_text=True))  # base64 would hide a private value from the search
+    value = without_quoted_input(value, error)
     return ids.private.removed_from(value) if ids.private else value
 
 

@@ -151,6 +151,7 @@ def test_input_that_was_written_before_a_rename_is_not_dropped(replicas):
     assert count.wait({"amount": 7}) == {"total": 8}
     assert count.wait(command={"update": {"amount": 20}, "goto": "add"}) == {"total": 21}
     assert count.wait(command={"update": [["amount", 30]], "goto": "add"}) == {"total": 31}
+    assert count.wait(command={"goto": [{"node": "add", "input": {"amount": 40}}]}) == {"total": 41}
     assert cents.wait({"amount": 1, "total": 100}) == {"total": 101}
 
 
@@ -199,9 +200,12 @@ def test_a_new_name_is_not_dropped_by_an_old_replica(replicas):
     steered = user.thread("count")
     steered.wait({"amount": 0})
     assert steered.wait(command={"update": {"total": 20}, "goto": "add"}) == {"total": 21}
+    steered = user.thread("count")
+    steered.wait({"amount": 0})
+    assert steered.wait(command={"goto": [{"node": "add", "input": {"total": 40}}]}) == {"total": 41}
     supersteps = [{"updates": [{"values": {"total": 4}, "as_node": "add"}]}]
     refused(user.post("/threads", json={"metadata": {"graph_id": "count"}, "supersteps": supersteps}), 503)
-    assert ok(user.post("/threads/count", json={})) == 3
+    assert ok(user.post("/threads/count", json={})) == 4
 
 
 def test_work_that_waits_or_is_replayed_gets_the_new_name(replicas):

@@ -40,6 +40,13 @@ def outdated_sends(saved: CheckpointTuple, graph: Graph, migrations: Migrations,
             yield Difference(f"a step that is under way has sent the node {send.node} a field that is now renamed")
 
 
+def renamed_target(target: Any, graph: Graph, migrations: Migrations) -> Any:
+    """An entry of a client's `command.goto`, which is a node's name or a Send as JSON."""
+    if not (isinstance(target, dict) and isinstance(target["input"], dict)):
+        return target
+    return target | {"input": migrations.with_current_names(target["input"], keys_read_by(graph, target["node"]))}
+
+
 def _renamed(send: Any, graph: Graph, migrations: Migrations, since: int) -> Any:
     if not (isinstance(send, Send) and isinstance(send.arg, dict)):
         return send

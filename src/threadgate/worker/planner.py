@@ -152,9 +152,7 @@ def is_valid_anywhere(graph: Graph, spec: RunSpec) -> bool:
 
 def _check_request(graph: Graph, spec: RunSpec, start: Position | None) -> None:
     kwargs = spec.kwargs
-    sends = [target["input"] for target in spec.goto if isinstance(target, dict)]
-    in_sends = [pair for sent in sends if isinstance(sent, dict) for pair in sent.items()]
-    check_message_count(graph, spec.sent_state + in_sends)
+    check_message_count(graph, spec.sent_state)
     state = start.snapshot.values if start and isinstance(start.snapshot.values, dict) else None
     if kwargs.input is not None:
         check_values(graph, "input", kwargs.input, state, starts_turn=True)

@@ -23,6 +23,7 @@ from threadgate.langgraph_adapter.pending_work import input_keys
 from threadgate.observability import audit
 from threadgate.project.graphs import Graph
 from threadgate.project.outputs import private_keys
+from threadgate.state_migration.waiting_input import renamed_target
 from threadgate.threads.access import ThreadAccess
 from threadgate.worker.door import Review
 from threadgate.worker.graph_call import AttemptIO, CallResult, GraphCall
@@ -97,6 +98,9 @@ class Runner:
         if kwargs.command and spec.update:
             update = migrations.with_current_names(spec.update, graph.channels)
             kwargs = replace(kwargs, command=kwargs.command | {"update": update})
+        if kwargs.command and spec.goto:
+            goto = [renamed_target(target, graph, migrations) for target in kwargs.command["goto"]]
+            kwargs = replace(kwargs, command=kwargs.command | {"goto": goto})
         return spec if kwargs == spec.kwargs else replace(spec, kwargs=kwargs)
 
     async def _leave_queue(self) -> None:

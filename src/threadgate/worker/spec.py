@@ -115,9 +115,11 @@ class RunSpec:
 
     @property
     def sent_state(self) -> list[tuple[str, Any]]:
-        """The keys and values of the input or the update."""
+        """The keys and values of the input, or of the update and the Sends."""
         sent = self.kwargs.input if isinstance(self.kwargs.input, dict) else self.update or {}
-        return [(key, value) for key, value in (sent.items() if isinstance(sent, dict) else sent)]
+        pairs = [(key, value) for key, value in (sent.items() if isinstance(sent, dict) else sent)]
+        sends = [target["input"] for target in self.goto if isinstance(target, dict)]
+        return pairs + [pair for one in sends if isinstance(one, dict) for pair in one.items()]
 
     @property
     def goto(self) -> list[Any]:

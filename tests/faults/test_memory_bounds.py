@@ -30,12 +30,14 @@ def growing_less_than(megabytes, gateway):
     assert (max(sizes) - sizes[0]) / MEGABYTE < megabytes
 
 
-@pytest.mark.parametrize("edits", [False, True], ids=["one value", "many versions"])
-def test_history_of_a_large_state(launch, project, edits):
+@pytest.mark.parametrize("kind", ["one value", "many versions", "delta channel"])
+def test_history_of_a_large_state(launch, project, kind):
+    edits = kind == "many versions"
     config, size = project("revisions"), MEGABYTE if edits else 2 * MEGABYTE
     writer = launch(config=config)
     thread = User(writer).thread("revisions")
-    thread.wait({"text": noise(0, size), "steps": 40, "edits": edits})
+    large = {"attachments": [noise(0, size)]} if kind == "delta channel" else {"text": noise(0, size)}
+    thread.wait(large | {"steps": 40, "edits": edits})
     reader = launch(config=config, url=writer.database_url)
     thread = thread.by(thread.user.but(reader))
     with growing_less_than(70, reader):

@@ -95,6 +95,7 @@ class Document(TypedDict):
     text: str
     steps: int
     edits: bool
+    attachments: Annotated[list[str], DeltaChannel(concatenate)]
 
 
 async def revise(state):

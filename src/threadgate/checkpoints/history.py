@@ -1,10 +1,12 @@
 """Reads a thread's history in pages of bounded size. Each checkpoint repeats the whole state, however large."""
 
 from collections.abc import AsyncIterator
-from typing import Any
+from contextlib import asynccontextmanager
+from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
+from psycopg import AsyncCursor
 from psycopg.rows import DictRow
 
 from threadgate.checkpoints.adopted import FROM_A_RUN, is_always_shown
@@ -33,6 +35,16 @@ _PAGE_CHECKPOINTS = 100
 class _PageCursor(ExpandingCursor):
     """The query could count only stored bytes, and a delta may stand for far more."""
 
+    rebuilt_bytes = 0
+
+    async def fetchall(self) -> list[DictRow]:
+        rows = await super().fetchall()
+        # Only the stock query for a DeltaChannel's history gives rows with a `blob`.
+        self.rebuilt_bytes += sum(len(row.get("blob") or b"") for row in rows)
+        if self.rebuilt_bytes > 2 * _PAGE_BYTES:
+            retire(self.connection)
+        return rows
+
     def worth_expanding(self, rows: list[DictRow]) -> list[DictRow]:
         size, page = 0, []
         for row in rows:
@@ -49,6 +61,18 @@ class HistoryReader(ThreadReader):
 
     SELECT_SQL = select_sql(as_stored=True)
     cursor_class = _PageCursor
+    _rebuilt_bytes = 0
+
+    @property
+    def is_full(self) -> bool:
+        """Whether the page must end here. A DeltaChannel is in no checkpoint's size: LangGraph rebuilds it for each."""
+        return self._rebuilt_bytes >= _PAGE_BYTES
+
+    @asynccontextmanager
+    async def open_cursor(self) -> AsyncIterator[AsyncCursor[DictRow]]:
+        async with super().open_cursor() as cursor:
+            yield cursor
+            self._rebuilt_bytes += cast(_PageCursor, cursor).rebuilt_bytes
 
     def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
         self._limit = min(options.get("limit") or _PAGE_CHECKPOINTS, _PAGE_CHECKPOINTS)

@@ -1,7 +1,7 @@
 """A thread's state and history, as its graph reads them and as clients expect them."""
 
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -134,7 +134,12 @@ class States:
             history = graph.aget_state_history(
                 config_at(access.thread_id, query.address()), filter=query.metadata, before=before, limit=query.limit
             )
-            snapshots = [await self._with_later_fields(access, graph, snapshot) async for snapshot in history]
+            snapshots = []
+            async with aclosing(cast(AsyncGenerator[StateSnapshot], history)):
+                async for snapshot in history:
+                    snapshots.append(await self._with_later_fields(access, graph, snapshot))
+                    if reader.is_full:
+                        break
         return await self._without_answered(access, snapshots)
 
     async def history_page(self, access: ThreadAccess, query: HistoryQuery) -> tuple[bytes, HistoryQuery | None]:

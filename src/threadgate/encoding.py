@@ -25,12 +25,14 @@ class _StandIn(str):
     """Shown in place of a value that has no JSON."""
 
 
-def dumps(value: Any, *, newline: bool = False) -> bytes:
+def dumps(value: Any, *, newline: bool = False, bytes_as_text: bool = False) -> bytes:
+    """Bytes are written in base64, unless `bytes_as_text` is set."""
     options = _OPTIONS | orjson.OPT_APPEND_NEWLINE if newline else _OPTIONS
+    default = _plain_text if bytes_as_text else _plain
     try:
-        return orjson.dumps(value, default=_plain, option=options)
+        return orjson.dumps(value, default=default, option=options)
     except TypeError:
-        return orjson.dumps(_repaired(value), default=_plain, option=options)
+        return orjson.dumps(_repaired(value), default=default, option=options)
 
 
 def dumps_whole(value: Any) -> bytes:
@@ -66,6 +68,10 @@ def _whole(value: Any) -> Any:
     if hasattr(value, "get_secret_value") or isinstance(plain := _plain(value), _StandIn):
         raise TypeError
     return plain
+
+
+def _plain_text(value: Any) -> Any:
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes | bytearray) else _plain(value)
 
 
 def _plain(value: Any) -> Any:

@@ -9,10 +9,11 @@ from effects import line
 from httpx._urlparse import urlparse
 from langchain_core.messages import AIMessage
 from langgraph.channels import DeltaChannel
+from langgraph.graph import add_messages
 from langgraph.managed import RemainingSteps
 from langgraph.store.base import BaseStore
 from langsmith.schemas import ExampleCreate, FeedbackSourceType
-from pydantic import BaseModel, ConfigDict, SecretStr, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
 
 
 class Form(BaseModel):
@@ -101,6 +102,23 @@ class PlainOrder:
             raise ValueError("out of order")
 
 
+def distinct(names):
+    if len(set(names)) < len(names):
+        raise ValueError("a name is repeated")
+    return names
+
+
+class Basket(BaseModel):
+    """Its limits are on what the reducers gather, so a value that suits one thread may not suit another."""
+
+    items: Annotated[list[int], operator.add] = Field([], max_length=3)
+    prices: Annotated[dict[str, int], Field(max_length=1), operator.or_] = {}
+    names: Annotated[list[str], AfterValidator(distinct), operator.add] = []
+    spent: Annotated[int, operator.add] = Field(0, le=10)
+    messages: Annotated[list, add_messages] = Field([], max_length=2)
+    late: dict = {}
+
+
 def finish(state):
     return {**state.late, "late": {}}
 
@@ -140,4 +158,5 @@ careless = line(Form, begin, end)
 nested_careless = line(Form, ("child", careless))
 ranged = line(Range, widen)
 order, plain_order = line(Order, finish), line(PlainOrder, finish)
+basket = line(Basket, finish)
 collector = line(Collection, collect)

@@ -115,6 +115,32 @@ def test_a_rule_of_the_whole_model_costs_a_list_nothing(order):
     assert order.wait({"title": "second"})["tags"] == ["a"]
 
 
+BASKET = {"items": [1, 2], "prices": {"a": 1}, "names": ["a"], "spent": 6, "messages": [], "late": {}}
+
+
+def test_input_is_refused_if_it_takes_a_gathered_value_past_its_limit(alice):
+    thread = alice.thread("basket")
+    thread.wait(BASKET)
+    for given in ({"items": [3, 4]}, {"prices": {"b": 1}}, {"names": ["a"]}, {"spent": 6}):
+        assert f"input.{min(given)}" in refused(thread.send(given), 422)
+    assert thread.wait({"spent": 4}) == BASKET | {"spent": 10}
+
+
+def test_an_output_past_a_limit_costs_a_gathered_value_only_its_surplus(alice):
+    thread = alice.thread("basket")
+    thread.wait(BASKET | {"late": {"items": [*range(3, 50)], "prices": {"b": 2}, "names": ["b", "a", "c"]}})
+    refused(thread.send({"items": [0]}), 422)  # nothing valid is dropped to make room
+    assert thread.wait({"late": {}}) == BASKET | {"items": [1, 2, 3], "names": ["a", "b", "c"]}
+
+
+def test_a_limit_never_costs_a_conversation_its_messages(alice):
+    thread = alice.thread("basket")
+    said = thread.wait({"messages": ["one", "two"], "late": {"messages": ["three"]}})["messages"]
+    assert "at most 2 items" in refused(thread.send({"late": {}}), 422)
+    kept = thread.wait({"messages": [{"type": "remove", "content": "", "id": said[0]["id"]}]})["messages"]
+    assert kept == said[1:]
+
+
 def test_objects_of_any_library_come_back_on_any_replica(alice, replica):
     thread = alice.thread("collector")
     thread.wait({"kinds": []})

@@ -13,6 +13,7 @@ from typing import Any, cast, override
 from weakref import WeakKeyDictionary
 
 import structlog
+from langchain_core.messages import BaseMessage
 from langgraph._internal._constants import CONF, CONFIG_KEY_RESUMING
 from langgraph._internal._typing import MISSING
 from langgraph.channels import BaseChannel, DeltaChannel, LastValue
@@ -55,6 +56,14 @@ def has_own_rules(model: type) -> bool:
     found = model.__pydantic_decorators__
     validators = found.model_validators, found.field_validators, found.root_validators, found.validators
     return any(validators) or model.__pydantic_post_init__ is not None
+
+
+def limits_what_is_gathered(model: type, channels: _Values) -> bool:
+    """Whether a field with a reducer has a constraint or a validator too, which judges the old value and the new."""
+    return issubclass(model, BaseModel) and any(
+        len(field.metadata) > 1 and not isinstance(channels.get(key), LastValue)  # one of them is the reducer
+        for key, field in model.model_fields.items()
+    )
 
 
 def state_model(graph: Any) -> type | None:
@@ -124,11 +133,44 @@ def mended(model: type, values: _Values, update: _Values, channels: _Values, man
         return values
     kept = without_named(values)
     error = refusal(kept)
-    if error is None or _names_fields(error) or passes(kept):
+    if error is None or passes(kept):
+        return kept
+    if _names_fields(error):
+        for key in _refused(error, kept):
+            kept = _without_surplus(refusal, kept, key, without_named)
         return kept
     # A rule of the whole model may only be waiting for better input, so it never costs a conversation its messages.
     suspects = _suspects(model, kept, channels, items=not isinstance(error, ValueError))
     return without_named(_without(kept, _culprits(suspects, lambda parts: passes(_without(kept, parts)))))
+
+
+def _without_surplus(
+    refusal: Callable[[_Values], Exception | None], values: _Values, key: str, tidy: Callable[[_Values], _Values]
+) -> _Values:
+    """A gathered list or dict that is refused as a whole loses the newest items that make it so, unless messages."""
+    value = values.get(key)
+    if not isinstance(value, list | dict) or any(isinstance(item, BaseMessage) for item in value):
+        return values
+    for error in _errors(refusal(values)):
+        if error["loc"] == (key,) and error["type"] == "too_long":
+            most = error["ctx"]["max_length"]
+            values = tidy({**values, key: value[:most] if isinstance(value, list) else dict([*value.items()][:most])})
+
+    def fits_without(left_out: list[_Part]) -> bool:
+        return key not in _refused(refusal(_without(values, left_out)), values)
+
+    if fits_without([]):
+        return values
+    return _without(values, _culprits(_newest_items(key, values[key]), fits_without))
+
+
+def _newest_items(key: str, value: list[Any] | dict[Any, Any]) -> list[_Part]:
+    steps = [*value] if isinstance(value, dict) else range(len(value))
+    return [(key, step) for step in reversed(steps[-_SUSPECT_ITEMS:])]
+
+
+def _errors(refusal: Exception | None) -> Sequence[_Values]:
+    return refusal.errors(include_input=False) if isinstance(refusal, ValidationError) else ()
 
 
 def _updated(state: _Values, update: _Values, channels: _Values, keys: Collection[str]) -> _Values:
@@ -148,7 +190,7 @@ def channels_at(state: _Values, channels: _Values, keys: Collection[str]) -> dic
 
 
 def _names_fields(error: Exception) -> bool:
-    return isinstance(error, ValidationError) and any(one["loc"] for one in error.errors(include_input=False))
+    return any(one["loc"] for one in _errors(error))
 
 
 def _suspects(model: type, values: _Values, channels: _Values, *, items: bool) -> list[_Part]:
@@ -157,8 +199,7 @@ def _suspects(model: type, values: _Values, channels: _Values, *, items: bool) -
     inside: list[_Part] = []
     for key, value in reversed([*values.items()]):
         if isinstance(value, list | dict):
-            steps = [*value] if isinstance(value, dict) else range(len(value))
-            inside += [(key, step) for step in reversed(steps[-_SUSPECT_ITEMS:]) if items]
+            inside += _newest_items(key, value) if items else []
         elif isinstance(channels[key], LastValue) and _has_default(fields_of(model)[key]):
             fields.append((key, _WHOLE))
     return fields + inside
@@ -213,7 +254,7 @@ def _without_named(refusal: Callable[[_Values], Exception | None], values: _Valu
 def _refused(refusal: Exception | None, values: _Values) -> dict[str, set[int | str]]:
     """Each field that has an error, with the path steps of its errors. A union puts its own step before an index."""
     refused: dict[str, set[int | str]] = {}
-    for error in refusal.errors(include_input=False) if isinstance(refusal, ValidationError) else ():
+    for error in _errors(refusal):
         key, *path = error["loc"] or ("",)
         if isinstance(key, str) and key in values:
             is_list = isinstance(values[key], list)

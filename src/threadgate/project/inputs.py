@@ -18,6 +18,7 @@ from threadgate.langgraph_adapter.validation import (
     has_own_rules,
     input_fields,
     is_model,
+    limits_what_is_gathered,
     managed_values,
     mended,
     refusal_of,
@@ -43,7 +44,11 @@ def _holds_messages(graph: Graph, key: str) -> bool:
 
 def judges_by_state(graph: Graph) -> bool:
     """Whether input that suits an empty thread may be refused for what another thread holds."""
-    return hasattr(graph, "builder") and any(map(has_own_rules, filter(is_model, first_schemas(graph))))
+    if not hasattr(graph, "builder"):
+        return False
+    first = list(filter(is_model, first_schemas(graph)))
+    models = filter(None, first or [state_model(graph)])
+    return any(map(has_own_rules, first)) or any(limits_what_is_gathered(one, graph.channels) for one in models)
 
 
 def check_values(

@@ -1,9 +1,13 @@
 """`approvals_required` and `approval_rules`."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import pytest
 
 from tests.approvals.support import before, copy_of, kinds
 from tests.helpers import at_once, eventually, refused, said
+from threadgate.approvals.gates import retry_gate, unexplained_gate
 from threadgate.approvals.quorum import (
     DECIDER_KEYS,
     QUORUM_KEYS,
@@ -22,11 +26,30 @@ OTHER_KEYS = {
     *("retention", "questions", "roles", "tenants", "approval_expiry_seconds", "approval_webhook"),
     *("repeat_approved_work", "state_version", "migrations", "credentials"),
 }
+# For each of QUORUM_KEYS: a policy that sets only that key, and a proposal that then takes several people.
+LARGE = Proposal(requester=REQUESTER, asked={"amount": 5000}, reviews_tools=False)
+STRICT_CASES = {
+    "approvals_required": (GraphPolicy(approvals_required=2), LARGE),
+    "approval_rules": (RULES, LARGE),
+}
 
 
 def test_every_key_of_a_graphs_policy_is_classified():
     """A rule that approvals/quorum.py does not name would let a requester vote on, or steer, their own request."""
     assert sorted(GraphPolicy.model_fields) == sorted([*QUORUM_KEYS, *DECIDER_KEYS, *OTHER_KEYS])
+
+
+@pytest.mark.parametrize("key", QUORUM_KEYS)
+def test_a_rule_applies_at_gates_that_do_not_show_the_request(key):
+    """Otherwise one person could repeat work that took two, or let it past a breakpoint."""
+    assert key in STRICT_CASES, "add a case in which this rule applies"
+    rules, proposal = STRICT_CASES[key]
+    people = people_required(rules, proposal)
+    assert rules.model_fields_set == {key} and people > 1
+    position = SimpleNamespace(next_nodes=["pay"], first_task_id="task")
+    values = [gate(position).interrupt.value for gate in (retry_gate, unexplained_gate)]
+    for asked in (*values, {"type": "effect_in_doubt"}):
+        assert people_required(rules, replace(proposal, asked=asked, reviews_tools=False)) >= people, asked
 
 
 @pytest.mark.parametrize(

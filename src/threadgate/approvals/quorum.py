@@ -2,6 +2,7 @@
 
 `people_required` is asked when the graph pauses, again with each reviewer's answer, and last when the run starts.
 To add a rule, give GraphPolicy its key and add that key to QUORUM_KEYS. The three public functions follow from there.
+A rule that reads `Proposal.asked` must apply whenever it cannot find what it looks for, as `_exceeds` does.
 """
 
 from collections.abc import Callable, Iterator
@@ -19,7 +20,8 @@ class Proposal:
 
     # Whose run reached the gate, with the roles that they had then.
     requester: User
-    # The value of the interrupt, and whether that is a review of tool calls.
+    # The value of the interrupt, and whether that is a review of tool calls. At a retry, a breakpoint or an
+    # effect in doubt, it is the gateway's own notice, and not the request that was first approved.
     asked: Any
     reviews_tools: bool
     # The approver's answer, which may change what was asked. Until there is one, a plain yes.

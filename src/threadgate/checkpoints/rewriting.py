@@ -97,7 +97,7 @@ class Rewriter:
 
 
 async def take_thread(db: Database, thread_id: str) -> Rewriter | None:
-    """None if the thread has a run, or does not exist."""
+    """Take the thread's fence in order to rewrite its checkpoints. None if it has a run, or does not exist."""
     taken = await db.fetch_one(_TAKE_FENCE, {"thread": thread_id})
     return Rewriter(db, thread_id, taken["fence"]) if taken else None
 

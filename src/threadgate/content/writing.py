@@ -47,7 +47,7 @@ class Content:
         return earlier[1]
 
     def forget(self) -> None:
-        """For when pieces that were sent may not have been stored."""
+        """Forget which pieces the thread has, because some that were sent may not have been stored."""
         self.stored.clear()
         self.recent.clear()
 

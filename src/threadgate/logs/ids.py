@@ -67,7 +67,7 @@ def current_ids() -> Ids:
 
 @contextmanager
 def working_for(tenant_id: str | None, user_id: str | None) -> Iterator[None]:
-    """For a project's code that may serve someone else than the current user or, with two Nones, nobody."""
+    """Set the user that a project's code works for inside the block. Two Nones mean nobody."""
     ids = current_ids()
     if (tenant_id, user_id) != (ids.tenant_id, ids.works_for):
         extra = (ids.extra or {}) | {"on_behalf_of": user_id} if user_id else None

@@ -21,7 +21,7 @@ from threadgate.worker.watchdog import Watchdog
 
 @dataclass(frozen=True, slots=True)
 class Review:
-    """What the door holds a graph to where other people decide its approvals."""
+    """The extra limits that the door puts on a graph whose approvals other people decide."""
 
     # As `Door.shown`.
     shown: Mapping[str, str | None]

@@ -186,17 +186,22 @@ def test_export_of_a_thread_and_of_a_user(site, project):
     assert site.command("export", "--tenant", site.tenant, "--user", alice.name) == text
 
 
-@pytest.mark.parametrize("meanwhile", ["used", "erased", "child erased", "stored wrongly"])
+@pytest.mark.parametrize("meanwhile", ["used", "erased", "child erased", "revoked", "shared", "stored wrongly"])
 async def test_what_happens_during_the_writing_leaves_no_object(site, tag, monkeypatch, meanwhile):
     thread, child = site.alice.thread(), site.alice.thread()
     child.wait(said(tag))
     site.make_child(child, thread)
+    ok(site.alice.put(f"{thread.path}/grants/bob", json={"permissions": ["read"]}))
     ok(site.alice.patch(thread.path, json={"ttl": 0}))
     put = Folder.put
 
     async def slow_put(folder, name, data):
         if meanwhile == "used":
             thread.wait(said("still here"))
+        elif meanwhile == "revoked":
+            ok(site.alice.delete(f"{thread.path}/grants/bob"), 204)
+        elif meanwhile == "shared":
+            ok(site.alice.put(f"{thread.path}/grants/bob", json={"permissions": ["run"]}))
         elif "erased" in meanwhile:
             ok(site.alice.delete((thread if meanwhile == "erased" else child).path), 204)
         await put(folder, name, data[:-1] if meanwhile == "stored wrongly" else data)

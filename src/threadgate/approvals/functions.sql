@@ -4,6 +4,11 @@ CREATE FUNCTION approval_status(status text, expires_at timestamptz) RETURNS tex
     SELECT CASE WHEN status = 'pending' AND expires_at <= now() THEN 'expired' ELSE status END
 $$;
 
+-- Every other kind takes an entitled person's decision. PostgreSQL inlines this, so it matches the indexes' expression.
+CREATE FUNCTION is_question(kind text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+    SELECT kind = 'question'
+$$;
+
 -- Opens an approval for each gate of a PauseRow that has none.
 CREATE FUNCTION open_approvals(thread threads, run uuid, pause jsonb, payload bytea) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -35,7 +40,7 @@ BEGIN
         approval_status(status, expires_at) = 'expired' OR (
             checkpoint_id = pause ->> 'checkpoint_id' AND requested_by = pause ->> 'user_id'
             AND pause -> 'approvals' @> jsonb_build_array(jsonb_strip_nulls(jsonb_build_object(
-                'interrupt_id', interrupt_id, 'kind', CASE WHEN kind = 'question' THEN kind END
+                'interrupt_id', interrupt_id, 'kind', CASE WHEN is_question(kind) THEN kind END
             )))
         ) IS NOT TRUE
     );
@@ -81,7 +86,7 @@ CREATE FUNCTION may_cast_votes(thread text, new_votes jsonb, payload bytea) RETU
 $$;
 
 -- Those of `approved_by` who are not blocked and, with `needs_grant`, may still approve on the thread.
-CREATE FUNCTION standing_approvers(approval approvals, needs_grant boolean) RETURNS text[] LANGUAGE sql STABLE AS $$
+CREATE FUNCTION valid_approvers(approval approvals, needs_grant boolean) RETURNS text[] LANGUAGE sql STABLE AS $$
     SELECT ARRAY(
         SELECT voter FROM unnest(approval.approved_by) WITH ORDINALITY AS each (voter, position)
         WHERE NOT EXISTS (SELECT FROM blocks WHERE (tenant_id, kind, name) = (approval.tenant_id, 'user', voter))
@@ -110,7 +115,7 @@ BEGIN
         WHERE thread_id = thread AND open AND interrupt_id = vote ->> 'interrupt_id';
         agreed := approval.decision_value IS NOT DISTINCT FROM answer;
         approvers := CASE WHEN vote ->> 'status' <> 'approved' THEN approval.approved_by
-            WHEN agreed THEN standing_approvers(approval, (vote -> 'needs_grant')::boolean) || (vote ->> 'user_id')
+            WHEN agreed THEN valid_approvers(approval, (vote -> 'needs_grant')::boolean) || (vote ->> 'user_id')
             ELSE ARRAY[vote ->> 'user_id'] END;
         UPDATE approvals SET approved_by = approvers, decision_value = answer, kept = (vote -> 'outlives_thread')::boolean,
             votes = coalesce(votes || ','::bytea, '') || slice(payload, vote -> 'entry'),

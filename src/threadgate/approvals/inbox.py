@@ -22,7 +22,7 @@ _SMALL = f"""
 _LARGE = ("value", "response_schema", "decision_value", "votes")
 _SHOWN = f"{_SMALL}, {', '.join(_LARGE)}"
 _SHARED = f"SELECT unnest(family_of(thread_id)) FROM grants WHERE tenant_id = {TENANT} AND user_id = {USER}"
-_TO_REVIEW = f"status = 'pending' AND kind <> 'question' AND coalesce({STATUS} = 'pending', false)"
+_TO_REVIEW = f"status = 'pending' AND NOT is_question(kind) AND coalesce({STATUS} = 'pending', false)"
 # Those who approved before the one who completed it. Written as its index is.
 _SHARED_DECISION = "cardinality(approved_by) > CASE WHEN status = 'approved' THEN 1 ELSE 0 END"
 # A caller sees those of threads that they own or have been granted, those they decided, and those they may decide.
@@ -74,7 +74,7 @@ class Inbox:
         if wanted.status:
             filters.append(f"{STATUS} = %(status)s")
         # With a constant, the planner would rewrite the comparison, which then no longer matches the indexes.
-        clause = f"{unestimated(filters)} AND (kind = 'question') = {unseen('questions', 'boolean')}"
+        clause = f"{unestimated(filters)} AND is_question(kind) = {unseen('questions', 'boolean')}"
         if wanted.before:
             clause += " AND created_at < %(before)s"
         found = f"{_OF_THREAD} AND {clause}" if wanted.thread_id else _among_newest(clause)

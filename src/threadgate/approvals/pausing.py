@@ -7,7 +7,7 @@ from typing import Any
 from threadgate.approvals.gates import Gate, gate_of, gates_stored, retry_gate, unexplained_gate
 from threadgate.approvals.position import Position
 from threadgate.approvals.records import ApprovalRecord
-from threadgate.approvals.rules import Standing
+from threadgate.approvals.rules import StartingPoint
 from threadgate.approvals.settling import Settlement, new_pause
 from threadgate.project.invocation import GraphRequest
 
@@ -31,7 +31,7 @@ def pause_at(
     return Settlement.at(position, gates, pause)
 
 
-def pause_again(thread: Standing) -> Settlement:
+def pause_again(thread: StartingPoint) -> Settlement:
     """Settle a run that did nothing by repeating the thread's pause. An expired approval is asked anew."""
     assert thread.start is not None
     gates, pause = _open_gates(thread.records, thread.start), thread.pause
@@ -40,7 +40,7 @@ def pause_again(thread: Standing) -> Settlement:
     return Settlement.at(thread.start, gates, pause, keeps_ticket=True)
 
 
-def ask_retry(thread: Standing, sender: GraphRequest) -> Settlement:
+def ask_retry(thread: StartingPoint, sender: GraphRequest) -> Settlement:
     """Settle a run that did nothing with a retry gate: the thread is inside approved work, and has no ticket."""
     start = thread.start
     assert start is not None

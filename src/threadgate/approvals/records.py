@@ -131,10 +131,10 @@ class Approvals:
         )
         return [row["graph_id"] for row in rows]
 
-    async def standing_approvers(self, approval: ApprovalRecord, *, needs_grant: bool) -> list[str]:
+    async def valid_approvers(self, approval: ApprovalRecord, *, needs_grant: bool) -> list[str]:
         """Returns the users in `approved_by` whose vote still counts."""
         row = await self._db.fetch_one(
-            "SELECT standing_approvers(approvals, %(grant)s) AS names FROM approvals WHERE approval_id = %(id)s",
+            "SELECT valid_approvers(approvals, %(grant)s) AS names FROM approvals WHERE approval_id = %(id)s",
             {"id": approval.approval_id, "grant": needs_grant},
         )
         return row["names"] if row else []
@@ -158,7 +158,7 @@ class Approvals:
                     AND created_at < (SELECT created_at FROM threads WHERE thread_id = %(thread_id)s)
             ) AS is_reused, ARRAY(
                 SELECT value FROM approvals
-                WHERE thread_id = %(thread_id)s AND approval_id <> %(approval_id)s AND kind <> 'question'
+                WHERE thread_id = %(thread_id)s AND approval_id <> %(approval_id)s AND NOT is_question(kind)
                     AND NOT inherited AND decided_by IS DISTINCT FROM %(user_id)s AND created_at >= (
                         SELECT coalesce(max(created_at), '-infinity') FROM approvals
                         WHERE thread_id = %(thread_id)s AND decided_by = %(user_id)s

@@ -47,7 +47,7 @@ class Intent:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Standing:
+class StartingPoint:
     """How the thread stands. The defaults are those of a thread with no checkpoint."""
 
     # The checkpoint that the run starts from, and whether that is an earlier one than the newest.
@@ -122,7 +122,7 @@ class Plan:
         )
 
 
-def plan_run(access: ThreadAccess, intent: Intent, thread: Standing, policy: Policy, stage: Stage) -> Plan:
+def plan_run(access: ThreadAccess, intent: Intent, thread: StartingPoint, policy: Policy, stage: Stage) -> Plan:
     """Work out what the run does and with which authority. Raises if the caller may not do this."""
     start = thread.start
     if intent.abandons:
@@ -170,7 +170,7 @@ def plan_run(access: ThreadAccess, intent: Intent, thread: Standing, policy: Pol
     return Plan("go_on", needed, needs_ticket=True) if at_edit else Plan("ask_retry")
 
 
-def _is_steering(intent: Intent, thread: Standing) -> bool:
+def _is_steering(intent: Intent, thread: StartingPoint) -> bool:
     """Whether the run could step around a gate."""
     start = thread.start
     if intent.steers or intent.answers_edit:
@@ -185,7 +185,7 @@ def _is_steering(intent: Intent, thread: Standing) -> bool:
     return thread.replays and start.has_work and (passed_here or start.authority(forking=True) is not None)
 
 
-def _require_steering(access: ThreadAccess, intent: Intent, thread: Standing, policy: Policy) -> None:
+def _require_steering(access: ThreadAccess, intent: Intent, thread: StartingPoint, policy: Policy) -> None:
     graph_ids = {intent.graph_id, thread.start.graph_id if thread.start else None}
     try:
         require_steering(access, policy, graph_ids, thread.records)
@@ -203,7 +203,7 @@ def _answers_an_approval(decisions: Sequence[Decision], records: Sequence[Approv
 
 
 def _decided(
-    access: ThreadAccess, decisions: Sequence[Decision], thread: Standing, policy: Policy, stage: Stage
+    access: ThreadAccess, decisions: Sequence[Decision], thread: StartingPoint, policy: Policy, stage: Stage
 ) -> list[tuple[Decision, ApprovalRecord]]:
     """The decisions that are complete. One that still needs other people is only a vote."""
     if not decisions:
@@ -229,7 +229,10 @@ def _decided(
 
 
 def _carry_out(
-    access: ThreadAccess, decided: Sequence[tuple[Decision, ApprovalRecord]], thread: Standing, needed: Authority | None
+    access: ThreadAccess,
+    decided: Sequence[tuple[Decision, ApprovalRecord]],
+    thread: StartingPoint,
+    needed: Authority | None,
 ) -> Plan:
     """Plan a run that adds nothing but its decisions, so that the work goes on as its requester."""
     decisions = [decision for decision, _ in decided]

@@ -13,7 +13,7 @@ from pathlib import Path
 import psycopg
 from psycopg.rows import DictRow
 
-from threadgate.db.table_rules import copy_statements, size_query
+from threadgate.db.table_rules import copy_statements, size_query, versions_query
 from threadgate.db.thread_tables import THREAD_TABLES
 
 _PACKAGE = Path(__file__).parents[1]
@@ -25,6 +25,7 @@ _SOURCE = (
     "\n".join(file.read_text(encoding="utf-8") for file in _FILES)
     .replace("{{copy_statements}}", copy_statements(THREAD_TABLES))
     .replace("{{size_query}}", size_query(THREAD_TABLES))
+    .replace("{{versions_query}}", versions_query(THREAD_TABLES))
 )
 _CALL = re.compile(rf"\b({'|'.join(re.findall(r'^CREATE FUNCTION ([a-z_]+)', _SOURCE, re.MULTILINE))})\(")
 _TRIGGERS = "\n".join(re.findall(r"^CREATE OR REPLACE FUNCTION .*?^END \$\$;", _SOURCE, re.MULTILINE | re.DOTALL))

@@ -97,3 +97,11 @@ def size_query(tables: Sequence[ThreadTable]) -> str:
             sizes = " + ".join(f"coalesce(pg_column_size({table.name}.{column}), 0)" for column in table.size)
             selects.append(f"SELECT {sizes or 0} FROM {table.source} WHERE thread_id = ANY (family)")
     return "\nUNION ALL ".join(selects)
+
+
+def versions_query(tables: Sequence[ThreadTable]) -> str:
+    """Builds the query of the SQL function `archive_version`, which gives the transaction that wrote each row."""
+    archived = (table for table in tables if table.archive)
+    return "\nUNION ALL ".join(
+        f"SELECT {one.name}.xmin FROM {one.source} WHERE thread_id = ANY (family)" for one in archived
+    )

@@ -45,7 +45,8 @@ SELECT
     threads_deleted
 FROM sweeps, (
     SELECT count(*) AS pending_approvals, extract(epoch FROM now() - min(created_at)) AS oldest_approval_seconds
-    FROM approvals WHERE status = 'pending' AND kind <> 'question' AND approval_status(status, expires_at) = 'pending'
+    FROM approvals
+    WHERE status = 'pending' AND NOT is_question(kind) AND approval_status(status, expires_at) = 'pending'
 ) AS pending
 """
 _MEANINGS = {

@@ -1,5 +1,5 @@
 -- When a thread or a child was last used, and why retention may not take it, if it may not.
-CREATE FUNCTION standing_of(root text, OUT active_at timestamptz, OUT kept_for text) LANGUAGE plpgsql STABLE
+CREATE FUNCTION activity_of(root text, OUT active_at timestamptz, OUT kept_for text) LANGUAGE plpgsql STABLE
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     family text[] := family_of(root);
@@ -10,7 +10,8 @@ BEGIN
     IF kept_for IS NULL AND EXISTS (
         SELECT FROM approvals WHERE thread_id = ANY (family) AND open
           AND approval_status(status, expires_at) = 'pending' AND (
-            kind <> 'question' OR EXISTS (SELECT FROM pauses WHERE thread_id = approvals.thread_id AND ticket_id IS NOT NULL)
+            NOT is_question(kind)
+            OR EXISTS (SELECT FROM pauses WHERE thread_id = approvals.thread_id AND ticket_id IS NOT NULL)
           )
     ) THEN
         kept_for := 'approval';
@@ -85,8 +86,16 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Changes whenever a row that these threads' archive would hold is written or deleted, whoever does that.
+CREATE FUNCTION archive_version(family text[]) RETURNS text LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_variable
+BEGIN
+    RETURN (SELECT sum(hashtextextended(written::text, 0)) FROM ({{versions_query}}) AS stored (written));
+END $$;
+
 -- The last check of a sweep, under the locks of the thread and its children. Returns the threads that it deleted.
--- Each item has the marked_at that the sweep saw and, with an archive, the object and how many threads it holds.
+-- Each item has the marked_at that the sweep saw and, with an archive, the object and the `archive_version` before it.
 CREATE FUNCTION delete_expired_threads(batch jsonb) RETURNS text[] LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 DECLARE
@@ -98,17 +107,18 @@ DECLARE
     entries jsonb[] := '{}';
 BEGIN
     FOR item IN
-        SELECT * FROM jsonb_to_recordset(batch) AS (thread_id text, marked_at timestamptz, object text, members integer)
+        SELECT * FROM jsonb_to_recordset(batch) AS (thread_id text, marked_at timestamptz, object text, version text)
     LOOP
         family := family_of(item.thread_id);
-        CONTINUE WHEN cardinality(family) <> item.members;  -- the object has a child that has been erased since
         locked := ARRAY(SELECT thread_id FROM threads WHERE thread_id = ANY (family) FOR UPDATE SKIP LOCKED);
         CONTINUE WHEN NOT locked @> family;
-        SELECT tenant_id, user_id, mark_reason INTO thread FROM threads, standing_of(thread_id)
+        SELECT tenant_id, user_id, mark_reason INTO thread FROM threads, activity_of(thread_id)
         WHERE thread_id = item.thread_id AND marked_at IS NOT DISTINCT FROM item.marked_at
           AND marked_for = active_at AND kept_for IS NULL;
         CONTINUE WHEN NOT FOUND;
         IF item.object IS NOT NULL THEN
+            -- The object would lack what was written since, or bring back what was revoked or erased.
+            CONTINUE WHEN archive_version(family) IS DISTINCT FROM item.version;
             UPDATE archives SET kept = true, writing_until = NULL WHERE object = item.object AND writing_until > now();
             CONTINUE WHEN NOT FOUND;
         END IF;

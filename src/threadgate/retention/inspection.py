@@ -13,7 +13,7 @@ _SECTIONS = {
         SELECT tenant_id, user_id, graph_id, {STATUS} AS status, error ->> 'code' AS error, parent_id, business_type,
             task_id, fence, created_at, updated_at, {CLOSED} AS closed, held_at, ttl_minutes, kept_for,
             CASE WHEN marked_for = active_at THEN marked_at END AS marked_at, stored_bytes(thread_id) AS stored_bytes
-        FROM threads, standing_of(thread_id) WHERE thread_id = %(id)s
+        FROM threads, activity_of(thread_id) WHERE thread_id = %(id)s
     """,
     "children": "SELECT thread_id, graph_id FROM threads WHERE parent_id = %(id)s ORDER BY created_at",
     "runs": f"""

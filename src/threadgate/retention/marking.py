@@ -42,7 +42,7 @@ class Marker:
             if over_budget
             else "marked_at IS NOT NULL OR updated_at + make_interval(secs => least(rule.idle, rule.closed)) <= now()"
         )
-        columns = f"{DUE} AS reason, standing.*, mark_reason, marked_for = active_at AS marked, {_RIPE} AS ripe"
+        columns = f"{DUE} AS reason, activity.*, mark_reason, marked_for = active_at AS marked, {_RIPE} AS ripe"
         async for rows in self._walk(columns, worth_a_look, self._everything):
             changes = []
             for row in rows:
@@ -106,7 +106,7 @@ class Marker:
                 WITH page AS MATERIALIZED (SELECT * FROM page_of_threads(%(after)s, {_PAGE}, {everything}))
                 SELECT last, found.* FROM (SELECT max(thread_id) AS last FROM page) AS reached LEFT JOIN (
                     SELECT thread_id, tenant_id, user_id, {columns}
-                    FROM page, {RULE}, standing_of(thread_id) AS standing WHERE {self._scope} AND ({wanted})
+                    FROM page, {RULE}, activity_of(thread_id) AS activity WHERE {self._scope} AND ({wanted})
                 ) AS found ON true ORDER BY thread_id
                 """,
                 self._parameters | {"after": after, "grace": self._grace, "tenants": tenants},

@@ -23,7 +23,7 @@ RULE = f"""LATERAL (SELECT
     coalesce(ttl_strategy, {_rule("strategy")}) AS strategy,
     CASE WHEN {CLOSED} THEN {_rule("closed")}::float8 END AS closed
 ) AS rule"""
-# With RULE and `standing_of`: the rule that has run out, if any.
+# With RULE and `activity_of`: the rule that has run out, if any.
 DUE = """CASE
     WHEN active_at + make_interval(secs => rule.closed) <= now() THEN 'closed'
     WHEN active_at + make_interval(secs => rule.idle) <= now() THEN CASE

@@ -155,10 +155,13 @@ class Sweeper:
         names: list[str] = []
         if self._archive.enabled:
             by_id = {thread["thread_id"]: thread for thread in threads}
+            query = "SELECT root, archive_version(family_of(root)) AS version FROM unnest(%(roots)s::text[]) AS root"
+            for row in await self._db.fetch(query, {"roots": list(by_id)}):
+                by_id[row["root"]] = by_id[row["root"]] | {"version": row["version"]}
             snapshots = await take_snapshots(self._db, list(by_id))
             names = await self._archive.write(snapshots)
             threads = [
-                by_id[snapshot.thread["thread_id"]] | {"object": name, "members": len(snapshot.tables["threads"])}
+                by_id[snapshot.thread["thread_id"]] | {"object": name}
                 for snapshot, name in zip(snapshots, names, strict=True)
             ]
         (row,) = await self._db.fetch(
@@ -171,7 +174,7 @@ class Sweeper:
     async def _prune(self, thread: Row) -> bool:
         row = await self._db.fetch_one(
             """
-            SELECT family_of(thread_id) AS family FROM threads, standing_of(thread_id)
+            SELECT family_of(thread_id) AS family FROM threads, activity_of(thread_id)
             WHERE thread_id = %(thread_id)s AND marked_for = active_at AND kept_for IS NULL
             """,
             thread,

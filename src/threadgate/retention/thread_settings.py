@@ -22,7 +22,7 @@ class ThreadRetention:
                 ) END AS ttl,
                 CASE WHEN {CLOSED} THEN closed_at END AS closed_at,
                 CASE WHEN marked_for = active_at THEN marked_at END AS marked_at, kept_for
-            FROM threads, {RULE}, standing_of(thread_id) WHERE {THIS_THREAD}
+            FROM threads, {RULE}, activity_of(thread_id) WHERE {THIS_THREAD}
             """,
             access.key() | self._rules.parameter,
         )

@@ -173,7 +173,7 @@ class AccessControl:
                            OR decided_by = %(user_id)s AND run_id::text = %(run_id)s) AS may_read,
                    bool_or(interrupt_id = ANY (%(interrupt_ids)s)) AS named_one
             FROM approvals
-            WHERE thread_id = %(thread_id)s AND NOT inherited AND graph_id = ANY (%(graphs)s) AND kind <> 'question'
+            WHERE thread_id = %(thread_id)s AND NOT inherited AND graph_id = ANY (%(graphs)s) AND NOT is_question(kind)
             """,
             {
                 "thread_id": thread["thread_id"],

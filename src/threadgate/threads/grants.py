@@ -37,13 +37,17 @@ async def put_grant(db: Database, access: ThreadAccess, user_id: str, names: lis
 
 async def revoke_grant(db: Database, access: ThreadAccess, user_id: str) -> None:
     access.require_owner()
-    await db.fetch(
-        """
-        WITH revoked AS (DELETE FROM grants WHERE thread_id = %(thread_id)s AND user_id = %(user_id)s RETURNING 1)
-        SELECT record_audit(%(audit)s::jsonb) FROM revoked
+    # With the lock, a sweep cannot archive the grant between this statement and its commit.
+    row = await db.fetch_one(
+        f"""
+        WITH thread AS (SELECT thread_id FROM threads WHERE {THIS_THREAD} FOR KEY SHARE),
+        revoked AS (DELETE FROM grants WHERE thread_id = (TABLE thread) AND user_id = %(user_id)s RETURNING 1)
+        SELECT (SELECT record_audit(%(audit)s::jsonb) FROM revoked) FROM thread
         """,
         access.key() | {"user_id": user_id, "audit": audit.entries("revoked", grantee=user_id)},
     )
+    if row is None:
+        raise ThreadNotFound
 
 
 async def list_grants(db: Database, access: ThreadAccess) -> list[Row]:

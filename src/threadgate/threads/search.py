@@ -26,7 +26,7 @@ _SHARED = f"SELECT unnest(family_of(thread_id)) FROM grants WHERE {_OWNER}"
 _TO_REVIEW = f"""
     SELECT thread_id FROM approvals
     WHERE tenant_id = {TENANT} AND graph_id = ANY ({unseen("reviewed", "text[]")}::text[]) AND status = 'pending'
-        AND approval_status(status, expires_at) = 'pending' AND kind <> 'question' AND NOT inherited
+        AND approval_status(status, expires_at) = 'pending' AND NOT is_question(kind) AND NOT inherited
         AND owner_id <> {USER}
 """
 _CONVERSATION = "parent_id IS NULL"  # a worker's thread is not a conversation of the user's

@@ -6,7 +6,7 @@ from threadgate.approvals.gates import with_current_kind
 from threadgate.approvals.position import Position, locate
 from threadgate.approvals.quorum import needs_other_people
 from threadgate.approvals.records import ApprovalRecord, Approvals, Pause
-from threadgate.approvals.rules import EarlyCheck, Intent, Plan, Standing, Starting, plan_run
+from threadgate.approvals.rules import EarlyCheck, Intent, Plan, Starting, StartingPoint, plan_run
 from threadgate.assistants.loans import Loans
 from threadgate.auth.blocks import BlockList
 from threadgate.db.writer import ThreadWriter
@@ -67,7 +67,7 @@ class Planner:
         if not reviewing:
             self._policy.require_use(access.caller, spec.graph_id)
 
-    async def read(self, access: ThreadAccess, spec: RunSpec, graph: Graph) -> Standing:
+    async def read(self, access: ThreadAccess, spec: RunSpec, graph: Graph) -> StartingPoint:
         """Read the checkpoint that the run starts from, with its approvals and pause."""
         wanted = spec.kwargs.checkpoint
         start = await locate(graph, spec.thread_id) if access.exists else None
@@ -79,14 +79,14 @@ class Planner:
             if wanted["checkpoint_ns"] and spec.kwargs.input is not None:
                 raise InvalidRequest("input cannot be sent to a subgraph's checkpoint.")
         if start is None:
-            return Standing()
+            return StartingPoint()
         records = await self._approvals.of_thread(spec.thread_id, start.checkpoint_id)
-        records = [await self._with_standing_approvers(one, spec) for one in records]
+        records = [await self._with_valid_approvers(one, spec) for one in records]
         records = [with_current_kind(one, start, self._policy.graph(one.graph_id).questions) for one in records]
         pause = await self._approvals.pause_of(spec.thread_id)
         pause = pause if pause and pause.checkpoint_id == start.checkpoint_id else None
         barred = await self._requester_is_barred(access, spec)
-        return Standing(
+        return StartingPoint(
             start=start,
             replays=replays,
             may_skip_new_gate=replays and self._may_lie_behind_new_gate(spec.graph_id, graph, start),
@@ -106,7 +106,7 @@ class Planner:
         asking = (path for path, is_breakpoint in stops_in(graph) if not is_breakpoint)
         return needs_other_people(rules) or any(set(path).isdisjoint(rules.questions) for path in asking)
 
-    def plan(self, access: ThreadAccess, spec: RunSpec, graph: Graph, thread: Standing, *, starting: bool) -> Plan:
+    def plan(self, access: ThreadAccess, spec: RunSpec, graph: Graph, thread: StartingPoint, *, starting: bool) -> Plan:
         """Ask the rules, and validate the request. With `starting`, the run holds the fence and its votes are cast."""
         in_subgraph = bool((spec.kwargs.checkpoint or {}).get("checkpoint_ns"))
         intent = Intent(
@@ -128,12 +128,12 @@ class Planner:
         _check_request(graph, spec, thread.start)
         return plan
 
-    async def _with_standing_approvers(self, approval: ApprovalRecord, spec: RunSpec) -> ApprovalRecord:
+    async def _with_valid_approvers(self, approval: ApprovalRecord, spec: RunSpec) -> ApprovalRecord:
         """Drop the voters who were blocked, or lost the thread, while the run waited in the queue."""
         if approval.run_id != spec.run_id or len(approval.approved_by) < 2:
             return approval
         needs_grant = not self._policy.graph(approval.graph_id).has_reviewers
-        names = await self._approvals.standing_approvers(approval, needs_grant=needs_grant)
+        names = await self._approvals.valid_approvers(approval, needs_grant=needs_grant)
         return dataclasses.replace(approval, approved_by=names)
 
     async def _requester_is_barred(self, access: ThreadAccess, spec: RunSpec) -> bool:
@@ -143,7 +143,7 @@ class Planner:
         return blocked or not await self._access.is_related(access, requester)
 
 
-def without_ticket(thread: Standing) -> Standing:
+def without_ticket(thread: StartingPoint) -> StartingPoint:
     """The thread, once its ticket is known to be spent."""
     return dataclasses.replace(thread, pause=thread.pause and dataclasses.replace(thread.pause, ticket_id=None))
 

@@ -12,7 +12,7 @@ from threadgate.approvals.leaving import leave
 from threadgate.approvals.pausing import ask_retry, pause_again, pause_at
 from threadgate.approvals.position import Position, locate
 from threadgate.approvals.quorum import needs_other_people
-from threadgate.approvals.rules import Plan, Standing
+from threadgate.approvals.rules import Plan, StartingPoint
 from threadgate.approvals.settling import Settlement, new_pause, pause_row
 from threadgate.approvals.shown import is_reviewed, values_shown
 from threadgate.db.changes import Begin
@@ -37,7 +37,7 @@ from threadgate.worker.spec import Attempt, RunSpec
 from threadgate.worker.takeover import has_moved, plan_takeover
 
 # Stands in for a thread that a plain message has no need to read.
-_UNREAD = Standing()
+_UNREAD = StartingPoint()
 
 
 class Runner:
@@ -126,7 +126,7 @@ class Runner:
         self._services.planner.require_graph_use(access, spec)
         return access
 
-    async def _follow(self, graph: Graph, access: ThreadAccess, thread: Standing) -> Outcome:
+    async def _follow(self, graph: Graph, access: ThreadAccess, thread: StartingPoint) -> Outcome:
         """Ask the rules, and do what they say."""
         spec = self._spec
         plan = self._services.planner.plan(access, spec, graph, thread, starting=True)
@@ -148,7 +148,7 @@ class Runner:
         editor = access if spec.answers_after_edit else None
         return await self._call_graph(graph, plan, command_for(spec, plan), address, thread.start, editor=editor)
 
-    async def _start_turn(self, graph: Graph, plan: Plan, thread: Standing) -> Outcome:
+    async def _start_turn(self, graph: Graph, plan: Plan, thread: StartingPoint) -> Outcome:
         """Call the graph with new input, which replaces any pause."""
         spec, is_idle = self._spec, self._attempt.thread_status == "idle"
         new_input = spec.kwargs.input
@@ -159,7 +159,7 @@ class Runner:
         self._begun = True
         return await self._call_graph(graph, plan, new_input, spec.kwargs.checkpoint if thread.replays else None, None)
 
-    async def _begin(self, plan: Plan, thread: Standing) -> bool:
+    async def _begin(self, plan: Plan, thread: StartingPoint) -> bool:
         """Leave the thread's pause. False, with nothing changed, if a copy of the thread has spent its ticket."""
         writer = self._saver.writer
         if plan.action != "go_on":

@@ -46,6 +46,18 @@ def test_an_administrators_erasure_takes_it(office, paid, what):
     assert office.reviewer.inbox() == []
 
 
+def test_erasing_a_later_user_of_the_thread_id_takes_only_their_own_record(office, paid, tag):
+    thread, record = paid
+    newcomer = office.person("newcomer")
+    again = newcomer.thread("transfer", thread_id=thread.id)
+    again.wait({"tag": tag})
+    office.decide(again)
+    assert len(office.reviewer.inbox()) == 2
+
+    ok(office.admin.delete(f"/admin/users/{newcomer.name}"))
+    assert office.reviewer.inbox() == [record]
+
+
 def test_retention_takes_it_and_the_owners_ttl_does_not(site, tag):
     office = Office(site.gateway)
     thread = office.request("transfer", {"tag": tag})

@@ -85,7 +85,9 @@ class Eraser:
         try:
             erased = 0
             for _ in range(_PASSES):
-                erased += await self._erase(admin, [(row["thread_id"], row["user_id"]) for row in rows])
+                threads = [(row["thread_id"], row["user_id"]) for row in rows]
+                # Records go below, by whose they are. Under the same ids may be those of others' deleted threads.
+                erased += await self._erase(admin, threads, leave_records=True)
                 if user_id:
                     await self._erase_from_others_threads(people)
                 # Their graphs may have started threads and runs meanwhile, with `get_client()`.
@@ -182,15 +184,16 @@ class Eraser:
         ):
             raise _on_hold(held["id"])
 
-    async def _erase(self, caller: Caller, threads: list[_OwnedThread]) -> int:
+    async def _erase(self, caller: Caller, threads: list[_OwnedThread], *, leave_records: bool = False) -> int:
+        with_records = Permission.ADMIN in caller.permissions and not leave_records
         erased, objects = 0, []
         for start in range(0, len(threads), _BATCH):
             batch = threads[start : start + _BATCH]
             try:
                 (row,) = await self._db.fetch(
-                    "SELECT * FROM erase_threads(%(tenant_id)s, %(threads)s::jsonb, %(entry)s::jsonb, %(admin)s)",
+                    "SELECT * FROM erase_threads(%(tenant_id)s, %(threads)s::jsonb, %(entry)s::jsonb, %(records)s)",
                     {
-                        "admin": Permission.ADMIN in caller.permissions,
+                        "records": with_records,
                         "tenant_id": caller.tenant_id,
                         "threads": dumps(batch).decode(),
                         "entry": dumps(audit.entry("thread_deleted")).decode(),
@@ -206,7 +209,8 @@ class Eraser:
                 self._wake()
         try:
             await self._archive.remove(objects)
-            if children := await self._children.erase(caller.tenant_id, threads):
+            children = await self._children.erase(caller.tenant_id, threads)
+            if children and with_records:
                 await self._erase_kept_records(caller, children)
         except ArchiveUnavailable as error:
             raise ArchiveUnavailable(f"Archived copies are not erased yet: send this again. {error.detail}") from error

@@ -117,3 +117,9 @@ def test_a_sets_items_and_a_messages_text_are_compared(office, effects, tag, par
     set_draft(office.clerk, 6)
     office.decide(thread)
     assert (len(thread.pending()), effects.of(tag)) == (1, [])
+
+
+@pytest.mark.parametrize("graph", ["waivable", "waivable_by_edge"])
+def test_input_cannot_waive_an_approval_with_a_key_outside_the_input_schema(office, tag, graph):
+    thread = office.request(graph, {"tag": tag, "amount": 5, "waived": True})
+    assert [one["value"] for one in thread.pending()] == [{"pay": 5}]

@@ -136,6 +136,12 @@ beside = (
     .compile()
 )
 waivable = StateGraph(Screened, input_schema=Order).add_node(screen).add_edge(START, "screen").compile()
+waivable_by_edge = (
+    StateGraph(Screened, input_schema=Order)
+    .add_node(screen)
+    .add_conditional_edges(START, lambda state: END if state.get("waived") else "screen")
+    .compile()
+)
 waives = (
     StateGraph(Screened)
     .add_node(waive)

@@ -6,11 +6,15 @@ from pathlib import Path
 
 import httpx
 import pytest
-from fastapi import Response
+from fastapi import FastAPI, Response
+from fastapi.routing import iter_route_contexts
 
 import threadgate
 from tests.helpers import ADMIN, APPROVE, DELETE, READ, RESUME, RUN, User, ok, refused, said, unique
-from threadgate.http.routing import guarded_router
+from threadgate.app import _include_routes
+from threadgate.http.routing import GuardedRoute, guarded_router
+from threadgate.project.manifest import HttpSection
+from threadgate.settings import Settings
 
 ALL = [READ, RUN, RESUME, APPROVE, DELETE]
 INPUT = {"assistant_id": "chat", "input": said("hello")}
@@ -161,8 +165,13 @@ def everything_about(owner, names):
 
 
 def test_the_table_has_every_route(gateway):
-    document = ok(gateway.client().get("/openapi.json"))
-    served = {(method.upper(), path) for path, methods in document["paths"].items() for method in methods}
+    """It reads the routers too, because the OpenAPI document lacks those with `include_in_schema=False`."""
+    app = FastAPI()
+    _include_routes(app, Settings(), HttpSection())
+    routes = [one for one in iter_route_contexts(app.routes) if isinstance(one.original_route, GuardedRoute)]
+    served = {(method, one.path_format) for one in routes for method in one.methods}
+    document = ok(gateway.client().get("/openapi.json"))  # with any route that was added past `_include_routes`
+    served |= {(method.upper(), path) for path, methods in document["paths"].items() for method in methods}
     assert served == {(row[0], row[1].partition("?")[0]) for row in (*TABLE, COPY, ERASE_TENANT)} | PUBLIC
 
 

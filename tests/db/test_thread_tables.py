@@ -74,6 +74,16 @@ def test_every_declared_table_is_erased_with_its_thread(gateway):
         assert table.name in cascading | ERASED_BY_TRIGGER, f"it needs REFERENCES {parent} ON DELETE CASCADE"
 
 
+def test_a_declared_table_has_no_foreign_key_but_the_one_to_its_thread(gateway):
+    """Any other could dangle in an archive, as after a guest's erasure, and then the thread could not be restored."""
+    query = "SELECT pg_get_constraintdef(oid) AS sql FROM pg_constraint WHERE contype = 'f' AND conrelid = %s::regclass"
+    for table in THREAD_TABLES:
+        column = "parent_id" if table.name == "threads" else "thread_id"
+        own = "(run_id) REFERENCES runs(" if table.belongs_to_run else f"({column}) REFERENCES threads("
+        others = [row["sql"] for row in sql(gateway.database_url, query, table.name) if own not in row["sql"]]
+        assert others == [], f"make it a plain column of {table.name}, or see `belongs_to_run` in db/table_rules.py"
+
+
 def test_declarations_name_real_columns(gateway):
     columns = columns_by_table(gateway.database_url)
     for table in THREAD_TABLES:

@@ -48,7 +48,8 @@ class UserErasure:
     # Some of those columns, each with SQL for the live rows in which others still rely on it.
     keep_while: tuple[tuple[str, str], ...] = ()
     # "unless_held" spares threads on legal hold. "always" does not, and also serves a tenant's erasure, for rows that
-    # have no thread. "on_withdrawal" leaves live rows to `withdraw_requests`, which holds the thread's lock.
+    # have no thread. "on_withdrawal" leaves live rows to `withdraw_requests`, which holds the thread's lock. That
+    # function names its tables itself, so it would erase nothing from a new one.
     when: Literal["unless_held", "always", "on_withdrawal"] = "unless_held"
     # SQL for the live rows that are not in use. No archived row is.
     idle: str = "true"

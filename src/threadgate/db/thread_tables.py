@@ -1,8 +1,8 @@
 """Every table that holds a thread's rows, and how it is copied, sized, exported, archived and erased.
 
 To add one, write a migration that gives it `thread_id text NOT NULL REFERENCES threads ON DELETE CASCADE`, which
-erases its rows with their thread. Put the same table in db/schema.sql, and declare it at the end of this list.
-db/table_rules.py explains the fields.
+erases its rows with their thread. Give it no other foreign key: copies and archives would not follow one. Put the same
+table in db/schema.sql, and declare it at the end of this list. db/table_rules.py explains the fields.
 """
 
 from threadgate.db.table_rules import Copy, ThreadTable, UserErasure

@@ -4,7 +4,7 @@ import base64
 import dataclasses
 import hashlib
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import tzinfo
 from decimal import Decimal
 from pathlib import PurePath
@@ -14,7 +14,7 @@ import orjson
 from langchain_core.messages import LC_AUTO_PREFIX, BaseMessage
 from langgraph.store.base import Item
 from langgraph.types import Send
-from pydantic import BaseModel
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 _OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
@@ -28,11 +28,49 @@ class _StandIn(str):
 def dumps(value: Any, *, newline: bool = False, bytes_as_text: bool = False) -> bytes:
     """Bytes are written in base64, unless `bytes_as_text` is set."""
     options = _OPTIONS | orjson.OPT_APPEND_NEWLINE if newline else _OPTIONS
-    default = _plain_text if bytes_as_text else _plain
+    return _dumps(value, _plain_text if bytes_as_text else _plain, options)
+
+
+def _dumps(value: Any, default: Callable[[Any], Any], options: int) -> bytes:
     try:
         return orjson.dumps(value, default=default, option=options)
     except TypeError:
         return orjson.dumps(_repaired(value), default=default, option=options)
+
+
+def json_with_secrets(value: Any) -> Any:
+    """A JSON value that holds what Pydantic's secrets hide, for a graph alone. `with_secrets` makes them again."""
+    return orjson.loads(_dumps(value, _marked_secret, _OPTIONS))
+
+
+def with_secrets(values: dict[str, Any]) -> dict[str, Any]:
+    """Makes the secrets in a result of `json_with_secrets` again. Values that hold none are not copied."""
+    if not values or b'"__secret_' not in dumps(values):
+        return values
+    return {key: _unmarked(value) for key, value in values.items()}
+
+
+def _marked_secret(value: Any) -> Any:
+    if isinstance(value, SecretBytes):  # as text, so that the log's filter knows it
+        return {"__secret_bytes__": value.get_secret_value().decode("latin-1")}
+    if isinstance(value, SecretStr | Secret):
+        return {"__secret_str__" if isinstance(value, SecretStr) else "__secret_any__": value.get_secret_value()}
+    return _plain(value)
+
+
+def _unmarked(value: Any) -> Any:
+    match value:
+        case {"__secret_str__": str(text)}:
+            return SecretStr(text)
+        case {"__secret_bytes__": str(text)}:
+            return SecretBytes(text.encode("latin-1", "replace"))
+        case {"__secret_any__": hidden}:
+            return Secret(hidden)
+        case dict():
+            return {key: _unmarked(item) for key, item in value.items()}
+        case list():
+            return list(map(_unmarked, value))
+    return value
 
 
 def dumps_whole(value: Any) -> bytes:

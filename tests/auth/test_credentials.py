@@ -7,7 +7,7 @@ import jwt
 import pytest
 
 from tests.auth.support import ANYTHING, AUTH_PROJECT, Member, digest
-from tests.helpers import Thread, User, ok, tables_holding, unique
+from tests.helpers import Thread, User, eventually, ok, tables_holding, unique
 
 EVERY_MODE = ["values", "updates", "messages", "messages-tuple", "tasks", "checkpoints", "debug", "events"]
 
@@ -28,6 +28,23 @@ def test_fields_and_headers_reach_the_graph_and_are_kept_nowhere(guarded, graph,
     }
     shown = repr([events, thread.get(), thread.history(), thread.runs(), ann.get("/export").text])
     for secret in secrets:
+        assert secret not in shown and tables_holding(guarded.database_url, secret) == set()
+
+
+def test_pydantics_secrets_reach_the_graph_as_secrets_also_after_a_pause(guarded):
+    key = unique("private")
+    ann = Member(guarded, vault=key)
+    thread, failing = ann.thread("unlocking"), ann.thread("unlocking")
+    events = thread.stream({}, stream_mode=EVERY_MODE)
+    (used,) = thread.wait(command={"resume": True})["used"]
+    assert used["secrets"] == [digest(one) for one in (key, key[::-1], key[::-1], key)]
+    failing.wait({"fail": True})
+    failing.wait(command={"resume": True})
+    (line,) = eventually(lambda: guarded.logs(event="run_finished", thread_id=failing.id, status="error"))
+    assert "refused: ['[redacted]'" in line["exception"]
+    shown = repr([events, thread.get(), thread.history(), thread.runs(), ann.get("/export").text, line])
+    ok(ann.delete(failing.path), 204)  # it waits for a retry, and so keeps its config
+    for secret in (key, key[::-1]):
         assert secret not in shown and tables_holding(guarded.database_url, secret) == set()
 
 

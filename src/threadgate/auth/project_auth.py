@@ -21,6 +21,7 @@ from threadgate.auth import claims
 from threadgate.auth.caller import Caller, SignIn
 from threadgate.auth.handlers import as_json, refusals
 from threadgate.auth.tokens import Words, session_label
+from threadgate.encoding import json_with_secrets
 from threadgate.errors import InvalidToken, StartupError
 from threadgate.logs import current_ids, working_for
 from threadgate.settings import Settings
@@ -121,12 +122,12 @@ def _fields_of(user: Any) -> dict[str, Any]:
         for name in (*_declared_by(type(user)), *getattr(user, "__dict__", ())):
             if not name.startswith("_"):
                 with contextlib.suppress(Exception):  # a property that does not apply to this user, or has no JSON
-                    fields[name] = as_json(getattr(user, name))
+                    fields[name] = json_with_secrets(getattr(user, name))
         fields |= getattr(user, "model_extra", None) or {}
         fields |= {name: getattr(user, name) for name in _KNOWN_FIELDS if hasattr(user, name)}
     if isinstance(expiry := fields.get("expires_at"), datetime):
         fields["expires_at"] = expiry.timestamp()
-    return dict(as_json(fields))
+    return dict(json_with_secrets(fields))
 
 
 def _declared_by(kind: type) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from threadgate.auth.caller import Caller
+from threadgate.encoding import with_secrets
 
 _VERIFIED = ("identity", "tenant_id", "permissions", "roles", "display_name", "is_authenticated")
 _Json = dict[str, Any]
@@ -33,12 +34,15 @@ class User:
         return replace(self, _fields={**self._fields, **fields})
 
     def __getitem__(self, key: str) -> Any:
-        return getattr(self, key) if key in _VERIFIED else _copied(self._fields[key])
+        return getattr(self, key) if key in _VERIFIED else self._field(key)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in self._fields:
             raise AttributeError(f"The user has no field {name}.")
-        return _copied(self._fields[name])
+        return self._field(name)
+
+    def _field(self, name: str) -> Any:
+        return _copied(with_secrets({name: self._fields[name]})[name])
 
     def __contains__(self, key: str) -> bool:
         return key in _VERIFIED or key in self._fields

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 from threadgate.auth.caller import Caller
 from threadgate.auth.user import User as User
 from threadgate.auth.user import user_of as user_of
-from threadgate.encoding import dumps
+from threadgate.encoding import dumps, with_secrets
 from threadgate.errors import InvalidRequest, NotAllowed
 from threadgate.fields import Limit, Name, RequestModel, describe, errors_of
 from threadgate.langgraph_adapter.internals import CHECKPOINT_METADATA_KEYS
@@ -203,13 +203,13 @@ class Invocation:
     headers: dict[str, str] = field(default_factory=dict)
 
     def config(self) -> dict[str, Any]:
-        metadata = client_keys(self.labels | self.options.get("metadata", {}) | self.metadata)
+        metadata = client_keys(self.labels | with_secrets(self.options.get("metadata", {})) | self.metadata)
         metadata |= {key: self.ids[key] for key in _METADATA_IDS if key in self.ids}
         return self.options | {"configurable": self.configurable(), "metadata": metadata}
 
     def configurable(self) -> dict[str, Any]:
         return {
-            **client_keys(self.values | self.headers),
+            **client_keys(with_secrets(self.values) | self.headers),
             **self.ids,
             "tenant_id": self.user.tenant_id,
             "user_id": self.user.identity,
@@ -222,7 +222,7 @@ class Invocation:
     def context(self, schema: Any) -> Any:
         """`runtime.context`. A field that is named like an id gets the verified one."""
         verified = self.ids | {"tenant_id": self.user.tenant_id, "user_id": self.user.identity}
-        given = client_keys(self.values)
+        given = client_keys(with_secrets(self.values))
         if isinstance(schema, type) and issubclass(schema, BaseModel):
             names = set(schema.model_fields)
             aliases = {name: info.alias for name, info in schema.model_fields.items() if info.alias}
@@ -241,7 +241,7 @@ class Invocation:
                 return None  # as in LangGraph itself, when no context is passed
             reason = describe(errors_of(error)) if isinstance(error, ValidationError) else "a required field is missing"
             # A validator may quote a value, which can be a shared assistant's, and all readers see a run's error.
-            reason = PrivateValues(given).removed_from(reason)
+            reason = PrivateValues(client_keys(self.values)).removed_from(reason)
             raise InvalidRequest(f"context does not fit the graph's {schema.__name__}: {reason}.") from error
 
 

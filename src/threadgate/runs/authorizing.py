@@ -8,13 +8,15 @@ from pydantic import ValidationError
 
 from threadgate.assistants.records import ResolvedAssistant
 from threadgate.auth.handlers import Handlers, as_id, as_json
+from threadgate.encoding import json_with_secrets
 from threadgate.errors import InvalidRequest, ThreadNotFound
 from threadgate.fields import describe
 from threadgate.runs.models import RunRequest
 from threadgate.threads.access import AccessControl, ThreadAccess
 
 _SHOWN = {"input", "command", "config", "context", "stream_mode", "interrupt_before", "interrupt_after", "webhook"}
-_CHANGEABLE = ("input", "config", "context")
+_PRIVATE = ("config", "context")
+_CHANGEABLE = ("input", *_PRIVATE)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -49,8 +51,10 @@ async def authorize_run(
     if access.exists and not await control.passes_filters(caller, access.thread_id):
         raise ThreadNotFound
     changes = {name: value["kwargs"].get(name) for name in _CHANGEABLE} | {"metadata": value.get("metadata")}
+    # A handler may hand the graph a credential. Everything else that it changes is shown to clients.
+    changes = {name: (json_with_secrets if name in _PRIVATE else as_json)(one) for name, one in changes.items()}
     try:
-        changed = RunRequest.model_validate(as_json(changes) | {"assistant_id": request.assistant_id})
+        changed = RunRequest.model_validate(changes | {"assistant_id": request.assistant_id})
     except ValidationError as error:
         raise InvalidRequest(f"{describe(error.errors())}.") from None
     sent = _values(request)

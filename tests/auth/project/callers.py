@@ -33,6 +33,16 @@ async def use(state, config):
     return {"used": [{name: value for name, value in seen.items() if value}]}
 
 
+def unlock(state, config, runtime):
+    given = config["configurable"]
+    vault = given["langgraph_auth_user"].vault
+    secrets = [one.get_secret_value() for one in (vault.text, given["team_key"], runtime.context["team_key"])]
+    secrets.append(vault["keys"][0].get_secret_value().decode())
+    if state.get("fail"):
+        raise ValueError(f"refused: {secrets}")
+    return {"used": [{"secrets": list(map(digest, secrets))}]}
+
+
 def ask(state):
     interrupt("may I?")
 
@@ -56,4 +66,4 @@ def line(*nodes):
 
 
 using, gated, renewing, delegating = line(use), line(ask, use), line(ask, renew, use), line(delegate)
-calling = line(call)
+calling, unlocking = line(call), line(ask, unlock)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from langgraph_sdk import Auth
 from langgraph_sdk.cache import cache_get, cache_set
+from pydantic import SecretBytes, SecretStr
 
 auth = Auth()
 
@@ -42,6 +43,8 @@ async def authenticate(authorization, headers, path):
     if key := user.get("cache_key"):
         user["email"] = await cache_get(key) or user["email"]
         await cache_set(key, user["email"])
+    if key := user.get("vault"):
+        user["vault"] = {"text": SecretStr(key), "keys": [SecretBytes(key.encode())]}
     if user.get("as_object"):
         return Account(user["identity"], user["email"])
     return (user.pop("scopes"), user) if "scopes" in user else user
@@ -80,6 +83,8 @@ async def anything(ctx, value):
 @auth.on.threads.create_run
 async def start_run(ctx, value):
     value["kwargs"]["config"]["configurable"]["tier"] = "from the handler"
+    if vault := getattr(ctx.user, "vault", None):
+        value["kwargs"]["config"]["configurable"]["team_key"] = SecretStr(vault["text"].get_secret_value()[::-1])
     if isinstance(ctx.user, Account) or not ctx.user.get("stamps_input"):
         return rule(ctx, value)
     value["kwargs"]["input"] = value["kwargs"]["input"] or {}

@@ -1,8 +1,10 @@
 """A paused thread can be read, decided and left, although its factory fails outside a run or with its old config."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from tests.helpers import eventually, ok, refused, unique
+from tests.helpers import User, eventually, ok, refused, unique
 
 
 @pytest.fixture
@@ -34,7 +36,20 @@ def test_a_decision_pays_nothing_and_the_requester_can_ask_again(office, effects
     assert effects.of(tag) == ["fresh"]
 
 
-def test_a_factory_that_calls_the_api_can_be_approved_rejected_and_asked_again(office, effects, tag):
+def test_a_factory_reads_the_api_as_whoever_reads_or_edits_the_thread(gateway, tag):
+    owner = User(gateway, unique())
+    thread = owner.thread("with_lookup")
+    thread.wait({"tag": tag})
+    with ThreadPoolExecutor(24) as pool:  # more than the user has places for
+        assert list(pool.map(lambda _: thread.state()["next"], range(24))) == [["ask"]] * 24
+    assert thread.history()[0]["next"] == ["ask"]
+    ok(owner.get("/assistants/with_lookup/graph"))
+    ok(thread.edit({"tag": "other"}))
+    ok(owner.patch(thread.path, json={"metadata": {"reads_itself": True}}))
+    refused(owner.get(f"{thread.path}/state"), 409, "graph_unavailable")
+
+
+def test_a_factory_that_writes_through_the_api_can_be_approved_rejected_and_asked_again(office, effects, tag):
     thread = office.request("with_client", {"tag": tag})
     refused(office.clerk.get(f"{thread.path}/state"), 409, "graph_unavailable")
     thread.wait({"tag": tag})

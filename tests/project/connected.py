@@ -1,4 +1,4 @@
-"""Factories that work only with a live token, or only in a run."""
+"""Factories that work only with a live token, only in a run, or only with the API."""
 
 from typing import TypedDict
 
@@ -27,5 +27,13 @@ def with_token(config):
 
 
 async def with_client():
-    await get_client().store.list_namespaces()
+    await get_client().store.put_item(["visits"], "last", {})
+    return line(Order, ask, pay)
+
+
+async def with_lookup(config):
+    thread_id, client = config["configurable"].get("thread_id"), get_client()
+    await client.store.list_namespaces()
+    if thread_id and (await client.threads.get(thread_id))["metadata"].get("reads_itself"):
+        await client.threads.get_state(thread_id)
     return line(Order, ask, pay)

@@ -20,6 +20,8 @@ class InnerCall:
     run_id: str | None = None
     # If the request waits for a run: the threads that are held up meanwhile, the calling run's last. Else empty.
     held_threads: tuple[str, ...] = ()
+    # Whether a factory calls, on behalf of a request that waits for its graph.
+    from_factory: bool = False
 
     def require_unheld(self, thread_id: str) -> None:
         if thread_id in self.held_threads:

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Scope
 from threadgate.auth.caller import PERSONAL_PERMISSIONS, Caller, Permission, SignIn
 from threadgate.auth.inner_call import InnerCall, inner_call
 from threadgate.http.in_process import Exchange
-from threadgate.langgraph_adapter.sdk_client import current_sender
+from threadgate.langgraph_adapter.sdk_client import current_sender, factory_sender
 from threadgate.logs import current_ids
 from threadgate.waiting import on_loop
 
@@ -107,14 +107,30 @@ class _RouteClient(InnerClient):
             raise RuntimeError("get_client() with no URL works only while its request lasts, and this one has ended.")
 
 
-def _limited(caller: Caller) -> Caller:
+class _FactoryClient(_RouteClient):
+    """Lets a factory read as the caller whose request builds it. A read must not start runs, or change anything."""
+
+    async def send(self, request: httpx.Request) -> httpx.Response:
+        caller, ids = self._scope.get("threadgate.caller"), current_ids()
+        # A task that the request has started may go on to work for other people.
+        if caller is None or (caller.tenant_id, caller.user_id) != (ids.tenant_id, ids.works_for):
+            raise RuntimeError("get_client() with no URL has no user to act as: this factory builds for someone else.")
+        return await super().send(request)
+
+    async def _prepare(self, request: httpx.Request, context: contextvars.Context) -> ASGIApp:
+        caller = _limited(self._scope["threadgate.caller"], frozenset(Permission) - {Permission.READ})
+        context.run(inner_call.set, InnerCall(caller, False, self.send, from_factory=True))
+        return self._app
+
+
+def _limited(caller: Caller, withheld: frozenset[Permission] = PERSONAL_PERMISSIONS) -> Caller:
     """The caller as a route acts for them. A long response signs them in again, and compares the two."""
-    caller = replace(caller, permissions=caller.permissions - PERSONAL_PERMISSIONS)
+    caller = replace(caller, permissions=caller.permissions - withheld)
     if (sign_in := caller.sign_in) is None:
         return caller
 
     async def repeat() -> Caller:
-        return _limited(await sign_in.repeat())
+        return _limited(await sign_in.repeat(), withheld)
 
     return replace(caller, sign_in=SignIn(sign_in.user, repeat))
 
@@ -124,4 +140,15 @@ def client_for_route(app: ASGIApp, scope: Scope) -> Iterator[None]:
     """Lets a project's route use `get_client()`. If a graph has called the route, that graph's limits go on to hold."""
     call = inner_call.get()
     with closing(_RouteClient(app, scope)) as client, current_sender.set(call.send if call else client.send):
+        yield
+
+
+@contextmanager
+def client_for_factories(scope: Scope) -> Iterator[None]:
+    """Lets the factories that a request calls use `get_client()`, unless a factory has sent it: that would not end."""
+    call = inner_call.get()
+    with (
+        closing(_FactoryClient(scope["app"], scope)) as client,
+        factory_sender.set(None if call and call.from_factory else client.send),
+    ):
         yield

@@ -14,10 +14,11 @@ from starlette.types import Receive, Scope, Send
 from threadgate.auth.caller import Permission
 from threadgate.auth.claims import is_identifier
 from threadgate.auth.handlers import Handlers
+from threadgate.auth.inner_call import inner_call
 from threadgate.errors import InvalidRequest
 from threadgate.fields import canonical_uuid
 from threadgate.http.guards import Guard, authenticate, public
-from threadgate.http.inner_client import client_for_route
+from threadgate.http.inner_client import client_for_factories, client_for_route
 from threadgate.http.operations import authorize
 from threadgate.http.parts import part_of
 from threadgate.http.places import current_place, needs_place
@@ -56,6 +57,10 @@ class GuardedRoute(APIRoute):
 
         return handler
 
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with client_for_factories(scope):  # around the response too, since a stream may read the state
+            await super().handle(scope, receive, send)
+
     async def check_and_read(self, scope: Scope, receive: Receive) -> JsonRequest:
         """Runs the route's guards, then reads its body. A stranger is refused here, and learns nothing from a 422."""
         request = JsonRequest(scope, receive)
@@ -78,6 +83,8 @@ class GuardedRoute(APIRoute):
 
     async def _wait_for_place(self, request: JsonRequest) -> None:
         caller, place = await authenticate(request), current_place()
+        if (call := inner_call.get()) and call.from_factory:
+            return  # the request that waits for the factory may hold the user's last place
         place.open((caller.tenant_id, caller.user_id), self.endpoint)
         if needs_place(self.endpoint, request.scope) and await place.take():
             del request.scope["threadgate.caller"]  # the token may have expired meanwhile, or its user been blocked

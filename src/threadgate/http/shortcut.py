@@ -15,6 +15,7 @@ from fastapi.routing import RouteContext, iter_route_contexts
 from starlette.routing import Match, Route
 from starlette.types import Receive, Scope, Send
 
+from threadgate.http.inner_client import client_for_factories
 from threadgate.http.parts import RequestDependency
 from threadgate.http.requests import invalid_request
 from threadgate.http.routing import GuardedRoute
@@ -53,7 +54,8 @@ class Shortcut(Route):
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["route"] = self._route
-        await (await self._respond(scope, receive))(scope, receive, send)
+        with client_for_factories(scope):
+            await (await self._respond(scope, receive))(scope, receive, send)
 
     async def _respond(self, scope: Scope, receive: Receive) -> Response:
         dependant, request = self._dependant, await self._route.check_and_read(scope, receive)

@@ -11,6 +11,8 @@ from langgraph_sdk._async import client as sdk
 
 Sender = Callable[[httpx.Request], Awaitable[httpx.Response]]
 current_sender: ContextVar[Sender | None] = ContextVar("threadgate_sender", default=None)
+# For a factory that one of the gateway's routes calls, where no other code of the project has a client.
+factory_sender: ContextVar[Sender | None] = ContextVar("threadgate_factory_sender", default=None)
 
 
 class _Transport(httpx.AsyncBaseTransport):

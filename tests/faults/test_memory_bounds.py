@@ -2,12 +2,13 @@
 
 import threading
 from contextlib import ExitStack, contextmanager
+from itertools import accumulate
 
 import httpx
 import psutil
 import pytest
 
-from tests.helpers import User, ok
+from tests.helpers import User, eventually, ok, sql
 from tests.project.hoards import noise
 
 MEGABYTE = 2**20
@@ -80,3 +81,44 @@ def test_many_stalled_readers_of_smaller_events(launch, jobs):
                 stalled.enter_context(http.stream("GET", url, headers=headers | {"Last-Event-ID": "-1"}))
             assert [event.data.get("n") for event in thread.by(bob).replay(run_id)] == [None, *range(30)]
         assert [event.data.get("n") for event in thread.replay(run_id)] == [None, *range(30)]
+
+
+_BULKY = """
+from typing import TypedDict
+
+from langgraph.graph import START, StateGraph
+
+
+class Bulk(TypedDict):
+    size: int
+    text: str
+
+
+async def fill(state):
+    return {"text": "x" * state["size"]}
+
+
+graph = StateGraph(Bulk).add_node(fill).add_edge(START, "fill").compile()
+"""
+
+
+@pytest.mark.parametrize("route", ["/runs/stream", "/runs/wait", "/stream"])
+def test_stalled_readers_keep_nothing_of_the_runs_that_they_followed_live(launch, project, route):
+    config = project(graphs={"bulky": "./bulky.py:graph"}, files={"bulky.py": _BULKY})
+    gateway = launch(config=config, thread_cache_bytes=0)
+    alice, size = User(gateway), 10 * MEGABYTE
+    threads = [alice.thread("bulky") for _ in range(20)]
+    body = {"assistant_id": "bulky", "input": {"size": size}, "stream_mode": "values"}
+    with ExitStack() as stalled:
+        responses = []
+        with growing_less_than(200, gateway):
+            for thread in threads:
+                method, json = ("GET", None) if route == "/stream" else ("POST", body)
+                responses.append(stalled.enter_context(alice.http.stream(method, thread.path + route, json=json)))
+                if json is None:
+                    ok(alice.post(f"{thread.path}/runs", json=body))
+                eventually(lambda: not sql(gateway.database_url, "SELECT 1 FROM threads WHERE open_runs > 0"))
+        *others, last = responses
+        for response in others:
+            response.close()
+        assert any(got >= size for got in accumulate(chunk.count(b"x") for chunk in last.iter_bytes()))

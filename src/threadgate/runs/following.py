@@ -40,8 +40,8 @@ class Follower:
 
     async def live_id(self, run_id: str) -> int:
         """Where a listener that wants only new events starts."""
-        execution = self._worker.executions.get(run_id)
-        return execution.feed.visible_id if execution else await self._log.newest_id(run_id)
+        feed = self._local_feed(run_id)
+        return feed.visible_id if feed else await self._log.newest_id(run_id)
 
     async def events(
         self, caller: Caller, run_id: str, after_id: int, feed: Feed | None = None
@@ -49,21 +49,22 @@ class Follower:
         """Frames as they come, and b"" about once a second while none do. `FollowedRun` adds the check of access."""
         budget, worth_reading = self._budget, True
         while True:
-            execution = self._worker.executions.get(run_id)
-            feed = execution.feed if execution else feed
+            local = self._local_feed(run_id)
+            feed = local or feed
             live = feed if feed and feed.floor <= after_id and (feed.result is not None or not feed.closed) else None
             if live:
                 page, worth_reading = live.read(after_id, FREE_BYTES), True
             else:
                 page = await self._logged(run_id, after_id, FREE_BYTES) if worth_reading else Page(b"", after_id)
             if not budget.has_room(caller, page.too_large):
-                yield b""  # so that the consumer lets go of its last event
+                yield b""
                 await budget.released.wait(_TICK_SECONDS)
             elif size := page.too_large:
                 with budget.holding(caller, size):
                     page = live.read(after_id, size) if live else await self._logged(run_id, after_id, size)
                     after_id = page.last_id
                     yield page.frames
+                    yield b""  # the consumer must not keep it once it is off the budget
             elif page.frames:
                 after_id = page.last_id
                 yield page.frames
@@ -76,10 +77,15 @@ class Follower:
                     yield b""
             elif self._must_leave(after_id):
                 raise ShuttingDown
-            elif execution is self._worker.executions.get(run_id):
+            elif local is self._local_feed(run_id):
                 worth_reading = await self._log.wait(run_id, after_id, _TICK_SECONDS)
                 if not worth_reading:
                     yield b""
+
+    def _local_feed(self, run_id: str) -> Feed | None:
+        """A listener must hold only the feed: the execution has the run's input and the thread's state."""
+        execution = self._worker.executions.get(run_id)
+        return execution.feed if execution else None
 
     async def _logged(self, run_id: str, after_id: int, max_bytes: int) -> Page:
         try:
@@ -89,9 +95,10 @@ class Follower:
 
     async def result(self, access: ThreadAccess, run_id: str, feed: Feed | None = None) -> bytes:
         """The outcome of a run that has ended."""
+        if not feed or feed.result is None or len(feed.result) > FREE_BYTES:
+            await current_place().take()  # the reader holds the result for as long as it stalls
         if feed and feed.result is not None:
             return feed.result
-        await current_place().take()  # each reader gets a copy of its own
         return await until_available(lambda: self._stored_result(access, run_id))  # the 200 has been sent
 
     async def _stored_result(self, access: ThreadAccess, run_id: str) -> bytes:

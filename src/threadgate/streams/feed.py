@@ -1,5 +1,6 @@
 """The events of a run that this process is executing: from memory to local listeners, and in batches to the log."""
 
+import asyncio
 import functools
 from typing import Any
 
@@ -18,6 +19,8 @@ _WRITE_SECONDS = 0.02
 _ROW_BYTES = 256 * 1024
 # Logged frames beyond this leave memory. A listener that is further behind reads the log.
 _KEPT_BYTES = 64 * 1024
+# How long a closed feed keeps more than that, which is enough for the listeners that are keeping up.
+_LAST_READ_SECONDS = 0.1
 # Each event of these modes may repeat the thread's whole state.
 _REPEATING = {"values", "updates", "checkpoints", "tasks", "debug"}
 
@@ -27,7 +30,7 @@ class Feed:
         self.changed = Signal()
         self._pacer = Pacer(self.changed, burst=4, seconds=_WRITE_SECONDS)
         self.closed = False
-        # The body that /wait answers with. None on a closed feed: the run goes on elsewhere, or was deleted.
+        # The body that /wait answers with. None on a closed feed: only the database knows the rest of the run.
         self.result: bytes | None = None
         self.backlog_bytes = 0
         # A listener that has had this event can be served from memory.
@@ -74,8 +77,15 @@ class Feed:
         return Page(b"", after_id, too_large=len(self._frames[start]))
 
     def close(self, result: bytes | None) -> None:
+        """A stalled listener keeps the feed for long after the run, and no budget counts what the feed holds."""
         self.closed, self.result = True, result
+        del self._writer, self._content
+        if self._bytes + len(result or b"") > _KEPT_BYTES:
+            asyncio.get_running_loop().call_later(_LAST_READ_SECONDS, self._empty)
         self.changed.fire()
+
+    def _empty(self) -> None:
+        self._frames, self._bytes, self.result = [], 0, None
 
     def _log(self, stored: bytes, reference: bytes | None = None, reference_at: int = 0) -> None:
         """Add a frame to the run's next commit. With a `reference`, `stored` is the frame without its data."""

@@ -12,7 +12,7 @@ from threadgate.auth.caller import Caller
 from threadgate.auth.handlers import Handlers, as_id, as_json
 from threadgate.errors import NotAllowed
 from threadgate.http.guards import authenticate
-from threadgate.http.requests import SENT_BODY, JsonRequest
+from threadgate.http.requests import JsonRequest
 
 
 @dataclass
@@ -229,4 +229,4 @@ async def authorize(handlers: Handlers, route_name: str, request: JsonRequest, v
     )
     await operation(call)
     request.parsed_body, request.query_params = call.body, call.query
-    request.scope.update({"threadgate.caller": call.caller, "threadgate.access": {}, SENT_BODY: sent})
+    request.scope.update({"threadgate.caller": call.caller, "threadgate.access": {}})

@@ -20,18 +20,19 @@ from threadgate.http.limits import RequestLimits
 from threadgate.http.parts import RequestDependency, part_of
 
 _NO_QUERY = QueryParams()
-# The scope's key for the body as it was before a project's auth handler changed it.
-SENT_BODY = "threadgate.sent_body"
 
 
 class JsonRequest(Request):
     """Gives FastAPI a body that was read and parsed within the limits. No body counts as `{}`."""
 
     parsed_body: Any = None
+    # As it was before a project's auth handler changed it. Not in the scope, which lives as long as a stream does.
+    sent_body: Any = None
 
     async def load_body(self) -> None:
         limits = part_of(self, RequestLimits)
         self.parsed_body = await parse_body(await read_body(self, limits.body_bytes) or b"{}", limits)
+        self.sent_body = self.parsed_body
         self._body = b"{}"  # FastAPI only asks whether there is one, and a large one would be kept until the response
 
     async def json(self) -> Any:
@@ -71,10 +72,8 @@ class _IdempotencyKeyReader(RequestDependency):
             return None
         if not is_identifier(key):
             raise InvalidRequest("Idempotency-Key must be printable text of at most 256 characters.")
-        caller, sent = (
-            await authenticate(request),
-            [request.scope["path"], request.scope.get(SENT_BODY, await request.json())],
-        )
+        assert isinstance(request, JsonRequest)
+        caller, sent = await authenticate(request), [request.scope["path"], request.sent_body]
         digest = hashlib.sha256(orjson.dumps(sent, option=orjson.OPT_SORT_KEYS))
         return IdempotencyKey(caller.tenant_id, caller.user_id, key, digest.hexdigest())
 

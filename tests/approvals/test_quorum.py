@@ -52,6 +52,15 @@ def test_a_rule_applies_at_gates_that_do_not_show_the_request(key):
         assert people_required(rules, replace(proposal, asked=asked, reviews_tools=False)) >= people, asked
 
 
+@pytest.mark.parametrize("key", QUORUM_KEYS)
+def test_a_rule_applies_to_a_requester_whose_roles_are_unknown(key):
+    """Adoption knows only a thread's owner, so otherwise one person could approve what that thread waits for."""
+    rules, proposal = STRICT_CASES[key]
+    name, tenant = proposal.requester.identity, proposal.requester.tenant_id
+    adopted = replace(proposal, requester=User(name, tenant, [], [], name))
+    assert people_required(rules, adopted) >= people_required(rules, proposal)
+
+
 @pytest.mark.parametrize(
     ("rules", "others", "most"),
     [

@@ -97,6 +97,18 @@ def test_declarations_name_real_columns(gateway):
         assert named <= columns[table.name], table.name
 
 
+def test_a_copy_fills_every_column_that_needs_a_value(gateway):
+    """Otherwise copying would fail, but only for a thread that has rows in the table."""
+    query = (
+        "SELECT attname::text AS name FROM pg_attribute WHERE attrelid = %s::regclass"
+        " AND attnum > 0 AND attnotnull AND NOT atthasdef AND attidentity = ''"
+    )
+    for table in THREAD_TABLES:
+        if table.copy:
+            needed = {row["name"] for row in sql(gateway.database_url, query, table.name)}
+            assert needed <= {"thread_id", *table.copy.unchanged.split(), *table.copy.changed}, table.name
+
+
 def release_with_notes(folder):
     """A copy of the package with one more migration and one more declaration."""
     package = shutil.copytree(Path(threadgate.__file__).parent, folder / "threadgate")

@@ -18,7 +18,8 @@ from threadgate.project.policy import ApprovalRule, GraphPolicy
 class Proposal:
     """What is up for approval."""
 
-    # Whose run reached the gate, with the roles that they had then.
+    # Whose run reached the gate, with the roles that they had then. In a turn that was adopted, nobody knows their
+    # roles or permissions, and both are empty. A rule that reads them must apply to that requester too.
     requester: User
     # The value of the interrupt, and whether that is a review of tool calls. At a retry, a breakpoint or an
     # effect in doubt, it is the gateway's own notice, and not the request that was first approved.

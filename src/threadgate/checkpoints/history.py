@@ -57,7 +57,7 @@ class _PageCursor(ExpandingCursor):
 
 
 class HistoryReader(ThreadReader):
-    """Its `alist` may stop early, after at least one checkpoint. Go on with `before` until none is left."""
+    """Reads a thread's history in pages. `alist` may stop after one checkpoint: go on with `before` until empty."""
 
     SELECT_SQL = select_sql(as_stored=True)
     cursor_class = _PageCursor

@@ -31,7 +31,7 @@ class Batcher[Item, Result]:
         return future
 
     async def write(self, item: Item, size: int = 0) -> Result:
-        """As `submit`, but a graph's own request goes alone, because a batch is not subject to its guard."""
+        """Sends an item that writes. A graph's own request goes alone: a batch would not check that its run lasts."""
         return (await self._send([item]))[0] if active_guard() else await self.submit(item, size)
 
     async def _drain(self) -> None:

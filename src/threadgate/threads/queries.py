@@ -92,6 +92,7 @@ class Threads:
         return row
 
     async def undo_creation(self, access: ThreadAccess) -> None:
+        """Deletes a thread that this request has just created. Any other goes through privacy/erasure.py."""
         await self._db.fetch(f"DELETE FROM threads WHERE {THIS_THREAD}", access.key())
 
     async def discard(self, access: ThreadAccess) -> None:

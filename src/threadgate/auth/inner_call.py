@@ -19,12 +19,12 @@ class InnerCall:
     # None if a route calls, and no graph.
     run_id: str | None = None
     # If the request waits for a run: the threads that are held up meanwhile, the calling run's last. Else empty.
-    held_threads: tuple[str, ...] = ()
+    waiting_threads: tuple[str, ...] = ()
     # Whether a factory calls, on behalf of a request that waits for its graph.
     from_factory: bool = False
 
     def require_unheld(self, thread_id: str) -> None:
-        if thread_id in self.held_threads:
+        if thread_id in self.waiting_threads:
             raise ThreadBusy("This run would wait for ever, because it holds that thread up. Use runs.create.")
 
 

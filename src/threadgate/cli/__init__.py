@@ -94,6 +94,6 @@ def migrate(config: Path) -> None:
 @click.option("--model", required=True, metavar="PROVIDER:NAME", help="As LangChain's init_chat_model takes it.")
 def init(folder: Path, model: str) -> None:
     """Write a starter project: an agent with tools, an approval, a policy and a test. Never overwrites a file."""
-    from threadgate.cli.starter import write_starter
+    from threadgate.cli.new_project import write_new_project
 
-    write_starter(folder, model)
+    write_new_project(folder, model)

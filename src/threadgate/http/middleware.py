@@ -58,7 +58,7 @@ class RequestContext:
                 message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id.encode())]
                 if is_large_json(message) and accepts_gzip(scope):
                     send = compressing(send)
-            await (send_unless_stalled(send, message) if place.is_held else send(message))
+            await (send_unless_stalled(send, message) if place.is_taken else send(message))
 
         try:
             await self._app(scope, receive, send_with_id)

@@ -64,7 +64,7 @@ class Place(Borrower):
 
     def __init__(self, places: Slots, open_requests: OpenRequests) -> None:
         super().__init__()
-        self._places, self.is_held = places, False
+        self._places, self.is_taken = places, False
         self._open_requests = open_requests
         self._account: _Account | None = None
 
@@ -83,15 +83,15 @@ class Place(Borrower):
 
     async def take(self) -> bool:
         """Returns whether it had to wait."""
-        if self.is_held or self.identity is None:
+        if self.is_taken or self.identity is None:
             return False
         waited = await self._places.acquire(self.identity)
-        self.is_held = True
+        self.is_taken = True
         return waited
 
     def leave(self) -> None:
-        if self.is_held:
-            self.is_held = False
+        if self.is_taken:
+            self.is_taken = False
             self._places.release(self.identity)
 
 

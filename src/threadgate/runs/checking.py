@@ -89,7 +89,7 @@ class RunChecker:
             raise ThreadBusy("This thread belongs to a stateless run.")
         if calling := inner_call.get():
             calling.require_unheld(access.thread_id)
-            if len(calling.held_threads) > self._settings.max_child_depth:
+            if len(calling.waiting_threads) > self._settings.max_child_depth:
                 raise InvalidRequest(
                     f"Runs that wait for each other nest at most {self._settings.max_child_depth} deep."
                 )
@@ -250,7 +250,7 @@ def _spec(
     parents = {"parent_thread_id": access.parent_id} if access.parent_id else {}
     calling = inner_call.get()
     # A child thread's parent waits for it, as a run that has called `runs.wait` does.
-    waiting = calling.held_threads if calling else [access.parent_id] if access.parent_id else []
+    waiting = calling.waiting_threads if calling else [access.parent_id] if access.parent_id else []
     return RunSpec(
         child.run_id if child else str(uuid.uuid4()),
         access.thread_id,

@@ -36,7 +36,7 @@ PROVIDERS = {
 }
 
 
-def write_starter(folder: Path, model: str) -> None:
+def write_new_project(folder: Path, model: str) -> None:
     files = {folder / name: text for name, text in _render(model)}
     if taken := [str(file.relative_to(folder)) for file in files if os.path.lexists(file)]:
         raise click.ClickException(f"{folder} already has {', '.join(taken)}. Nothing was written: name a new folder.")

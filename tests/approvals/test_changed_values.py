@@ -123,3 +123,12 @@ def test_a_sets_items_and_a_messages_text_are_compared(office, effects, tag, par
 def test_input_cannot_waive_an_approval_with_a_key_outside_the_input_schema(office, tag, graph):
     thread = office.request(graph, {"tag": tag, "amount": 5, "waived": True})
     assert [one["value"] for one in thread.pending()] == [{"pay": 5}]
+
+
+@pytest.mark.parametrize("as_node", ["__start__", "__input__", None])
+def test_an_edit_that_acts_as_input_cannot_waive_an_approval_either(office, tag, as_node):
+    thread = office.request("waivable_by_edge", {"tag": tag, "amount": 5})
+    turn_start = thread.history()[-1]["checkpoint"]
+    ok(thread.edit({"tag": tag, "amount": 6, "waived": True}, as_node=as_node, checkpoint=turn_start))
+    ok(office.clerk.post(f"{thread.path}/runs/wait", json={"assistant_id": "waivable_by_edge"}))
+    assert [one["value"] for one in thread.pending()] == [{"pay": 6}]

@@ -14,6 +14,7 @@ from threadgate.approvals.decisions import may_steer, require_steering
 from threadgate.approvals.edits import settle_edit
 from threadgate.approvals.plain_edits import require_plain_edit
 from threadgate.approvals.position import Position, locate
+from threadgate.approvals.quorum import needs_other_people
 from threadgate.approvals.records import ApprovalRecord
 from threadgate.approvals.settling import Settlement
 from threadgate.auth.caller import Permission
@@ -26,6 +27,7 @@ from threadgate.db.idempotency import IdempotencyKey
 from threadgate.db.writer import FenceLost, ThreadWriter
 from threadgate.encoding import dumps
 from threadgate.errors import CheckpointNotFound, ForLaterDeploy, GatewayError, InvalidUpdate, ThreadBusy
+from threadgate.langgraph_adapter.first_edge import with_input_keys_only
 from threadgate.langgraph_adapter.internals import INPUT
 from threadgate.langgraph_adapter.pending_work import ClearedBeforeUpdate
 from threadgate.logs import log
@@ -41,7 +43,6 @@ from threadgate.threads.state import States, checkpoint_json, config_at, reading
 from threadgate.worker.services import RunServices
 
 Steps = list[list[Update]]
-# An edit as this or as START takes only the input's keys, and starts the graph from the top.
 
 
 class Editor:
@@ -107,8 +108,9 @@ class Editor:
                 start = await self._check(access, graph, steps, address, None if as_input else records)
                 config = config_at(access.thread_id, reading_with(access, editor).configurable() | address)
                 newest = await locate(graph, access.thread_id) if plain else None
+                edited = with_input_keys_only(graph) if needs_other_people(services.policy.graph(graph_id)) else graph
                 checkpoint = await _apply(
-                    _starting_afresh(graph, saver) if as_input and start else graph, config, steps
+                    _starting_afresh(edited, saver) if as_input and start else edited, config, steps
                 )
                 position = await locate(graph, access.thread_id)
                 assert position is not None

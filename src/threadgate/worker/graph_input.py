@@ -6,7 +6,6 @@ from langgraph.types import Command, Send
 
 from threadgate.approvals.position import Position
 from threadgate.approvals.rules import Plan
-from threadgate.langgraph_adapter.pending_work import input_keys, state_keys
 from threadgate.project.graphs import Graph
 from threadgate.threads.tool_calls import closing_results, messages_of, with_results_first
 from threadgate.worker.spec import RunSpec
@@ -21,14 +20,6 @@ async def input_after(graph: Graph, start: Position | None, new_input: Any) -> A
     # New input starts from the checkpoint itself, without the results of tasks that finished after it.
     stored = await graph.aget_state(start.snapshot.config)
     return with_results_first(new_input, closing_results(messages_of(stored.values), finished, _CANCELLED))
-
-
-def without_private_keys(graph: Graph, graph_input: Any) -> Any:
-    """LangGraph stores no input outside the `input_schema`, but it does show it to a conditional edge from START."""
-    if not isinstance(graph_input, dict) or state_keys(graph) is None:
-        return graph_input
-    taken = input_keys(graph)
-    return {key: value for key, value in graph_input.items() if key in taken}
 
 
 def command_for(spec: RunSpec, plan: Plan, *, answers_only: bool = False) -> Command[Any] | None:

@@ -19,6 +19,7 @@ from threadgate.db.changes import Begin
 from threadgate.db.pool import until_available
 from threadgate.encoding import dumps
 from threadgate.errors import AssistantWithdrawn, Blocked, ThreadNotFound
+from threadgate.langgraph_adapter.first_edge import with_input_keys_only
 from threadgate.langgraph_adapter.pending_work import input_keys
 from threadgate.observability import audit
 from threadgate.project.graphs import Graph
@@ -27,7 +28,7 @@ from threadgate.state_migration.waiting_input import renamed_target
 from threadgate.threads.access import ThreadAccess
 from threadgate.worker.door import Review
 from threadgate.worker.graph_call import AttemptIO, CallResult, GraphCall
-from threadgate.worker.graph_input import command_for, input_after, without_private_keys
+from threadgate.worker.graph_input import command_for, input_after
 from threadgate.worker.outcomes import Outcome, Progress, Settled
 from threadgate.worker.planner import is_valid_anywhere, without_ticket
 from threadgate.worker.publisher import StreamEnd, closing_events
@@ -220,7 +221,7 @@ class Runner:
         shown = await until_available(lambda: self._values_shown(start)) if start else {}
         keys = input_keys(graph) if needs_other_people(self._services.policy.graph(spec.graph_id)) else None
         if keys is not None:
-            graph_input = without_private_keys(graph, graph_input)
+            graph = with_input_keys_only(graph)
         call = self._call = GraphCall(self._services, spec, plan, self._io, Review(shown, keys))
         result = await call.run(graph, graph_input, address, repeats=repeats)
         if not isinstance(result, CallResult):

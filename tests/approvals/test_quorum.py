@@ -183,3 +183,11 @@ def test_a_yes_cannot_pass_for_a_no_to_skip_the_second_person(office, effects, t
     assert (decided["status"], effects.of(tag)) == ("pending", [])
     decided = office.decide(thread, value={"type": "reject", "decisions": []}, by=office.second)
     assert (decided["status"], effects.of(tag)) == ("rejected", [])
+
+
+def test_listing_the_tools_node_as_a_question_leaves_the_middlewares_reviews_to_reviewers(office, effects, tag):
+    thread = office.request("tools_as_questions", said(f"send {tag}"))
+    refused(thread.resume({"type": "approve"}), 403)
+    assert effects.of(tag) == []
+    office.decide(thread)
+    assert len(effects.of(tag)) == 1

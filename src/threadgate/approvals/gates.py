@@ -9,10 +9,12 @@ from langgraph.constants import START
 from langgraph.types import Interrupt
 
 from threadgate.approvals.position import Position
+from threadgate.approvals.quorum import needs_other_people
 from threadgate.approvals.records import ApprovalRecord, Kind
 from threadgate.db.changes import GateSource
 from threadgate.langgraph_adapter.door import Door
 from threadgate.langgraph_adapter.internals import NS_SEP, NULL_TASK_ID, recast_checkpoint_ns
+from threadgate.project.policy import GraphPolicy
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +42,7 @@ class Gate:
         return self.kind == "retry"
 
 
-def gates_met(door: Door, questions: Collection[str]) -> list[Gate]:
+def gates_met(door: Door, rules: GraphPolicy) -> list[Gate]:
     """The gates that the graph stopped at in this attempt."""
     gates = []
     for interrupt_id, stop in door.stops.items():
@@ -49,9 +51,8 @@ def gates_met(door: Door, questions: Collection[str]) -> list[Gate]:
         if stop.is_breakpoint:
             gates.append(Gate("breakpoint", stop.path[-1], stop.interrupt, NULL_TASK_ID, source))
         elif task_id := door.root_tasks.get(interrupt_id):  # else a node kept it from the root graph
-            gates.append(
-                Gate(_kind_of(stop.interrupt, stop.path, questions), stop.path[-1], stop.interrupt, task_id, source)
-            )
+            kind = _kind_of(stop.interrupt, stop.path, _questions_for(source, rules))
+            gates.append(Gate(kind, stop.path[-1], stop.interrupt, task_id, source))
     return gates
 
 
@@ -74,7 +75,7 @@ def gate_of(approval: ApprovalRecord, position: Position) -> Gate:
     return Gate(approval.kind, approval.node, interrupt, task_id, approval.source)
 
 
-def with_current_kind(approval: ApprovalRecord, position: Position, questions: Collection[str]) -> ApprovalRecord:
+def with_current_kind(approval: ApprovalRecord, position: Position, rules: GraphPolicy) -> ApprovalRecord:
     """The record as an approval, if it was asked as a question and a deploy has since taken it out of `questions`."""
     if not (approval.open and approval.is_question):
         return approval
@@ -84,6 +85,7 @@ def with_current_kind(approval: ApprovalRecord, position: Position, questions: C
         path += recast_checkpoint_ns(namespace).split(NS_SEP)
     for task in position.asking_tasks():
         path += task.path if task.interrupt.id == approval.interrupt_id else ()
+    questions = _questions_for(approval.source, rules)
     return dataclasses.replace(approval, kind="interrupt") if set(path).isdisjoint(questions) else approval
 
 
@@ -101,6 +103,11 @@ def _whole_thread_gate(kind: Kind, reason: str, position: Position) -> Gate:
     nodes = position.next_nodes or [task.name for task in position.snapshot.tasks] or [START]
     interrupt = Interrupt({"reason": reason, "next": nodes}, secrets.token_hex(16))
     return Gate(kind, nodes[0], interrupt, position.first_task_id)
+
+
+def _questions_for(source: GateSource | None, rules: GraphPolicy) -> Collection[str]:
+    """An agent's `tools` node may be listed for a tool that asks the user. The middleware asks from there too."""
+    return () if source and source.by_middleware and needs_other_people(rules) else rules.questions
 
 
 def _kind_of(interrupt: Interrupt, path: tuple[str, ...], questions: Collection[str]) -> Kind:

@@ -24,4 +24,5 @@ def describe_stops(graph_id: str, graph: Graph, rules: GraphPolicy) -> Iterator[
             f" If a node only asks the user something, list it under `questions` in {FILE_NAME}."
         )
     if questions:
-        yield f"{graph_id} needs only thread:resume to go on from: {', '.join(questions)}."
+        reviews = " A review by HumanInTheLoopMiddleware is an approval there too." if rules.reviewers else ""
+        yield f"{graph_id} needs only thread:resume to go on from: {', '.join(questions)}.{reviews}"

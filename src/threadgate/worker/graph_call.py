@@ -103,8 +103,8 @@ class GraphCall:
 
     def _gates(self) -> list[Gate]:
         """The gates that the graph has met so far. A node that waits for its child has met none."""
-        questions = self._services.policy.graph(self._spec.graph_id).questions
-        return [gate for gate in gates_met(self._door, questions) if not self._waits.has_interrupt(gate.interrupt.id)]
+        rules = self._services.policy.graph(self._spec.graph_id)
+        return [gate for gate in gates_met(self._door, rules) if not self._waits.has_interrupt(gate.interrupt.id)]
 
     async def _stream(
         self, graph: Graph, publisher: Publisher, graph_input: Any, address: dict[str, Any] | None

@@ -82,7 +82,7 @@ class Planner:
             return StartingPoint()
         records = await self._approvals.of_thread(spec.thread_id, start.checkpoint_id)
         records = [await self._with_valid_approvers(one, spec) for one in records]
-        records = [with_current_kind(one, start, self._policy.graph(one.graph_id).questions) for one in records]
+        records = [with_current_kind(one, start, self._policy.graph(one.graph_id)) for one in records]
         pause = await self._approvals.pause_of(spec.thread_id)
         pause = pause if pause and pause.checkpoint_id == start.checkpoint_id else None
         barred = await self._requester_is_barred(access, spec)

@@ -16,7 +16,7 @@ factory_sender: ContextVar[Sender | None] = ContextVar("threadgate_factory_sende
 
 
 class _Transport(httpx.AsyncBaseTransport):
-    """It looks for the sender at each request, because projects make one client on import and share it."""
+    """A transport that looks up the sender for each request, because projects share one client made on import."""
 
     def __init__(self, *_: Any, **__: Any) -> None:
         pass

@@ -31,7 +31,7 @@ class CommandResult(BaseModel):
 
 
 class RunOptions(RequestModel):
-    """These go on to a RunRequest, which checks them."""
+    """Options of a run. They are passed on to a RunRequest, which checks them."""
 
     config: Any = None
     context: Any = None

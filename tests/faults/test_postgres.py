@@ -9,7 +9,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from tests import commands
 from tests.faults.support import Wire, frozen, program, whole_log
-from tests.helpers import User, assert_one_chain, at_once, eventually, free_port, ok, refused, sql, unique
+from tests.helpers import User, assert_one_chain, at_once, eventually, free_port, ok, refused, said, sql, unique
 
 OTHERS = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
 
@@ -63,6 +63,18 @@ def test_a_statement_whose_answer_is_lost_takes_effect_once(launch, jobs, effect
             assert effects.of(tag) == ["first", "second", "third"]
             assert [run["status"] for run in thread.runs()] == ["success"]
             assert thread.get()["status"] == "idle"
+
+
+def test_a_commit_that_is_sent_twice_counts_its_tokens_once(launch, project, own_postgres):
+    url = own_postgres.url()
+    with Wire(int(conninfo_to_dict(url)["port"])) as wire:
+        gateway = launch(config=project("agent"), url=make_conninfo(url, port=wire.port))
+        for name, part in (("undisturbed", None), ("disturbed", b'"usage"')):
+            wire.lose_answer_to = part
+            User(gateway, name).thread("agent").wait(said("send it"))
+            assert wire.lose_answer_to is None
+    disturbed, undisturbed = sql(url, "SELECT runs, input_tokens, output_tokens FROM usage")
+    assert disturbed == undisturbed and all(undisturbed)
 
 
 def test_everything_works_through_pgbouncer_in_transaction_mode(launch, jobs, effects, tag, own_postgres):

@@ -238,6 +238,8 @@ class Changes:
     thread_id: str
     fence: int
     run_id: str | None
+    # Counts the writer's commits, so that one which is sent twice adds its `audit` and `usage` once.
+    serial: int
     # Approvals that the run opens, and decides with `votes`, without ending.
     ask: PauseRow | None = None
     votes: list[VoteRow] | None = None

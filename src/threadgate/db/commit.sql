@@ -124,6 +124,8 @@ DECLARE
     thread threads;
     run uuid;
     worker uuid;
+    this_commit bigint[];
+    is_new boolean;
     used jsonb[] := '{}';
 BEGIN
     FOR item, number IN
@@ -138,7 +140,9 @@ BEGIN
         cancel_action := NULL;
         revision := NULL;
         IF held THEN
-            SELECT cancel, worker_id, begun INTO cancel_action, worker, has_begun FROM runs WHERE run_id = run;
+            this_commit := ARRAY[thread.fence, (item ->> 'serial')::bigint];
+            SELECT cancel, worker_id, begun, counted_up_to < this_commit INTO cancel_action, worker, has_begun, is_new
+            FROM runs WHERE run_id = run;
             IF item ? 'ask' AND NOT EXISTS (
                 SELECT FROM approvals WHERE thread_id = thread.thread_id AND requested_run_id = run
             ) THEN
@@ -173,13 +177,13 @@ BEGIN
                     slice(payload, r -> 'reference'), (r ->> 'reference_at')::integer
                 FROM jsonb_array_elements(item -> 'events') AS r ON CONFLICT DO NOTHING;
             END IF;
-            IF item ? 'audit' THEN
+            IF item ? 'audit' AND is_new IS NOT FALSE THEN
                 PERFORM record_audit(item -> 'audit');
             END IF;
             IF item ? 'key' THEN
                 PERFORM remember_key(item -> 'key', thread.thread_id);
             END IF;
-            IF item ? 'usage' THEN
+            IF item ? 'usage' AND is_new IS NOT FALSE THEN
                 used := used || (item -> 'usage');
             END IF;
             IF item ? 'state' THEN
@@ -193,6 +197,9 @@ BEGIN
                   AND (cancel_action IS DISTINCT FROM 'rollback' OR (item -> 'finish' -> 'delete')::boolean) THEN
                 PERFORM finish_run(thread, run, item -> 'finish', payload);
                 SELECT revision_of(threads) INTO revision FROM threads WHERE thread_id = thread.thread_id;
+            -- The other branches end the fence, which refuses a second sending.
+            ELSIF (item ? 'audit' OR item ? 'usage') AND is_new IS NOT FALSE THEN
+                UPDATE runs SET counted_up_to = this_commit WHERE run_id = run;
             END IF;
         END IF;
         RETURN NEXT;

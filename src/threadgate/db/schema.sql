@@ -210,6 +210,8 @@ CREATE TABLE runs (
     private_keys  jsonb,
     -- By graph, the state_version of a child's result that this run's replica was too old to read.
     child_versions jsonb,
+    -- The fence and serial of the last commit whose usage and audit rows were added. A commit may be sent twice.
+    counted_up_to bigint[],
     CONSTRAINT secrets_end_with_the_run CHECK (private IS NULL OR status IN ('pending', 'running'))
 );
 CREATE UNIQUE INDEX one_running_run_per_thread ON runs (thread_id) WHERE status = 'running';

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from itertools import count
 from typing import NamedTuple
 
 from threadgate.db.batch import Batcher
@@ -30,6 +31,7 @@ class ThreadWriter:
         self.trouble = Signal()
         self._committer = committer
         self._changes: Changes | None = None
+        self._serials = count()
         self._when_durable: list[Callable[[], None]] = []
         self._newest: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -39,7 +41,7 @@ class ThreadWriter:
     def changes(self) -> Changes:
         """What the next flush sends."""
         if self._changes is None:
-            self._changes = Changes(self.thread_id, self.fence, self.run_id)
+            self._changes = Changes(self.thread_id, self.fence, self.run_id, next(self._serials))
         return self._changes
 
     def when_durable(self, callback: Callable[[], None]) -> None:

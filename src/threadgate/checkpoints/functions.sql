@@ -144,7 +144,8 @@ END $$;
 CREATE FUNCTION prune_checkpoints(thread text, held_fence bigint, kept jsonb, kept_blobs jsonb, heads jsonb)
 RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 BEGIN
-    UPDATE threads SET fence = nextval('fences') WHERE thread_id = thread AND fence = held_fence AND open_runs = 0;
+    UPDATE threads SET fence = nextval('fences'), fence_held_until = NULL
+    WHERE thread_id = thread AND fence = held_fence AND open_runs = 0;
     IF NOT FOUND THEN
         RETURN false;
     END IF;

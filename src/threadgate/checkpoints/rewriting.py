@@ -8,6 +8,7 @@ import orjson
 from threadgate.checkpoints.deltas import PREFIX, Key, Value, expand
 from threadgate.content.writing import MIN_BYTES, REFERENCE_TYPE, Content
 from threadgate.db.changes import PieceRow
+from threadgate.db.fence import TAKE_WITHOUT_RUN
 from threadgate.db.functions import versioned
 from threadgate.db.packing import as_parameters, pack
 from threadgate.db.pool import Database
@@ -20,9 +21,7 @@ from threadgate.logs.faults import Fault, report_fault
 _STEP_BYTES, _STEP_ROWS = 4 * 1024 * 1024, 128
 _THREADS_PER_PAGE = 200
 # It also stops a state edit that is under way, which may be building on what is about to change.
-_TAKE_FENCE = (
-    "UPDATE threads SET fence = nextval('fences') WHERE thread_id = %(thread)s AND open_runs = 0 RETURNING fence"
-)
+_TAKE_FENCE = f"UPDATE threads SET {TAKE_WITHOUT_RUN} WHERE thread_id = %(thread)s AND open_runs = 0 RETURNING fence"
 _VALUES = """
     SELECT thread_id, jsonb_build_array(checkpoint_ns, channel, version) AS key, channel, type, blob
     FROM checkpoint_blobs

@@ -109,7 +109,7 @@ BEGIN
     END IF;
     UPDATE threads SET collect_at = least(collect_at, now() + make_interval(secs => patience)) WHERE thread_id = thread;
     UPDATE threads SET collect_at = NULL, fence = nextval('fences')
-    WHERE thread_id = thread AND open_runs = 0 AND collect_at <= now();
+    WHERE thread_id = thread AND open_runs = 0 AND greatest(collect_at, fence_held_until) <= now();
     IF FOUND THEN
         PERFORM delete_unused_pieces(thread);
     END IF;

@@ -72,7 +72,7 @@ BEGIN
         graph_id = coalesce(state ->> 'graph_id', graph_id),
         state_values = slice(payload, state -> 'values'), interrupts = slice(payload, state -> 'interrupts'),
         updated_at = now(), state_updated_at = now(),
-        open_runs = open_runs - (run IS NOT NULL)::integer, fence = nextval('fences')
+        open_runs = open_runs - (run IS NOT NULL)::integer, fence = nextval('fences'), fence_held_until = NULL
     WHERE thread_id = thread.thread_id;
 END $$;
 

@@ -85,7 +85,9 @@ CREATE TABLE threads (
     mark_reason      text CHECK (mark_reason IN ('idle', 'closed', 'budget', 'keep_latest')),
     pruned_for       timestamptz,
     -- When to delete its unused pieces, if that could not be done at once.
-    collect_at       timestamptz
+    collect_at       timestamptz,
+    -- Until when a state edit, a prune or a compaction may be at work. They have no run to show that it is in use.
+    fence_held_until timestamptz
 ) WITH (fillfactor = 80);
 CREATE INDEX threads_by_owner ON threads (tenant_id, user_id, created_at);
 CREATE INDEX threads_by_activity ON threads (tenant_id, user_id, active_hour) WHERE active_hour IS NOT NULL;

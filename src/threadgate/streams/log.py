@@ -77,7 +77,10 @@ class EventLog:
         for thread_id in {row["thread_id"] for row in rows if row["had_pieces"]}:
             await self._release_pieces(thread_id, keep_seconds)
         due = await self._db.fetch(
-            "SELECT thread_id FROM threads WHERE collect_at <= now() AND open_runs = 0 LIMIT %(batch)s",
+            """
+            SELECT thread_id FROM threads
+            WHERE collect_at <= now() AND open_runs = 0 AND (fence_held_until > now()) IS NOT TRUE LIMIT %(batch)s
+            """,
             {"batch": batch},
         )
         for row in due:

@@ -8,6 +8,7 @@ import orjson
 
 from threadgate.auth.caller import Caller
 from threadgate.db.batch import Batcher, in_order
+from threadgate.db.fence import TAKE_WITHOUT_RUN
 from threadgate.db.idempotency import IdempotencyKey
 from threadgate.db.pool import Database, Row
 from threadgate.encoding import dumps, raw
@@ -115,7 +116,7 @@ class Threads:
         """Takes a new fence for a state edit, or returns None if the thread has a run. A later run raises it again."""
         row = await self._db.fetch_one(
             f"""
-            UPDATE threads SET fence = nextval('fences'), {UNMARK}
+            UPDATE threads SET {TAKE_WITHOUT_RUN}, {UNMARK}
             WHERE {THIS_THREAD} AND open_runs = 0 RETURNING fence
             """,
             access.key(),

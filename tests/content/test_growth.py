@@ -2,12 +2,15 @@
 
 import base64
 import random
+from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 
 from tests.approvals.support import copy_of
 from tests.checkpoints.support import hang
 from tests.helpers import ADMIN, DELETE, eventually, ok, said, sql, tables_holding, unique
+from tests.project.hoards import noise
 
 TABLES = ("pieces", "checkpoints", "checkpoint_blobs", "checkpoint_writes", "threads", "runs")
 MODES = ["values", "updates"]
@@ -57,9 +60,18 @@ def test_a_picture_is_stored_once_beside_the_request_that_brought_it(alice):
     assert thread.get()["values"]["messages"][0]["content"] == [picture]
 
 
+def test_the_events_mode_does_not_store_the_state_again(alice):
+    thread = alice.thread("revisions")
+    thread.stream({"text": noise(0, 500_000), "steps": 1, "edits": False}, stream_mode=["events"])
+    before = size_of(thread)
+    sent = thread.stream({"steps": 1, "edits": True}, stream_mode=["events"])
+    assert sum(len(str(one.data)) for one in sent) > 1_000_000
+    assert size_of(thread) - before < 150_000
+
+
 def test_stored_events_are_those_that_were_sent(alice, replica):
     thread = alice.thread("attic")
-    modes = [*MODES, "checkpoints", "tasks", "debug", "messages-tuple"]
+    modes = [*MODES, "checkpoints", "tasks", "debug", "events", "messages-tuple"]
     sent = thread.stream({"steps": "40 say file inner"}, stream_mode=modes, stream_subgraphs=True)
     run_id, elsewhere = sent[0].data["run_id"], thread.by(alice.but(replica))
     assert elsewhere.replay(run_id) == sent
@@ -134,6 +146,27 @@ def test_events_that_expire_on_a_busy_thread_lose_their_pieces_later(launch, pro
     eventually(lambda: not sql(gateway.database_url, "SELECT 1 FROM run_events"))
     thread.cancel(delayed)
     eventually(lambda: "pieces" not in tables_holding(gateway.database_url, secret))
+
+
+@pytest.mark.parametrize("request_kind", ["edit", "prune"])
+def test_clean_up_waits_for_a_request_that_holds_the_thread(gateway, alice, request_kind):
+    secret, thread, url = unique("secret"), alice.thread("attic"), gateway.database_url
+    first, second = (f"{thread.path}/runs/{streamed_only(thread, secret)}" for _ in range(2))
+    prune = {"thread_ids": [thread.id], "strategy": "keep_latest"}
+    fence = "SELECT fence FROM threads WHERE thread_id = %s"
+    before = sql(url, fence, thread.id)
+    with ThreadPoolExecutor() as pool, psycopg.connect(url) as conn:
+        conn.execute("LOCK pauses" if request_kind == "edit" else "LOCK checkpoints")  # each is read under the fence
+        if request_kind == "edit":
+            answer = pool.submit(thread.edit, {"text": "edited"})
+        else:
+            answer = pool.submit(alice.post, "/threads/prune", json=prune)
+        eventually(lambda: sql(url, fence, thread.id) != before)
+        ok(alice.delete(first), 204)  # releases its pieces, as the expiry of its events would
+    ok(answer.result())
+    assert thread.state()["values"]["text"] == "edited" if request_kind == "edit" else len(thread.history()) == 1
+    ok(alice.delete(second), 204)
+    assert "pieces" not in tables_holding(url, secret)
 
 
 def test_a_missing_piece_is_an_error_and_never_a_shorter_value(gateway, alice):

@@ -19,7 +19,7 @@ _ROW_BYTES = 256 * 1024
 # Logged frames beyond this leave memory. A listener that is further behind reads the log.
 _KEPT_BYTES = 64 * 1024
 # Each event of these modes may repeat the thread's whole state.
-_REPEATING = {"values", "updates", "checkpoints", "tasks", "debug"}
+_REPEATING = {"values", "updates", "checkpoints", "tasks", "debug", "events"}
 
 
 class Feed:

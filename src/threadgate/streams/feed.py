@@ -22,7 +22,7 @@ _KEPT_BYTES = 64 * 1024
 # How long a closed feed keeps more than that, which is enough for the listeners that are keeping up.
 _LAST_READ_SECONDS = 0.1
 # Each event of these modes may repeat the thread's whole state.
-_REPEATING = {"values", "updates", "checkpoints", "tasks", "debug"}
+_REPEATING = {"values", "updates", "checkpoints", "tasks", "debug", "events"}
 
 
 class Feed:

@@ -1,4 +1,4 @@
-"""Another graph on the thread cannot set what a reviewed graph's input does not take."""
+"""Another graph on the thread cannot set what a reviewed graph's input does not take, or jam its gates."""
 
 import pytest
 
@@ -49,3 +49,15 @@ def test_messages_are_shared_and_the_graphs_own_keys_are_kept(office, effects, t
     assert (texts(paused), paused["waived"]) == (["hello", "hello"], False)
     ok(office.reviewer.decide(*thread.pending(), "reject"))
     assert effects.of(tag) == ["5"]
+
+
+def test_a_breakpoint_is_passed_once_despite_channels_that_the_graph_does_not_have(office, effects, tag):
+    """Another graph leaves such channels, and so does a deploy that renames a node or drops a key."""
+    thread = office.clerk.thread("gated_transfer")
+    thread.wait(said("hello"), assistant_id="chat")
+    thread.wait({"tag": tag})
+    assert effects.of(tag) == []
+    office.decide(thread)
+    assert (effects.of(tag), thread.pending()) == (["pay"], [])
+    thread.wait({"tag": tag})
+    assert (effects.of(tag), len(thread.pending())) == (["pay"], 1)

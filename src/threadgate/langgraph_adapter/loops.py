@@ -310,6 +310,9 @@ class _GatedLoop(MendingLoop):
         self._resuming = False
         passed = not self._forked and any(one[1] in (_PASSED, INTERRUPT, ERROR) for one in self._stored[1])
         passing = not passed and door.passes(self._breakpoint_id())
+        # LangGraph marks only this graph's channels as seen. One that another graph or an earlier deploy
+        # left would count as news at every resume, and the breakpoint would ask for ever.
+        self.checkpoint["versions_seen"][INTERRUPT] = dict(self.checkpoint["channel_versions"])
         if not passed and not passing:
             if self._stored[0].get(AT_BREAKPOINT):
                 self.status = "interrupt_after"

@@ -271,3 +271,18 @@ def test_the_history_lists_no_interrupt_that_was_answered(alice, tag, graph):
     assert listed() == [{"pay": 100}] * 2
     ok(thread.by(alice.but(permissions=[APPROVE])).resume(True))
     assert listed() == []
+
+
+def test_a_retry_and_the_breakpoint_of_an_edit_do_not_wait_for_each_other(office, effects, tag):
+    thread = office.request("gated_transfer", {"tag": tag})
+    ok(office.steerer_of(thread).edit({"amount": 7}))
+    copy = copy_of(thread)
+    office.decide(thread)
+    office.decide(copy)
+    pending = {one["kind"]: one for one in copy.pending()}
+    assert (sorted(pending), effects.of(tag)) == (["breakpoint", "retry"], ["pay"])
+    refused(office.reviewer.decide(pending["breakpoint"], "approve"), 409)
+    office.decide(copy, about=pending["retry"]["value"])
+    assert (kinds(copy), effects.of(tag)) == (["breakpoint"], ["pay"])
+    office.decide(copy)
+    assert (kinds(copy), effects.of(tag)) == ([], ["pay", "pay"])

@@ -218,8 +218,11 @@ def decide_by_resume(
 
 
 def undecided_blocker(records: Iterable[ApprovalRecord], decisions: Iterable[Decision]) -> ApprovalRecord | None:
-    """An approval that holds the whole thread, and that these decisions leave undecided."""
+    """An approval that holds the whole thread, and that these decisions leave undecided.
+
+    A retry goes first and stands for all the waiting work, or it and such a breakpoint would wait for each other.
+    """
     decided = {decision.interrupt_id for decision in decisions}
-    return next(
-        (one for one in records if one.open and one.holds_whole_thread and one.interrupt_id not in decided), None
-    )
+    holding = [one for one in records if one.open and one.holds_whole_thread]
+    retries = [one for one in holding if one.is_retry]
+    return next((one for one in retries or holding if one.interrupt_id not in decided), None)

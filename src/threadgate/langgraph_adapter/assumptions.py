@@ -71,16 +71,19 @@ async def _observe_checkpoints() -> dict[str, bool]:
     }
 
 
-class _NotingSaver(InMemorySaver):
+class ProbeSaver(InMemorySaver):
+    def with_allowlist(self, extra_allowlist: Any) -> Self:
+        """Like a run's saver. Under `LANGGRAPH_STRICT_MSGPACK` the stock one is copied, and a probe sees no copy."""
+        return self
+
+
+class _NotingSaver(ProbeSaver):
     """Notes which task each read and write is for, as a run's saver has to."""
 
     def __init__(self) -> None:
         super().__init__()
         self.writers: set[str | None] = set()
         self.resumers: set[str | None] = set()
-
-    def with_allowlist(self, extra_allowlist: Any) -> Self:
-        return self  # a copy would take the notes
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         self.resumers.add(resuming_caller(config))

@@ -3,9 +3,8 @@
 import operator
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Annotated, Any, Self, TypedDict, cast
+from typing import Annotated, Any, TypedDict, cast
 
-from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.constants import START
 from langgraph.errors import GraphDrained
 from langgraph.func import task
@@ -14,6 +13,7 @@ from langgraph.runtime import RunControl
 from langgraph.types import Command, interrupt
 from langsmith import tracing_context
 
+from threadgate.langgraph_adapter.assumptions import ProbeSaver
 from threadgate.langgraph_adapter.door import Door, current_door
 
 
@@ -24,15 +24,9 @@ class _State(TypedDict):
 _EXPECTED = ["enter", "enter", "in_task", "enter", "in_subgraph", "caller", "may_go_on", "passes"]
 
 
-class _ProbeSaver(InMemorySaver):
-    def with_allowlist(self, extra_allowlist: Any) -> Self:
-        """Like a run's saver. Under `LANGGRAPH_STRICT_MSGPACK` the stock one is copied, and a copy has no door."""
-        return self
-
-
 class _Probe(Door):
     def __init__(self) -> None:
-        super().__init__(_ProbeSaver())
+        super().__init__(ProbeSaver())
         self.seen: list[str] = []
 
     async def enter(self, configurable: dict[str, Any]) -> None:

@@ -25,7 +25,7 @@ from langgraph.types import Command
 from pydantic import BaseModel, ValidationError
 from pydantic.dataclasses import is_pydantic_dataclass
 
-from threadgate.langgraph_adapter.pending_work import has_pending_work
+from threadgate.langgraph_adapter.pending_work import has_pending_work, input_keys
 
 _Values = Mapping[str, Any]
 # A field, or one of its items.
@@ -77,10 +77,6 @@ def managed_values(graph: Any) -> _Values:
     return cast(_Values, graph.builder.managed)
 
 
-def input_fields(graph: Any) -> Collection[str]:
-    return cast(Collection[str], graph.builder.schemas[graph.builder.input_schema])
-
-
 def first_schemas(graph: Any) -> set[Any]:
     """The schemas that the state is certain to be given to straight after new input."""
     builder = graph.builder
@@ -91,7 +87,7 @@ def first_schemas(graph: Any) -> set[Any]:
 
 def mend_state_at_each_turn(graph: Any) -> None:
     if model := state_model(graph):
-        _MODELS[graph.nodes[START]] = model, input_fields(graph)
+        _MODELS[graph.nodes[START]] = model, input_keys(graph)
 
 
 def refusal_of(model: type, values: _Values, managed: _Values) -> Exception | None:

@@ -10,13 +10,13 @@ from pydantic import ValidationError
 from threadgate.errors import InvalidRequest
 from threadgate.fields import describe, errors_of
 from threadgate.langgraph_adapter.internals import ROOT_CHANNEL
+from threadgate.langgraph_adapter.pending_work import input_keys
 from threadgate.langgraph_adapter.validation import (
     channels_at,
     copied,
     fields_of,
     first_schemas,
     has_own_rules,
-    input_fields,
     is_model,
     limits_what_is_gathered,
     managed_values,
@@ -62,7 +62,7 @@ def check_values(
         return  # the functional API, or a state that is not a mapping
     if not isinstance(values, dict):
         raise InvalidRequest(f"{field} must be an object with keys of the graph's state.")
-    taken = input_fields(graph) if starts_turn else graph.channels  # LangGraph drops other keys
+    taken = input_keys(graph) if starts_turn else graph.channels  # LangGraph drops other keys
     given = [key for key in values if key in taken and isinstance(graph.channels.get(key), BaseChannel)]
     model, managed, state = state_model(graph), managed_values(graph), state or {}
     if model and state:  # what an earlier node got wrong is not this request's fault
